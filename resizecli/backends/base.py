@@ -1,0 +1,31 @@
+"""The interface that the CPU and CUDA back ends share."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from resizecli.backends.plan import Plan
+
+Array = Any  # The back end's own kind: NumPy's or CuPy's, in native byte order.
+
+
+class Backend(Protocol):
+    """Every call takes a batch, whose members may differ in shape, type and plan. Inputs are never changed."""
+
+    name: str  # As `--device` spells it.
+
+    def upload(self, arrays: Sequence[Any]) -> list[Array]:
+        """Bring arrays to the device; those already there stay. Any strides and byte order will do."""
+
+    def download(self, arrays: Sequence[Array]) -> list[np.ndarray]:
+        """Wait for these arrays, and bring them to the host."""
+
+    def run(self, plans: Sequence[Plan], arrays: Sequence[Array], operands: Sequence[Array] = ()) -> list[Array]:
+        """Apply each plan to its array. `operands` serve the steps that have a `sign`. An empty plan is no copy."""
+
+    def mix(self, a: Array, b: Array, mask: Array) -> Array:
+        """`b + mask * (a - b)`, on floats of one type. The mask has one channel, or as many as `a`."""
+
+    def extrema(self, array: Array) -> tuple[float, float]:
+        """The least and the greatest finite value, or (0, 0) if there is none. This waits for the device."""

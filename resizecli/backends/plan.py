@@ -1,0 +1,114 @@
+"""What a back end is told to do. Geometry arrives as a table per axis, so no kernel knows about filters.
+
+Every array has its interleaved channels on the last axis, even when there is only one. Steps name axes from the
+end: X is -2, Y is -3, and depth is wherever the file keeps it. An axis with no table is left alone.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+CHANNELS, X, Y = -1, -2, -3
+
+Shape = tuple[int, ...]
+Precision = Literal["fixed", "float32", "float64"]
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """Output j is the sum over t of `weights[j, t] * source[first[j] + t]`.
+
+    Every window lies inside the source. `first` may run either way. A weight of exactly zero gives no part in the
+    result to its sample, even a NaN.
+    """
+
+    source_length: int
+    first: NDArray[np.int32]  # (outputs,), contiguous
+    weights: NDArray[np.float32]  # (outputs, taps), contiguous; float64 where the sum's precision is
+    # Of the whole axis, and kept by `window`: a choice that affects rounding may rest only on these and `taps`.
+    stride: float  # Source samples per output; never negative.
+    peak: float  # No output's absolute weights add up to more.
+    derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # Back ends' own packings.
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    @property
+    def taps(self) -> int:
+        return self.weights.shape[1]
+
+    def window(self, outputs: slice) -> tuple[slice, "Weights"]:
+        """The source samples that these outputs read, and the table for those samples alone."""
+        first = self.first[outputs]
+        start, stop = int(first.min()), int(first.max()) + self.taps
+        part = replace(self, source_length=stop - start, first=first - start, weights=self.weights[outputs])
+        return slice(start, stop), part
+
+
+@dataclass(frozen=True, eq=False)
+class Picks:
+    """Output j is a copy of `source[index[j]]`, or the fill where that is -1."""
+
+    source_length: int
+    index: NDArray[np.int32]
+    derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+
+@dataclass(frozen=True)
+class Light:
+    """How samples are loaded before a sum, and stored after it. Values keep their scale throughout."""
+
+    white: float  # The value of full brightness, and of opaque alpha.
+    alpha: bool = False  # The last channel is straight alpha: premultiply. Colour under zero alpha is stored as 0.
+    linear: bool = False  # Undo the sRGB curve of every channel but alpha.
+
+
+@dataclass(frozen=True, eq=False)
+class Sum:
+    """Weighted sums along one axis after another, rounded only once, at the end."""
+
+    tables: dict[int, Weights]  # By axis. The back end orders the passes.
+    dtype: np.dtype
+    precision: Precision = "float32"  # "fixed" is float32, with leave to be within 1 of it from uint8 to uint8.
+    bias: float = 0.5  # An integer result is floor(sum + bias), saturated.
+    light: Light | None = None
+    # For pyramids, +1 or -1: the result is `operand + sign * sum`. An integer sum is rounded first, saturated last.
+    sign: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Gather:
+    """An exact copy of the samples that the tables pick."""
+
+    tables: dict[int, Picks]
+    fill: NDArray[Any] | None = None  # One value per output channel, in the array's type.
+    transpose: bool = False  # Swap Y and X afterwards.
+
+
+@dataclass(frozen=True)
+class Convert:
+    """`sample * scale + offset`. Into integers it is rounded halves up and saturated, and NaN becomes 0."""
+
+    dtype: np.dtype
+    scale: float = 1.0
+    offset: float = 0.0
+
+
+Step = Sum | Gather | Convert
+Plan = tuple[Step, ...]
+
+
+def result_shape(step: Step, shape: Shape) -> Shape:
+    if isinstance(step, Convert):
+        return shape
+    lengths = list(shape)
+    for axis, table in step.tables.items():
+        lengths[axis] = len(table)
+    if isinstance(step, Gather) and step.transpose:
+        lengths[X], lengths[Y] = lengths[Y], lengths[X]
+    return tuple(lengths)

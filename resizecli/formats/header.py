@@ -1,0 +1,78 @@
+"""The one description of pixels, axes and metadata that every format reads into and writes from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+Color = Literal["gray", "rgb", "cmyk", "palette", "data"]  # "data": channels that are not a colour.
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What the file says beside its pixels, unfiltered. `--metadata` is applied on writing."""
+
+    icc: bytes | None = None
+    cicp: tuple[int, int, int, int] | None = None  # Primaries, transfer, matrix, full range.
+    exif: bytes | None = None  # A TIFF structure, without the "Exif\0\0" prefix.
+    xmp: bytes | None = None
+    dpi: tuple[float, float] | None = None
+    text: Mapping[str, str] = field(default_factory=dict)
+    # What only one family of formats knows, under its name. JSON values only, so that pyramid files can hold it.
+    native: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Animation:
+    delays: tuple[float, ...]  # Milliseconds, one for each frame of the T axis.
+    plays: int = 0  # 0 is for ever.
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where samples lie in physical space."""
+
+    affine: tuple[tuple[float, ...], ...]  # 4x4, from the index (x, y, z, 1) of a sample's centre.
+    unit: str | None = None
+    known: str = "XYZ"  # The axes whose spacing the file really states.
+
+    @property
+    def spacing(self) -> dict[str, float]:
+        lengths = np.linalg.norm(np.array(self.affine)[:3, :3], axis=0)
+        return {axis: float(length) for axis, length in zip("XYZ", lengths, strict=True) if axis in self.known}
+
+    def moved(self, scale: tuple[float, ...], offset: tuple[float, ...]) -> "Grid":
+        """The grid after `output = source * scale + offset`, in pixel edges, for x, y and perhaps z."""
+        to_source = np.eye(4)
+        for axis, (factor, shift) in enumerate(zip(scale, offset, strict=True)):
+            to_source[axis, axis], to_source[axis, 3] = 1 / factor, (0.5 - shift) / factor - 0.5
+        return Grid(tuple(map(tuple, (np.array(self.affine) @ to_source).tolist())), self.unit, self.known)
+
+
+@dataclass(frozen=True)
+class Header:
+    """One array of a file, as stored. Pages of different sizes, and series, have a header each."""
+
+    shape: tuple[int, ...]
+    # A letter for each axis, always ending in YXS. S is interleaved samples, and is there even when it is 1 long.
+    # Before them: Z depth, T time or frames, C planar channels, I pages; any other letter is carried along.
+    axes: str
+    dtype: np.dtype  # In native byte order. 10- and 12-bit pictures are scaled to fill it.
+    color: Color = "data"
+    alpha: bool = False  # The last sample is straight alpha.
+    orientation: int = 1  # EXIF's 1 to 8. Readers never turn pixels; the plan does, and results have 1.
+    palette: bytes | None = None  # RGBA entries, when `color` is "palette".
+    bits: int | None = None  # The depth stored, where it is less than the type's.
+    animation: Animation | None = None
+    grid: Grid | None = None
+    metadata: Metadata = Metadata()
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A header and its pixels, ready to write."""
+
+    header: Header
+    # All of them, or a function that gives any region on demand, for writers that stream.
+    pixels: np.ndarray | Callable[[tuple[slice, ...]], np.ndarray]

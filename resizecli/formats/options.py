@@ -1,0 +1,30 @@
+"""What the user asked of readers and writers. No array library is imported here."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    labels: bool = False  # Keep palette indices rather than expand them.
+    orient: bool = True  # False: report orientation 1.
+    axes: str | None = None
+    page: int | None = None
+    series: int | None = None
+    stack: bool = False  # The source is a folder of slices.
+    source_spacing: tuple[float, ...] | None = None
+    max_pixels: int = 10**10
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    quality: int | None = None
+    lossless: bool = False
+    progressive: bool = False
+    compression: str | None = None
+    dpi: float | None = None
+    metadata: Literal["safe", "all", "none"] = "safe"
+    srgb: bool = False
+    color: Literal["rgb", "gray"] | None = None
+    background: str = "white"
+    labels: bool = False  # Values are ids: refuse anything that would change one.

@@ -1,0 +1,35 @@
+"""The seam between files and pixels: headers first, then pixels whole, reduced or by region."""
+
+from abc import ABC, abstractmethod
+from typing import Self
+
+import numpy as np
+
+from resizecli.formats.header import Header
+
+
+class Reader(ABC):
+    """Opening one reads headers only. A file that cannot be read correctly raises FormatError."""
+
+    format: str  # A key of `formats.catalog.FORMATS`.
+    headers: list[Header]
+    notes: list[str]  # Warnings for the user, such as faulty metadata.
+    reductions: tuple[int, ...] = (1,)  # Divisors of X and Y, rounded up, at which decoding is cheaper.
+    streams: bool = False  # Whether `read_region` costs memory in proportion to the region.
+
+    @abstractmethod
+    def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
+        """The pixels that `headers[series]` describes."""
+
+    def read_region(self, series: int, region: tuple[slice, ...]) -> np.ndarray:
+        """Part of them: a slice, with start and stop, for each axis."""
+        return self.read(series)[region]
+
+    def close(self) -> None:  # noqa: B027
+        """Release the file."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

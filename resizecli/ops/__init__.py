@@ -1,0 +1,1 @@
+"""Resize, crop and pyramids: a request and a layout become a plan. No files."""

@@ -1,0 +1,31 @@
+"""What an operation knows before it sees pixels, and what it promises about its result."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Layout:
+    """An array as stored: any leading axes, then Y, X and channels."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    depth_axis: int | None = None  # Counted from the end, so -4 or less.
+    alpha: bool = False
+    orientation: int = 1  # EXIF's. Requests refer to the picture as displayed, and results are upright.
+    spacing: tuple[float | None, ...] = (None, None, None)  # x, y, z
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A result, as far as the layout and the request decide it."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    # output = displayed source * scale + offset, in pixel edges; x, y and, with a depth axis, z.
+    scale: tuple[float, ...]
+    offset: tuple[float, ...]
+    max_reduction: int = 1  # The smallest decode that keeps the quality floor: 1, 2, 4 or 8.
+    needs_extrema: bool = False  # Whether the plan depends on the source's least and greatest values.
+    notes: tuple[str, ...] = ()  # For the user, each said once a run.
