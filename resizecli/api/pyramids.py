@@ -1,0 +1,189 @@
+"""Pyramids and blending, on arrays.
+
+Arrays are HW or HWC. With `volume=True` they are DHW or DHWC; without it, DHWC is a stack of separate planes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from resizecli.api.arrays import Array, as_array, backend_for, deliver, python_notation, with_channels
+from resizecli.errors import RequestError
+from resizecli.ops import blend as blending
+from resizecli.ops.layout import Layout
+from resizecli.ops.pyramid import Parts, decompose_all, rebuild, run_together
+from resizecli.ops.pyramid_scheme import PyramidRequest, Scheme, scheme_for
+
+
+@dataclass(eq=False)
+class Pyramid:
+    """A Laplacian pyramid. Its arrays may be changed or replaced before `reconstruct`, as long as shapes are kept."""
+
+    bands: list[Array]  # Finest first; signed, and twice as wide as integer pixels.
+    low: Array
+    dtype: DTypeLike  # Of the picture.
+    volume: bool = False
+    like: str = "opencv"
+    # What Arm's bands lack to rebuild the picture. Without these, `reconstruct` gives Arm's own lossy result.
+    corrections: list[Array] = field(default_factory=list)
+
+
+def laplacian_pyramid(
+    pixels: Any,
+    levels: int | None = None,
+    *,
+    like: str = "opencv",
+    volume: bool = False,
+    alpha: bool = False,
+    border: str | None = None,
+    fill: int | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Any:
+    """The `Pyramid` of a picture, from which `reconstruct` gets it back; for a list of pictures, a list.
+
+    `levels` counts resolutions, the full one included; by default the shorter side stays at least 16. Bands equal
+    those of OpenCV's pyrDown and pyrUp, or with `like="acl"` those of Arm's CLLaplacianPyramid, which alone takes
+    `border` and `fill`. With `alpha`, the last channel is straight alpha, and coarse levels are filtered premultiplied.
+    """
+    with python_notation():
+        request = PyramidRequest("laplacian", levels, like, volume, border, fill)
+        pyramids = []
+        for scheme, parts in _decompose(request, pixels, alpha, device, threads):
+            bands = [parts[part.name] for part in scheme.parts if part.role == "band"]
+            corrections = [parts[part.name] for part in scheme.parts if part.role == "correction"]
+            pyramids.append(Pyramid(bands, parts["low"], scheme.dtype, volume, like, corrections))
+    return pyramids if isinstance(pixels, list) else pyramids[0]
+
+
+def gaussian_pyramid(
+    pixels: Any,
+    levels: int | None = None,
+    *,
+    like: str = "opencv",
+    volume: bool = False,
+    alpha: bool = False,
+    border: str | None = None,
+    fill: int | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+) -> list[Any]:
+    """A picture and its halvings, finest first; for a list of pictures, a list of those. See `laplacian_pyramid`."""
+    with python_notation():
+        request = PyramidRequest("gaussian", levels, like, volume, border, fill)
+        pyramids = [list(parts.values()) for _, parts in _decompose(request, pixels, alpha, device, threads)]
+    return pyramids if isinstance(pixels, list) else pyramids[0]
+
+
+@overload
+def reconstruct(
+    pyramid: Pyramid, gains: Sequence[float] = (), *, device: str | None = None, threads: int | None = None
+) -> Array: ...
+@overload
+def reconstruct(
+    pyramid: list[Pyramid], gains: Sequence[float] = (), *, device: str | None = None, threads: int | None = None
+) -> list[Array]: ...
+def reconstruct(
+    pyramid: Pyramid | list[Pyramid],
+    gains: Sequence[float] = (),
+    *,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Any:
+    """The picture of a pyramid, saturated to its type. `gains` scale the bands, finest first; the rest keep 1."""
+    pyramids = pyramid if isinstance(pyramid, list) else [pyramid]
+    with python_notation():
+        checked = [_parts_of(each) for each in pyramids]
+        lows = [as_array(each.low) for each in pyramids]
+        backend = backend_for([array for _, parts in checked for array in parts.values()], device, threads)
+        routines = [
+            rebuild(scheme, dict(zip(parts, backend.upload([*parts.values()]), strict=True)), [*map(float, gains)])
+            for scheme, parts in checked
+        ]
+        pictures = deliver(backend, run_together(backend, routines), lows)
+    pictures = [_shaped_like(picture, low) for picture, low in zip(pictures, lows, strict=True)]
+    return pictures if isinstance(pyramid, list) else pictures[0]
+
+
+def blend(
+    a: Any,
+    b: Any,
+    mask: Any,
+    levels: int | None = None,
+    *,
+    volume: bool = False,
+    alpha: bool = False,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Array:
+    """`a` where the mask is white and `b` where it is black, each band mixed over a distance that suits its scale.
+
+    White is True, 1.0, or an integer type's greatest value. The mask has one channel, or as many as the pictures.
+    """
+    with python_notation():
+        a, b, mask = as_array(a), as_array(b), as_array(mask)
+        first, second = _with_channels(a, volume), _with_channels(b, volume)
+        scheme = scheme_for(PyramidRequest(levels=levels, volume=volume), _layout(first, alpha))
+        if scheme.dtype != b.dtype.newbyteorder("="):
+            raise RequestError(
+                f"the pictures differ in type: A is {a.dtype}, and B is {b.dtype}", "convert one of them"
+            )
+        shares = mask if mask.ndim >= first.ndim else mask[..., None]
+        backend = backend_for([a, b, mask], device, threads)
+        (mixed,) = deliver(backend, [blending.blend(backend, scheme, first, second, shares)], [a])
+    return _shaped_like(mixed, a)
+
+
+def _decompose(
+    request: PyramidRequest, pixels: Any, alpha: bool, device: str | None, threads: int | None
+) -> list[tuple[Scheme, Parts]]:
+    sources = [as_array(each) for each in (pixels if isinstance(pixels, list) else [pixels])]
+    pictures = [_with_channels(source, request.volume) for source in sources]
+    schemes = [scheme_for(request, _layout(picture, alpha)) for picture in pictures]
+    backend = backend_for(sources, device, threads)
+    pyramids = decompose_all(backend, schemes, pictures)
+    origins = [source for source, parts in zip(sources, pyramids, strict=True) for _ in parts]
+    arrays = iter(deliver(backend, [array for parts in pyramids for array in parts.values()], origins))
+    return [
+        (scheme, {name: _shaped_like(next(arrays), source) for name in parts})
+        for scheme, parts, source in zip(schemes, pyramids, sources, strict=True)
+    ]
+
+
+def _parts_of(pyramid: Pyramid) -> tuple[Scheme, Parts]:
+    if not isinstance(pyramid, Pyramid):
+        raise RequestError(f"a {type(pyramid).__name__} is no Pyramid", "pass what laplacian_pyramid returned")
+    named = {f"band{level}": band for level, band in enumerate(pyramid.bands)} | {"low": pyramid.low}
+    named |= {f"correction{level}": correction for level, correction in enumerate(pyramid.corrections)}
+    parts = {name: _with_channels(as_array(array), pyramid.volume) for name, array in named.items()}
+    request = PyramidRequest("laplacian", len(pyramid.bands) + (pyramid.like != "acl"), pyramid.like, pyramid.volume)
+    finest = next(iter(parts.values()))
+    scheme = scheme_for(request, Layout(finest.shape, np.dtype(pyramid.dtype), -4 if pyramid.volume else None))
+    expected = [part for part in scheme.parts if part.role != "correction" or pyramid.corrections]
+    if len(expected) != len(parts):
+        raise RequestError(
+            f"{len(pyramid.corrections)} corrections do not go with these {len(pyramid.bands)} bands",
+            "keep those that laplacian_pyramid gave, or none",
+        )
+    for part in expected:
+        scheme.check(part, parts[part.name].shape, parts[part.name].dtype)
+    return scheme, parts
+
+
+def _with_channels(array: Array, volume: bool) -> Array:
+    if volume and array.ndim < 3:
+        raise RequestError(f"an array of shape {array.shape} has no depth to halve", "leave --volume out")
+    return with_channels(array, 3 if volume or array.ndim > 3 else 2)
+
+
+def _layout(picture: Array, alpha: bool) -> Layout:
+    if alpha and picture.shape[-1] < 2:
+        raise RequestError("a picture of one channel has no alpha", "leave --alpha out")
+    return Layout(picture.shape, picture.dtype.newbyteorder("="), -4 if picture.ndim == 4 else None, alpha)
+
+
+def _shaped_like(array: Array, source: Array) -> Array:
+    return array if array.ndim == source.ndim else array[..., 0]
