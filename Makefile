@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+RUN = $(VENV)/bin/python -m
+# Where there is a GPU, the current Python is used as it is.
+GPU_RUN = PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m
+
+.PHONY: demo test test-cuda lint test-gpu bench bench-gpu
+
+demo: $(VENV)/base
+	$(RUN) resizecli resize sample_data/ -s 320 -o out/small/ --overwrite
+
+test: $(VENV)/dev
+	$(RUN) pytest -n auto
+
+test-cuda: $(VENV)/dev
+	$(RUN) pytest -n auto --cuda-checks
+
+lint: $(VENV)/dev
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+
+test-gpu:
+	$(GPU_RUN) pytest --gpu
+
+bench-gpu:
+	$(GPU_RUN) benchmarks.gpu
+
+bench: $(VENV)/dev $(VENV)/bench
+	$(RUN) benchmarks $(ROWS)
+
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/base: pyproject.toml | $(VENV)/bin/python
+	$(RUN) pip install --quiet --editable .
+	touch $@
+
+$(VENV)/dev $(VENV)/bench: pyproject.toml | $(VENV)/bin/python
+	$(RUN) pip install --quiet --editable '.[$(@F)]'
+	touch $@

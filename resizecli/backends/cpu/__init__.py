@@ -1,0 +1,70 @@
+"""The CPU back end: vector kernels compiled by Numba, and kept on disk as machine code."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from resizecli.backends.cpu import pointwise, target, threads
+from resizecli.backends.cpu.gathers import gather
+from resizecli.backends.cpu.sums import weighted_sum
+from resizecli.backends.plan import Gather, Plan, Sum
+
+
+def describe() -> str:
+    processor = target.current()
+    return f"{processor.cpu}, {8 * processor.register_bytes}-bit vectors"
+
+
+class CpuBackend:
+    name = "cpu"
+
+    def __init__(self, threads: int = 1) -> None:
+        self.threads = threads
+
+    def upload(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [_plain(array) for array in arrays]
+
+    def download(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return list(arrays)
+
+    def run(
+        self, plans: Sequence[Plan], arrays: Sequence[np.ndarray], operands: Sequence[np.ndarray] = ()
+    ) -> list[np.ndarray]:
+        results = list(arrays)
+        # Enough arrays are shared out whole; a few are each split between the threads.
+        sharing = len(arrays) >= 2 * self.threads > 2
+        outer = threads.worth(self.threads, sum(array.nbytes for array in arrays)) if sharing else 1
+        inner = self.threads if outer == 1 else 1
+
+        def apply(i: int) -> None:
+            for step in plans[i]:
+                array = _plain(results[i])
+                if isinstance(step, Sum):
+                    results[i] = weighted_sum(step, array, _plain(operands[i]) if step.sign else None, inner)
+                elif isinstance(step, Gather):
+                    results[i] = gather(step, array, inner)
+                else:
+                    results[i] = pointwise.convert(step, array)
+
+        threads.each(apply, range(len(arrays)), outer)
+        return results
+
+    def mix(self, a: np.ndarray, b: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        mixed = a - b
+        mixed *= mask
+        mixed += b
+        return mixed
+
+    def extrema(self, array: np.ndarray) -> tuple[float, float]:
+        ends = (array.min(), array.max()) if array.size else (np.nan, np.nan)
+        if not np.isfinite(ends).all():
+            finite = array[np.isfinite(array)]
+            return (finite.min().item(), finite.max().item()) if finite.size else (0, 0)
+        return ends[0].item(), ends[1].item()
+
+
+def _plain(array: np.ndarray) -> np.ndarray:
+    """Contiguous and in native byte order, as the kernels need."""
+    if array.flags.c_contiguous and array.dtype.isnative:
+        return array
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("="))

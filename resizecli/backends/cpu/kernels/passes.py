@@ -1,0 +1,215 @@
+"""The plain one-axis kernels, right for every shape. Each output adds its taps in order, so the two agree exactly.
+
+`first` and `weights` point at the row of the table for the first output. Pitches and `*_at` count samples.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from resizecli.backends.cpu.kernels.primitives import Compiled, inlined, int32_at, move, prefetch
+from resizecli.backends.cpu.kernels.vectors import REGISTER, Vectors, transposer
+from resizecli.backends.cpu.variants import COLUMNS_IN_CACHE, LINE, WORK_TYPES, Pass
+
+
+@inlined
+def reach(first: int, start: int, stop: int, taps: int) -> tuple[int, int]:
+    """The span of the source that these outputs read."""
+    low = high = int32_at(first, start)
+    for output in range(start + 1, stop):
+        low, high = min(low, int32_at(first, output)), max(high, int32_at(first, output))
+    return low, high + taps
+
+
+@inlined
+def slide(buffer: int, size: int, room: int, base: int, filled: int, low: int, high: int) -> tuple[int, int]:
+    """A buffer holds items `base` to `filled`. Make room for `low` to `high`, keeping those that it has."""
+    if low < base or low >= filled:
+        return low, low
+    if high - base > room and low > base:
+        move(buffer, buffer + (low - base) * size, (filled - low) * size)
+        return low, filled
+    return base, filled
+
+
+def _pixel_lanes(variant: Pass) -> int:
+    """The narrowest vector that will do. Alpha needs a whole pixel."""
+    return max(1, *(side.alpha_channels if side else 0 for side in (variant.load, variant.store)))
+
+
+def _two_rows(variant: Pass, lanes: int) -> Compiled:
+    vectors = Vectors(variant, lanes)
+    zeros, load, store, add_product = vectors.zeros, vectors.load, vectors.store, vectors.add_product
+    size = np.dtype(variant.load.dtype).itemsize if variant.load else 0
+    fetched = lanes * size if lanes * size >= 32 else 0
+
+    @inlined
+    def fetch(source: int, at: int) -> None:
+        for offset in range(0, fetched, LINE):
+            prefetch(source + at * size + offset)
+
+    @inlined
+    def two_rows(
+        source: int, at: int, gap: int, pitch: int, to: int, operand: int, upper_to: int, lower_to: int,
+        width: int, weights: int, upper_weight: int, lower_weight: int, taps: int,
+    ) -> None:  # fmt: skip
+        """Two outputs, whose windows start `gap` rows apart, share each load where they overlap."""
+        alone = min(gap, taps)
+        for left in range(0, width, lanes):
+            x = min(left, width - lanes)
+            upper = lower = zeros(0)
+            here = at + x
+            for tap in range(alone):
+                fetch(source, here + (gap + max(gap, taps)) * pitch)  # Rows that the next pair is first to read.
+                upper = add_product(upper, load(source, here), weights, upper_weight + tap)
+                here += pitch
+            here = at + x + gap * pitch
+            for tap in range(taps - alone):
+                values = load(source, here)
+                upper = add_product(upper, values, weights, upper_weight + alone + tap)
+                lower = add_product(lower, values, weights, lower_weight + tap)
+                here += pitch
+            for tap in range(taps - alone, taps):
+                fetch(source, here + 2 * gap * pitch)
+                lower = add_product(lower, load(source, here), weights, lower_weight + tap)
+                here += pitch
+            store(to, operand, upper_to + x, upper)
+            store(to, operand, lower_to + x, lower)
+
+    return two_rows
+
+
+def vertical(variant: Pass) -> Callable[..., None]:
+    """Sum whole rows: any axis but the last two."""
+    lanes = 4 * REGISTER // np.dtype(WORK_TYPES[variant.work]).itemsize
+    wide, narrow = _two_rows(variant, lanes), _two_rows(variant, _pixel_lanes(variant))
+
+    def kernel(
+        source: int, source_at: int, source_pitch: int, to: int, operand: int, to_at: int, to_pitch: int,
+        first: int, weights: int, taps: int, outputs: int, width: int, planes: int, source_rows: int,
+    ) -> None:  # fmt: skip
+        for _ in range(planes):
+            for output in range(0, outputs, 2):
+                upper, lower = output, min(output + 1, outputs - 1)
+                if int32_at(first, upper) > int32_at(first, lower):
+                    upper, lower = lower, upper
+                top = int32_at(first, upper)
+                arguments = (
+                    source, source_at + top * source_pitch, int32_at(first, lower) - top, source_pitch,
+                    to, operand, to_at + upper * to_pitch, to_at + lower * to_pitch,
+                    width, weights, upper * taps, lower * taps, taps,
+                )  # fmt: skip
+                if width >= lanes:
+                    wide(*arguments)
+                else:
+                    narrow(*arguments)
+            source_at += source_rows * source_pitch
+            to_at += outputs * to_pitch
+
+    return kernel
+
+
+def _column_sums(variant: Pass, height: int, group: int) -> Compiled:
+    vectors = Vectors(variant._replace(load=None, store=None), height * group)
+    zeros, load, store, add_product = vectors.zeros, vectors.load, vectors.store, vectors.add_product
+
+    @inlined
+    def column_sums(
+        columns: int, to: int, first: int, weights: int, taps: int, start: int, stop: int, channels: int
+    ) -> None:
+        """Two pixels at a time, `group` channels of which share each weight."""
+        step = channels * height
+        for left in range(start, stop, 2):
+            right = min(left + 1, stop - 1)
+            for lane in range(0, step, height * group):
+                left_at, right_at = int32_at(first, left) * step + lane, int32_at(first, right) * step + lane
+                a = b = zeros(0)
+                for tap in range(taps):
+                    a = add_product(a, load(columns, left_at + tap * step), weights, left * taps + tap)
+                    b = add_product(b, load(columns, right_at + tap * step), weights, right * taps + tap)
+                store(to, 0, (left - start) * step + lane, a)
+                store(to, 0, (right - start) * step + lane, b)
+
+    return column_sums
+
+
+def _row_copier(variant: Pass, height: int) -> Compiled:
+    """Copies up to `height` samples of each row, converting them as the variant says."""
+    narrow = _pixel_lanes(variant)
+    block, pixel = Vectors(variant, height), Vectors(variant, narrow)
+    load_block, store_block, load_pixel, store_pixel = block.load, block.store, pixel.load, pixel.store
+
+    @inlined
+    def copy(
+        source: int, at: int, pitch: int, to: int, operand: int, to_at: int, to_pitch: int, rows: int, width: int
+    ) -> None:
+        if width >= height:
+            for row in range(rows):
+                store_block(to, operand, to_at + row * to_pitch, load_block(source, at + row * pitch))
+        else:
+            for row in range(rows):
+                for x in range(0, width, narrow):
+                    store_pixel(to, operand, to_at + row * to_pitch + x, load_pixel(source, at + row * pitch + x))
+
+    return copy
+
+
+def horizontal(variant: Pass) -> Callable[..., None]:
+    """Sum along rows. A strip of them is turned so that a vector is one column, and any channel count vectorises."""
+    work = np.dtype(WORK_TYPES[variant.work])
+    size, height, turned = work.itemsize, LINE // work.itemsize, 16 // work.itemsize
+    transpose = transposer(work)
+    ones, twos, threes = (_column_sums(variant, height, group) for group in (1, 2, 3))
+    copy_in = _row_copier(variant._replace(store=None), height)
+    copy_out = _row_copier(variant._replace(load=None), height)
+    loads, stores = variant.load is not None, variant.store is not None
+
+    def kernel(
+        source: int, source_at: int, source_pitch: int, to: int, operand: int, to_at: int, to_pitch: int,
+        first: int, weights: int, taps: int, outputs: int, all_rows: int, channels: int, scratch: int,
+    ) -> None:  # fmt: skip
+        tile, sums = scratch, scratch + height * LINE
+        columns = sums + (channels + 2) * height * LINE  # With a tile's room before it, for the last one's overlap.
+        for top in range(0, all_rows, height):
+            rows, at = min(height, all_rows - top), source_at + top * source_pitch
+            base = filled = 0
+            for left in range(0, outputs, height):
+                stop = min(left + height, outputs)
+                # A short last run steps back far enough to fill a tile.
+                start = max(min(left, stop - (height + channels - 1) // channels), 0)
+                low, high = reach(first, start, stop, taps)
+                low, high = low * channels, high * channels
+                base, filled = slide(columns, LINE, COLUMNS_IN_CACHE, base, filled, low, high)
+                origin = columns - base * LINE
+                while filled < high:
+                    if loads:
+                        x = max(min(filled, source_pitch - height), 0)
+                        copy_in(source, at + x, source_pitch, tile, 0, 0, height, rows, source_pitch)
+                        for k in range(0, min(height, source_pitch), turned):
+                            transpose(tile + k * size, LINE, origin + (x + k) * LINE, LINE)
+                        filled = min(x + height, source_pitch)
+                    else:
+                        transpose(source + (at + filled) * size, source_pitch * size, origin + filled * LINE, LINE)
+                        filled += turned
+
+                arguments = (origin, sums, first, weights, taps, start, stop, channels)
+                if channels % 3 == 0:
+                    threes(*arguments)
+                elif channels % 2 == 0:
+                    twos(*arguments)
+                else:
+                    ones(*arguments)
+
+                width, row_at = (stop - start) * channels, to_at + top * to_pitch + start * channels
+                for sample in range(0, width, height):
+                    x = max(min(sample, width - height), 0)
+                    for k in range(0, rows, turned):
+                        if stores:
+                            transpose(sums + x * LINE + k * size, LINE, tile + k * LINE, LINE)
+                        else:
+                            row = to + (row_at + k * to_pitch + x) * size
+                            transpose(sums + x * LINE + k * size, LINE, row, to_pitch * size)
+                    if stores:
+                        copy_out(tile, 0, height, to, operand, row_at + x, to_pitch, rows, width)
+
+    return kernel

@@ -1,0 +1,117 @@
+"""Between stored samples and sums: conversion, alpha, rounding and saturation, on whole vectors."""
+
+import numpy as np
+from llvmlite import ir
+
+from resizecli.backends.cpu.kernels.primitives import I16, I32, I64, call, pointer, shuffle
+from resizecli.backends.cpu.variants import SAMPLE_BITS, WORK_TYPES, Load, Pass, Store
+
+FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
+
+
+def element(dtype: np.dtype) -> ir.Type:
+    return FLOATS[dtype.itemsize] if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize)
+
+
+def every(kind: ir.VectorType, value: float) -> ir.Constant:
+    return ir.Constant(kind, [int(value) if isinstance(kind.element, ir.IntType) else float(value)] * kind.count)
+
+
+def builtin(builder: ir.IRBuilder, name: str, *vectors: ir.Value) -> ir.Value:
+    kind = vectors[0].type
+    return call(builder, f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}", kind, *vectors)
+
+
+def load(builder: ir.IRBuilder, work: str, how: Load, lanes: int, address: ir.Value, index: ir.Value) -> ir.Value:
+    values = _widened(builder, np.dtype(how.dtype), np.dtype(WORK_TYPES[work]), lanes, address, index)
+    if work == "fixed":
+        return builder.shl(values, every(values.type, SAMPLE_BITS))
+    if how.alpha_channels:
+        opacity = builder.fmul(_alphas(builder, values, how.alpha_channels), every(values.type, 1 / how.white))
+        return _colours_times(builder, values, opacity, how.alpha_channels)
+    return values
+
+
+def store(builder: ir.IRBuilder, variant: Pass, sums: ir.Value, to: ir.Value, operand: ir.Value, at: ir.Value) -> None:
+    how = variant.store
+    assert how is not None
+    dtype, work, lanes = np.dtype(how.dtype), np.dtype(WORK_TYPES[variant.work]), sums.type.count
+    kind = ir.VectorType(element(dtype), lanes)
+    other = _widened(builder, np.dtype(how.operand), work, lanes, operand, at) if how.sign else None
+
+    if work.kind == "i":
+        sums = builder.add(sums, every(sums.type, how.bias * 2**how.fraction_bits))
+        sums = (builder.ashr if variant.work == "fixed" else builder.lshr)(sums, every(sums.type, how.fraction_bits))
+        if how.sign:
+            sums = builtin(builder, "sadd.sat" if how.sign > 0 else "ssub.sat", other, sums)
+        result = _saturated(builder, sums, dtype)
+    else:
+        if how.alpha_channels:
+            sums = _unpremultiplied(builder, sums, how)
+        if dtype.kind != "f":
+            sums = builder.fadd(sums, every(sums.type, how.bias))
+            if dtype.kind == "i" or how.sign:  # Otherwise truncating is the same.
+                sums = builtin(builder, "floor", sums)
+        if how.sign:
+            sums = (builder.fadd if how.sign > 0 else builder.fsub)(other, sums)
+        if dtype.kind == "f":
+            result = _refloated(builder, sums, work, dtype)
+        else:
+            result = _saturated(builder, _whole(builder, sums, dtype, variant.skips_zeros), dtype)
+    builder.store(result, pointer(builder, to, kind, at), align=1)
+
+
+def _widened(
+    builder: ir.IRBuilder, dtype: np.dtype, work: np.dtype, lanes: int, address: ir.Value, index: ir.Value
+) -> ir.Value:
+    values = builder.load(pointer(builder, address, ir.VectorType(element(dtype), lanes), index), align=1)
+    if dtype.kind == "f":
+        return _refloated(builder, values, dtype, work)
+    extend = builder.sext if dtype.kind == "i" else builder.zext
+    if work.kind == "i":
+        return extend(values, ir.VectorType(I16, lanes))
+    kind = ir.VectorType(element(work), lanes)
+    if dtype.itemsize < 4:
+        return builder.sitofp(extend(values, ir.VectorType(I32, lanes)), kind)
+    return (builder.sitofp if dtype.kind == "i" else builder.uitofp)(values, kind)
+
+
+def _refloated(builder: ir.IRBuilder, values: ir.Value, old: np.dtype, new: np.dtype) -> ir.Value:
+    convert = builder.fpext if new.itemsize > old.itemsize else builder.fptrunc
+    return convert(values, ir.VectorType(element(new), values.type.count))
+
+
+def _whole(builder: ir.IRBuilder, values: ir.Value, dtype: np.dtype, may_be_nan: bool) -> ir.Value:
+    """Floats as integers wide enough for `dtype`. Out of range, converting is undefined, so they are clamped."""
+    if may_be_nan:
+        values = builder.select(builder.fcmp_ordered("ord", values, values), values, every(values.type, 0))
+    limits = np.iinfo(dtype)
+    for test, bound in ((">", limits.min), ("<", limits.max)):
+        bounds = every(values.type, bound)
+        values = builder.select(builder.fcmp_ordered(test, values, bounds), values, bounds)
+    return builder.fptosi(values, ir.VectorType(I32 if dtype.itemsize < 4 else I64, values.type.count))
+
+
+def _saturated(builder: ir.IRBuilder, values: ir.Value, dtype: np.dtype) -> ir.Value:
+    """Spelt so that LLVM finds the packing instructions."""
+    limits = np.iinfo(dtype)
+    values = builtin(builder, "smax", values, every(values.type, limits.min))
+    values = builtin(builder, "smin", values, every(values.type, limits.max))
+    return builder.trunc(values, ir.VectorType(element(dtype), values.type.count))
+
+
+def _alphas(builder: ir.IRBuilder, values: ir.Value, channels: int) -> ir.Value:
+    return shuffle(builder, values, values, (k | channels - 1 for k in range(values.type.count)))
+
+
+def _colours_times(builder: ir.IRBuilder, values: ir.Value, factors: ir.Value, channels: int) -> ir.Value:
+    lanes = values.type.count
+    picks = (k + lanes * (k % channels == channels - 1) for k in range(lanes))
+    return shuffle(builder, builder.fmul(values, factors), values, picks)
+
+
+def _unpremultiplied(builder: ir.IRBuilder, sums: ir.Value, how: Store) -> ir.Value:
+    alphas = _alphas(builder, sums, how.alpha_channels)
+    visible = builder.fcmp_ordered(">=", alphas, every(sums.type, how.faintest))
+    factors = builder.select(visible, builder.fdiv(every(sums.type, how.white), alphas), every(sums.type, 0))
+    return _colours_times(builder, sums, factors, how.alpha_channels)

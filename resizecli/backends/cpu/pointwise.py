@@ -1,0 +1,63 @@
+"""Steps that treat each sample alone, in NumPy."""
+
+import functools
+
+import numpy as np
+
+from resizecli.backends.plan import Convert, Light
+
+CHUNK = 1 << 15  # Samples whose float64 copies stay in cache.
+
+
+def convert(step: Convert, array: np.ndarray) -> np.ndarray:
+    if (step.scale, step.offset) == (1, 0) and (step.dtype.kind == "f" or np.can_cast(array.dtype, step.dtype)):
+        with np.errstate(over="ignore"):
+            return array.astype(step.dtype)
+    out = np.empty(array.shape, step.dtype)
+    samples, results = array.reshape(-1), out.reshape(-1)
+    for start in range(0, array.size, CHUNK):
+        values = np.multiply(samples[start : start + CHUNK], step.scale, dtype=np.float64)
+        values += step.offset
+        store(values, results[start : start + CHUNK])
+    return out
+
+
+def store(values: np.ndarray, out: np.ndarray, bias: float = 0.5) -> None:
+    """Round and saturate `values`, which are spoilt, into `out`."""
+    if out.dtype.kind != "f":
+        limits = np.iinfo(out.dtype)
+        values += bias
+        np.floor(values, out=values)
+        top = float(limits.max) if out.itemsize < 8 else np.nextafter(float(limits.max), 0)
+        np.clip(values, limits.min, top, out=values)
+        values[np.isnan(values)] = 0
+    with np.errstate(over="ignore"):
+        np.copyto(out, values, "unsafe")
+
+
+def _linear(values: np.ndarray, white: float) -> np.ndarray:
+    v = values / white
+    return white * np.where(v <= 0.04045, v / 12.92, (np.abs(v + 0.055) / 1.055) ** 2.4)
+
+
+@functools.lru_cache(8)
+def _linear_table(levels: int, white: float, work: str) -> np.ndarray:
+    return _linear(np.arange(levels), white).astype(work)
+
+
+def to_linear(array: np.ndarray, light: Light, work: str) -> np.ndarray:
+    if array.dtype.kind == "u" and array.itemsize <= 2:
+        values = _linear_table(256**array.itemsize, light.white, work).take(array, mode="wrap")
+    else:
+        values = _linear(array.astype(work), light.white)
+    if light.alpha:
+        values[..., -1] = array[..., -1]
+    return values
+
+
+def from_linear(values: np.ndarray, light: Light) -> np.ndarray:
+    v = values / light.white
+    encoded = light.white * np.where(v <= 0.0031308, v * 12.92, 1.055 * np.abs(v) ** (1 / 2.4) - 0.055)
+    if light.alpha:
+        encoded[..., -1] = values[..., -1]
+    return encoded

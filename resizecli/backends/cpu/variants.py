@@ -1,0 +1,42 @@
+"""The compile-time choices of each kernel, and the buffer sizes that the host and the kernels agree on."""
+
+from typing import NamedTuple
+
+LINE = 64  # Bytes in one column of a strip, so a strip is 32 rows of int16, or 16 of float32.
+COLUMNS_IN_CACHE = 320  # The horizontal pass slides its columns back when it holds more than this.
+OUTPUT_ROWS = 16  # Made at a time when the horizontal pass goes first.
+
+# "fixed": samples enter with 7 fraction bits and weights have 14, so each pass costs one bit.
+# "sixteenths": weights are whole sixteenths, so two passes over 8-bit samples fit 16 bits exactly.
+WORK_TYPES = {"fixed": "int16", "sixteenths": "int16", "float32": "float32", "float64": "float64"}
+SAMPLE_BITS, WEIGHT_BITS = 7, 14
+
+
+class Load(NamedTuple):
+    dtype: str
+    alpha_channels: int = 0  # 2 or 4 to premultiply.
+    white: float = 0
+
+
+class Store(NamedTuple):
+    dtype: str
+    bias: float = 0
+    fraction_bits: int = 0  # Of an int16 sum.
+    alpha_channels: int = 0
+    white: float = 0
+    faintest: float = 0  # Under less alpha than this, colour is 0.
+    sign: int = 0
+    operand: str = ""
+
+
+class Pass(NamedTuple):
+    """One axis of a weighted sum. With no `load` or `store`, that side is the fused kernel's padded scratch."""
+
+    work: str
+    load: Load | None
+    store: Store | None
+    skips_zeros: bool  # Float samples may be NaN, which a zero weight must not pass on.
+
+
+# A function of the `kernels` package, as "module.function", and the arguments that specialise it.
+Variant = tuple[str, tuple[object, ...]]

@@ -1,0 +1,84 @@
+"""The kernel cache, seen from fresh processes."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from resizecli.backends.cpu import machine_code, target
+
+JOB = """
+import hashlib, sys, numpy as np, resizecli
+pixels = np.random.default_rng(0).integers(0, 256, (90, 170, 3), np.uint8)
+results = [resizecli.resize(pixels, shape, device="cpu") for shape in SHAPES]
+print(hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest(), "numba" in sys.modules)
+"""
+
+
+def job(cache, shapes=((37, 170),), **settings):
+    environment = os.environ | {"RESIZECLI_CACHE_DIR": str(cache)} | settings
+    command = [sys.executable, "-c", JOB.replace("SHAPES", repr(shapes))]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
+
+
+def contents(cache):
+    return {path.name: path.read_bytes() for path in cache.iterdir()}
+
+
+@pytest.fixture(scope="module")
+def warm(tmp_path_factory):
+    cache = tmp_path_factory.mktemp("kernels")
+    return cache, job(cache)
+
+
+def test_a_warm_start_neither_imports_numba_nor_compiles(warm):
+    cache, answer = warm
+    stamps = {path: path.stat().st_mtime_ns for path in cache.iterdir()}
+
+    assert job(cache) == answer
+    assert answer.endswith("False\n")
+    assert stamps == {path: path.stat().st_mtime_ns for path in cache.iterdir()}
+
+
+def test_damaged_code_is_rebuilt_and_numba_settings_do_not_reach_it(warm, tmp_path):
+    cache, answer = warm
+    for name, code in contents(cache).items():
+        middle = len(code) // 2
+        (tmp_path / name).write_bytes(code[:middle] + bytes([code[middle] ^ 4]) + code[middle + 1 :])
+
+    assert job(tmp_path, NUMBA_DISABLE_JIT="1", NUMBA_CPU_NAME="generic", NUMBA_BOUNDSCHECK="1") == answer
+    assert contents(tmp_path) == contents(cache)
+
+
+def test_with_nowhere_to_keep_code_it_is_compiled_in_memory(warm, tmp_path):
+    (tmp_path / "file").touch()
+
+    assert job(tmp_path / "file" / "cache") == warm[1]
+
+
+@pytest.mark.parametrize("name", ["baseline", "avx2"])
+def test_narrower_vectors_give_the_same_8_bit_pixels(name):
+    if name == "avx2" and not target.current().has("avx2"):
+        pytest.skip("this processor has no AVX2")
+    cache, shapes = machine_code.cache_folder(), ((37, 71), (200, 301))
+
+    assert job(cache, shapes, RESIZECLI_CPU_TARGET=name) == job(cache, shapes)
+
+
+@pytest.mark.skipif(not shutil.which("nm"), reason="needs binutils")
+def test_kernels_need_only_the_c_library(tmp_path):
+    from resizecli.backends.cpu.sums import _recipe
+    from resizecli.backends.plan import Light
+
+    half = np.dtype("float16")
+    (variant,) = _recipe(half, half, None, "float32", 1, 1, 4, Light(1, alpha=True), 0.5, 0).passes
+    variants = [("passes.horizontal", (variant,)), ("fused.both_axes", ()), ("copies.gather", (0,))]
+    machine_code.kernels(*variants)
+    for each in variants:
+        (tmp_path / "kernel.o").write_bytes(machine_code._read(each))
+        listing = subprocess.run(["nm", "-u", tmp_path / "kernel.o"], capture_output=True, text=True, check=True).stdout
+
+        assert {line.split()[-1] for line in listing.splitlines()} <= {"memmove", "memcpy", "_GLOBAL_OFFSET_TABLE_"}
