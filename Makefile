@@ -26,8 +26,17 @@ test-gpu:
 bench-gpu:
 	$(GPU_RUN) benchmarks.gpu
 
-bench: $(VENV)/dev $(VENV)/bench
+bench: $(VENV)/dev $(VENV)/bench .peers/ready
 	$(RUN) benchmarks $(ROWS)
+
+# Peers that cannot share our environment. One that fails to install is left out of the tables.
+.peers/ready:
+	$(PYTHON) -m venv .peers/simd
+	-CC="cc -mavx2" .peers/simd/bin/pip install --quiet --no-binary pillow-simd pillow-simd numpy
+	$(PYTHON) -m venv .peers/torch
+	-.peers/torch/bin/pip install --quiet torch numpy
+	-npm install --silent --prefix .peers sharp
+	touch $@
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)

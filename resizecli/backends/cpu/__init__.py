@@ -56,11 +56,10 @@ class CpuBackend:
         return mixed
 
     def extrema(self, array: np.ndarray) -> tuple[float, float]:
-        ends = (array.min(), array.max()) if array.size else (np.nan, np.nan)
-        if not np.isfinite(ends).all():
-            finite = array[np.isfinite(array)]
-            return (finite.min().item(), finite.max().item()) if finite.size else (0, 0)
-        return ends[0].item(), ends[1].item()
+        if not array.size:
+            return 0, 0
+        ends = array.min().item(), array.max().item()
+        return ends if np.isfinite(ends).all() else self.extrema(array[np.isfinite(array)])
 
 
 def _plain(array: np.ndarray) -> np.ndarray:

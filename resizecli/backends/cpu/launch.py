@@ -112,7 +112,7 @@ def _packed(table: Weights, work: str) -> Packed:
     if WORK_TYPES[work] == "int16":
         floats, weights = np.ascontiguousarray(table.weights, np.float32), np.empty(table.weights.shape, np.int32)
         one = 1 << WEIGHT_BITS if work == "fixed" else 16
-        start(*_kernels("float32", QUANTISE), address(floats), address(weights), *weights.shape, one)
+        start(_kernels("float32", QUANTISE)[0], address(floats), address(weights), *weights.shape, one)
     else:
         weights = np.ascontiguousarray(table.weights, work)
     first = table.first

@@ -28,8 +28,7 @@ def weighted_sum(step: Sum, array: np.ndarray, operand: np.ndarray | None, cores
         return _channel_by_channel(step, array, cores)
     if not step.tables:
         step = replace(step, tables={X: _unchanged(array.shape[X])})
-    for axis, table in step.tables.items():
-        assert table.source_length == array.shape[axis], "kernels trust their tables"
+    assert all(array.shape[axis] == table.source_length for axis, table in step.tables.items()), "kernels trust tables"
     out = np.empty(result_shape(step, array.shape), step.dtype)
     assert operand is None or operand.shape == out.shape
     if not out.size:
