@@ -1,0 +1,63 @@
+"""python -m benchmarks [ROW...]"""
+
+import os
+import platform
+import re
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import click
+
+from benchmarks import arrays, folders, growth, page, streaming, sweep
+from benchmarks.inputs import Inputs
+from benchmarks.timing import Section
+from resizecli.backends.cpu import describe, target
+
+
+def machine(_: Inputs) -> Section:
+    listing = Path("/proc/cpuinfo").read_text()
+    model = re.findall(r"model name\s*: (.*)", listing) or [platform.machine()]
+    cores = len(os.sched_getaffinity(0))
+    versions = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", "pyvips-binary", "cykooz.resizer"))
+    host = target.llvm.get_host_cpu_name()
+    return Section(
+        [
+            f"{model[0]} ({host}), {cores} cores; kernels built for {describe()}.",
+            f"Python {platform.python_version()}, {versions}.",
+        ]
+    )
+
+
+ROWS = {
+    "machine": machine,
+    "folders": folders.folders,
+    "one-file": folders.one_file,
+    "planes": arrays.planes,
+    "volumes": arrays.volumes_and_pyramids,
+    "sweep": sweep.sweep,
+    "formats": sweep.formats,
+    "growth": growth.growth,
+    "streaming": lambda inputs: Section(streaming.measure(inputs.scratch)),
+}
+FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+
+
+@click.command()
+@click.argument("rows", nargs=-1, type=click.Choice(list(ROWS)))
+@click.option("--photos", type=FOLDER, default="/usr/share/backgrounds/mate/nature", help="JPEG photographs.")
+@click.option("--scratch", type=FOLDER, help="Keep the inputs here between runs.")
+def main(rows: tuple[str, ...], photos: Path, scratch: Path | None) -> None:
+    """Time ROWS, or all of them, and rewrite their tables in docs/benchmarks.md."""
+    if target.current().has("avx2"):  # What most machines run.
+        os.environ.setdefault(target.SETTING, "avx2")
+        target.current.cache_clear()
+    with tempfile.TemporaryDirectory() as temporary:
+        inputs = Inputs(photos, scratch or Path(temporary))
+        for name in rows or ROWS:
+            section = ROWS[name](inputs)
+            print(*section.lines, "", sep="\n", flush=True)
+            page.write(name, section)
+
+
+main()

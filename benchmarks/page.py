@@ -1,0 +1,34 @@
+"""Puts tables between their markers in the docs, and draws the chart."""
+
+import json
+import re
+
+from benchmarks.timing import ROOT, Section
+
+PAGE = ROOT / "docs" / "benchmarks.md"
+CHART = ROOT / "docs" / "images" / "speed.png"
+RATIOS = ROOT / "benchmarks" / "ratios.json"  # So that the chart stays whole when only some rows are run.
+
+
+def write(name: str, section: Section) -> None:
+    text = "\n".join([f"<!-- {name} -->", *section.lines, "<!-- end -->"])
+    PAGE.write_text(
+        re.sub(f"<!-- {name} -->.*?<!-- end -->", lambda _: text, PAGE.read_text(), count=1, flags=re.DOTALL)
+    )
+    if section.ratios:
+        ratios = json.loads(RATIOS.read_text()) | {label: round(ratio, 2) for label, ratio in section.ratios.items()}
+        RATIOS.write_text(json.dumps(ratios, indent=2) + "\n")
+        _draw(ratios)
+
+
+def _draw(ratios: dict[str, float]) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((7, 0.9 + 0.28 * len(ratios)), layout="constrained")
+    axes = figure.subplots()
+    axes.bar_label(axes.barh(list(ratios), list(ratios.values()), color="#3b7dbf"), fmt="%.2fx", padding=3)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xlabel("CPU speed, as a multiple of the row's peer (the line)")
+    figure.savefig(CHART, dpi=100)
