@@ -1,1 +1,37 @@
+"""Resize and crop pictures and volumes, and build Laplacian pyramids, on the CPU or a GPU."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from resizecli.errors import DeviceError, RequestError, ResizeError
+
+if TYPE_CHECKING:
+    from resizecli.api.pyramids import Pyramid, blend, gaussian_pyramid, laplacian_pyramid, reconstruct
+    from resizecli.api.resizing import crop, resize
+
 __version__ = "0.1.0"
+__all__ = [
+    "DeviceError",
+    "Pyramid",
+    "RequestError",
+    "ResizeError",
+    "blend",
+    "crop",
+    "gaussian_pyramid",
+    "laplacian_pyramid",
+    "reconstruct",
+    "resize",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import the functions on first use, so that `--help` loads no array library."""
+    if name not in __all__:
+        raise AttributeError(f"module 'resizecli' has no attribute {name!r}")
+    module = "resizing" if name in ("resize", "crop") else "pyramids"
+    globals()[name] = getattr(import_module(f"resizecli.api.{module}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -15,6 +15,7 @@ class Layout:
     alpha: bool = False
     orientation: int = 1  # EXIF's. Requests refer to the picture as displayed, and results are upright.
     spacing: tuple[float | None, ...] = (None, None, None)  # x, y, z
+    color: str = "data"  # As in a header. It says what a colour's name means as a fill.
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,98 @@
+"""What every function of the Python API does with its arguments: arrays in and out, and the choice of device."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from resizecli.backends import open_backend
+from resizecli.backends.base import Backend
+from resizecli.errors import RequestError
+
+Array = Any  # NumPy's or CuPy's.
+
+
+def on_gpu(array: Array) -> bool:
+    cupy = sys.modules.get("cupy")  # Whoever has a CuPy array has imported CuPy.
+    return cupy is not None and isinstance(array, cupy.ndarray)
+
+
+def as_array(pixels: Any) -> Array:
+    """A NumPy or CuPy array of numbers, without a copy where there need be none."""
+    array = pixels if on_gpu(pixels) else np.asarray(pixels)
+    if array.dtype.kind not in "buif" or array.dtype.itemsize > 8:
+        raise RequestError(f"pixels of type {array.dtype} are not supported", hint="pass integers or floats")
+    if not array.size:
+        raise RequestError(f"an array of shape {array.shape} has no pixels", hint="every axis must be at least 1 long")
+    return array
+
+
+def with_channels(array: Array, spatial: int) -> Array:
+    """A view with the channel axis that plans expect."""
+    if array.ndim not in (spatial, spatial + 1):
+        raise RequestError(
+            f"an array of shape {array.shape} has {array.ndim} axes, but {spatial} spatial axes allow "
+            f"only {spatial}, or {spatial + 1} with channels",
+            hint="pass a batch as a list, and give a volume three lengths",
+        )
+    return array if array.ndim > spatial else array[..., None]
+
+
+def backend_for(arrays: Sequence[Array], device: str | None = None, threads: int | None = None) -> Backend:
+    """By default, work is done where the arrays are: a copy to the GPU and back costs more than it saves."""
+    if device in (None, "auto"):
+        device = next((f"cuda:{array.device.id}" for array in arrays if on_gpu(array)), "cpu")
+    if not isinstance(device, str) or not re.fullmatch(r"cpu|cuda(:\d+)?", device):
+        raise RequestError(f"unknown device {device!r}", hint="choose from auto, cpu, cuda and cuda:N")
+    if device != "cpu":
+        return open_backend(device)
+    if any(map(on_gpu, arrays)):
+        raise RequestError(
+            "device is 'cpu', but the pixels are on a GPU", hint="leave device out, or pass pixels.get()"
+        )
+    if threads is None:
+        threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if threads < 1:
+        raise RequestError(f"threads is {threads}, but must be at least 1", hint="leave it out to use every CPU")
+    return _cpu(threads)
+
+
+@lru_cache(maxsize=8)
+def _cpu(threads: int) -> Backend:
+    return open_backend("cpu", threads)
+
+
+def deliver(backend: Backend, results: Sequence[Array], sources: Sequence[Array]) -> list[Array]:
+    """Each result on the side that its source is on, and never in its source's memory."""
+    delivered = list(results)
+    for_host = [i for i, source in enumerate(sources) if not on_gpu(source)]
+    if for_host:
+        for i, result in zip(for_host, backend.download([results[i] for i in for_host]), strict=True):
+            delivered[i] = result
+    return [
+        result.copy() if _aliases(result, source) else result for result, source in zip(delivered, sources, strict=True)
+    ]
+
+
+def _aliases(result: Array, source: Array) -> bool:
+    return result.data.mem is source.data.mem if on_gpu(source) else np.may_share_memory(result, source)
+
+
+@contextmanager
+def python_notation() -> Iterator[None]:
+    """Errors name keywords rather than flags."""
+    try:
+        yield
+    except RequestError as error:
+        raise RequestError(_keywords(error.message), error.hint and _keywords(error.hint)) from None
+
+
+def _keywords(text: str) -> str:
+    text = re.sub(r"--(coords|overhang|dtype|filter|fit|range) (?!(?:is|runs|would)\b)([a-z][\w-]*)", r"\1='\2'", text)
+    text = re.sub(r"--range LO:HI", "range=(lo, hi)", text)
+    return re.sub(r"--([a-z][a-z-]*)", lambda flag: f"`{flag[1].replace('-', '_')}`", text)

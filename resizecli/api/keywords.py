@@ -1,0 +1,97 @@
+"""Keyword arguments, in NumPy's order, become the parts of a request, which are x first."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from resizecli.errors import RequestError
+from resizecli.ops.spellings import Box, Fill, Range, Region
+
+# Those that `crop` passes on to the resize that follows it.
+SAMPLING = {
+    *("filter", "down_filter", "up_filter", "cubic_a", "antialias", "coords", "rounding", "border"),
+    *("fit", "gravity", "no_enlarge", "like", "labels", "linear_light"),
+}
+
+
+def each(name: str, value: Any, depth: int, count: int) -> list[Any]:
+    """A value for each of `count` arrays, from one for all, which is nested `depth` deep, or from a list of them."""
+    inner = value
+    for _ in range(depth):
+        if not _is_sequence(inner) or not len(inner):
+            return [value] * count
+        inner = next((item for item in inner if item is not None), ())
+    if not _is_sequence(inner):
+        return [value] * count
+    if len(value) != count:
+        raise RequestError(
+            f"`{name}` has {len(value)} entries for {count} array{'s' * (count != 1)}",
+            hint="give one for all, or one for each",
+        )
+    return list(value)
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def integers(name: str, value: Any, count: int | None = None) -> tuple[int, ...]:
+    try:
+        numbers = tuple(map(operator.index, value))
+    except TypeError:
+        numbers = ()
+    if len(numbers) not in ((count,) if count else (2, 3)):
+        raise RequestError(
+            f"`{name}` is {value!r}, but must be {count or '2 or 3'} whole numbers",
+            hint="give one for each spatial axis, in the order ([depth,] height, width)",
+        )
+    return numbers
+
+
+def lengths(name: str, value: Any, count: int | None = None) -> tuple[int, ...]:
+    numbers = integers(name, value, count)
+    if min(numbers) < 1:
+        raise RequestError(f"`{name}` is {numbers}, but no length may be below 1", hint="give each length in pixels")
+    return numbers
+
+
+def box(value: Any, count: int) -> Box | None:
+    return None if value is None else Box(lengths("crop", value, count)[::-1])
+
+
+def region(value: Any, count: int) -> Region | None:
+    if value is None:
+        return None
+    try:
+        lo, hi = (tuple(map(float, edges)) for edges in value)
+    except (TypeError, ValueError):
+        lo = hi = ()
+    if not len(lo) == len(hi) == count:
+        raise RequestError(
+            f"`roi` is {value!r}, but must be (lo, hi), each of {count} numbers",
+            hint="give pixel edges in the order of `shape`, such as ((0, 0), (100, 200.5))",
+        )
+    return Region(lo[::-1], hi[::-1])
+
+
+def fill(value: Any) -> Fill | None:
+    return value if value is None or isinstance(value, str) else tuple(np.ravel(value).tolist())
+
+
+def dtype(value: DTypeLike | None) -> str | None:
+    try:
+        return None if value is None else np.dtype(value).name
+    except TypeError:
+        return str(value)  # The request refuses it, and lists the choices.
+
+
+def value_range(value: Any) -> Range | None:
+    if value is None:
+        return None
+    if isinstance(value, str) and value == "auto":
+        return "auto"
+    if not _is_sequence(value) or len(value) != 2:
+        raise RequestError(f"`range` is {value!r}", hint="give (lo, hi), or 'auto'")
+    return float(value[0]), float(value[1])

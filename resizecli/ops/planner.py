@@ -1,0 +1,188 @@
+"""A request and a layout become an outline of the result, or the plan that makes it."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from resizecli.backends.base import Array, Backend
+from resizecli.backends.plan import CHANNELS, Gather, Light, Plan, Precision, Sum, Weights, X, Y
+from resizecli.errors import RequestError
+from resizecli.ops import placement, values
+from resizecli.ops.channels import summing_type
+from resizecli.ops.geometry import Axis, lay_out
+from resizecli.ops.layout import Layout, Outline
+from resizecli.ops.methods import methods_for
+from resizecli.ops.reduction import max_reduction, reduced
+from resizecli.ops.requests import Crop, Request, Resize
+from resizecli.sampling.axis import copies, sample
+from resizecli.sampling.coordinates import Span, line
+from resizecli.sampling.presets import Preset, preset_for
+from resizecli.sampling.windows import Method
+
+DEPTH_NOTE = "depth is left alone; to resize it too, give three values, such as -s 256x256x64 or -s 50%x50%x50%"
+
+_UNSCALED, _COPY, _UINT8 = Resize(), Method("nearest"), np.dtype(np.uint8)
+
+
+class _Resolved(NamedTuple):
+    """A request with everything decided. Lists hold x, y and perhaps z, as displayed."""
+
+    resize: Resize
+    preset: Preset
+    axes: list[Axis]
+    spans: list[Span]
+    methods: list[Method]
+    precision: Precision
+    fill: np.ndarray | None
+    outline: Outline
+
+
+def outline(request: Request, layout: Layout) -> Outline:
+    return _resolve(request, layout).outline
+
+
+def extrema(request: Request, layout: Layout, backend: Backend, array: Array) -> values.Extrema | None:
+    """What `plan` needs to know of this array's values, if anything. Alpha has no part in a range."""
+    job = _resolve(request, layout)
+    if not job.outline.needs_extrema:
+        return None
+    if job.resize.range and layout.alpha:
+        (array,) = backend.upload([array[..., :-1]])
+    return backend.extrema(array)
+
+
+@lru_cache(maxsize=64)
+def plan(request: Request, layout: Layout, reduction: int = 1, extrema: values.Extrema | None = None) -> Plan:
+    """The steps from the array as stored, and decoded at that reduction, to the upright result."""
+    job = _resolve(request, layout)
+    flips = placement.FLIPS[layout.orientation]
+    parts: list[placement.Part] = []
+    for axis, span, method, flipped in zip(job.axes, job.spans, job.methods, flips, strict=False):
+        length, window = axis.length, axis.window
+        if reduction > 1 and len(parts) < 2:
+            span, method = reduced(span, method, reduction, flipped)
+            length, window = span.length, range(span.length)
+        picks, weights = sample(span, method, axis.rows or range(1))
+        parts.append(placement.Part(length, window, flipped, picks, weights, axis.rows, axis.shift, axis.total))
+    before, tables, after = placement.arrange(parts, layout)
+
+    source, dtype = layout.dtype, job.outline.dtype
+    scale, offset = values.mapping(job.resize, layout, extrema)
+    converts = dtype != source or job.resize.range is not None
+    if not converts:
+        return (
+            *_filled(before, job, layout, dtype),
+            *_sums(tables, job, layout, dtype),
+            *_filled(after, job, layout, dtype),
+        )
+
+    working = summing_type(source, dtype) if tables else dtype
+    if before and (not tables or placement.pads(before)):  # The fill is of the result's type, so it comes second.
+        take, pad = placement.split(before)
+        converted = values.conversion(job.resize, layout, scale, offset, source, working)
+        steps = (take, *converted, *_filled(pad, job, layout, working), *_sums(tables, job, layout, dtype, True))
+    elif tables and source.itemsize == 8 and source.kind != "f":
+        converted = values.conversion(job.resize, layout, scale, offset, source, working)
+        steps = (*_filled(before, job, layout, source), *converted, *_sums(tables, job, layout, dtype, True))
+    elif tables and job.resize.range is None:
+        steps = (*_filled(before, job, layout, source), *_sums(tables, job, layout, dtype))
+    else:
+        converted = values.conversion(job.resize, layout, scale, offset, working if tables else source, dtype)
+        steps = (*_filled(before, job, layout, source), *_sums(tables, job, layout, working), *converted)
+    return (*steps, *_filled(after, job, layout, dtype))
+
+
+def _filled(gather: Gather | None, job: _Resolved, layout: Layout, dtype: np.dtype) -> Plan:
+    if gather is None:
+        return ()
+    if not placement.pads(gather):
+        return (gather,)
+    fill = np.zeros(layout.shape[CHANNELS], dtype) if job.fill is None else job.fill.astype(dtype)
+    return (Gather(gather.tables, fill, gather.transpose),)
+
+
+def _sums(tables: dict[int, Weights], job: _Resolved, layout: Layout, dtype: np.dtype, mapped: bool = False) -> Plan:
+    """`mapped` says that the values have already been through any range."""
+    if not tables:
+        return ()
+    resize, preset = job.resize, job.preset
+    alpha = layout.alpha and (preset.premultiply if resize.premultiply is None else resize.premultiply)
+    light = None
+    if alpha or resize.linear_light:
+        white = values.full_span(dtype if mapped and resize.range else layout.dtype)[1]
+        light = Light(white, layout.alpha, resize.linear_light)
+    if (
+        preset.passes
+        and tables.keys() == {X, Y}
+        and dtype == layout.dtype
+        and dtype.kind != "f"
+        and not resize.linear_light
+    ):
+        narrower, shorter = (span.length - span.outputs for span in job.spans[:2])
+        y_first = preset.passes == "pillow" and shorter > max(0, 2 * narrower)
+        order = reversed(tables) if y_first else tables  # They are listed as displayed, x first.
+        return tuple(Sum({axis: tables[axis]}, dtype, job.precision, light=light) for axis in order)
+    return (Sum(tables, dtype, job.precision, light=light),)
+
+
+@lru_cache(maxsize=256)
+def _resolve(request: Request, layout: Layout) -> _Resolved:
+    if isinstance(request, Crop):
+        crop, resize = request, request.resize or _UNSCALED
+        fill = resize.fill if request.fill is None else request.fill
+    else:
+        crop, resize, fill = None, request, request.fill
+    preset = preset_for(resize.like, resize.antialias, resize.coords)
+    axes = lay_out(crop, resize, preset, layout, fill is not None)
+    dtype = values.result_type(resize, layout)
+    precision = _precision(resize, layout.dtype, dtype)
+    spans = [Span(len(axis.window), axis.scaled, axis.lo, axis.hi) for axis in axes]
+    resampled = [span for span, axis in zip(spans, axes, strict=True) if axis.resampled]
+    methods = methods_for(resize, preset, resampled, precision) + [_COPY] * (len(axes) - len(resampled))
+    if dtype.itemsize == 8 and dtype.kind != "f" and not all(map(copies, spans, methods)):
+        raise RequestError(
+            f"{dtype} values cannot be filtered without losing precision",
+            hint="pass --labels or --filter nearest to copy them, or --dtype float64 to filter them",
+        )
+    if resize.linear_light and layout.color == "cmyk":
+        raise RequestError(
+            "--linear-light needs grey or RGB, but the picture is CMYK", hint="convert it first, with --srgb"
+        )
+
+    shape = list(layout.shape)
+    for position, axis in zip((X, Y, layout.depth_axis or 0), axes, strict=False):
+        shape[position] = axis.total
+    scale, offset = zip(*map(_movement, axes, spans, methods), strict=True)
+    needs_extrema = values.needs_extrema(resize, layout)
+    left_alone = resize.size and len(axes) == 3 and not axes[2].resampled and axes[2].total > 1
+    promise = Outline(
+        tuple(shape),
+        dtype,
+        scale,
+        offset,
+        1 if crop or needs_extrema else max_reduction(resize, layout, spans, methods),
+        needs_extrema,
+        (DEPTH_NOTE,) if left_alone else (),
+    )
+    fill_values = None if fill is None else values.fill_for(fill, layout, dtype, resize.range is not None)
+    return _Resolved(resize, preset, axes, spans, methods, precision, fill_values, promise)
+
+
+def _precision(resize: Resize, source: np.dtype, dtype: np.dtype) -> Precision:
+    if source == dtype == _UINT8:
+        return "float32" if resize.like or resize.range else "fixed"
+    return "float64" if summing_type(source, dtype) == np.float64 else "float32"
+
+
+def _movement(axis: Axis, span: Span, method: Method) -> tuple[float, float]:
+    """The scale and offset from the source's pixel edges to the result's."""
+    if method.coords == "half-pixel":
+        slope, origin = span.step, span.lo
+    else:
+        slope, intercept = line(span, method.coords)
+        slope = slope or span.step  # One pixel, spread between aligned corners.
+        origin = intercept + 0.5 - slope / 2
+    direction = axis.window.step
+    window_edge = axis.window.start + (direction < 0)
+    return direction / slope, axis.shift - (origin + direction * window_edge) / slope

@@ -1,0 +1,1 @@
+"""Filters, coordinates, borders and presets become a table per axis."""

@@ -1,0 +1,64 @@
+"""The tables for one axis."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from resizecli.backends.plan import Picks, Weights
+from resizecli.sampling import tables
+from resizecli.sampling.coordinates import Span, line, nearest
+from resizecli.sampling.windows import Method, interpolates, windows
+
+
+def copies(span: Span, method: Method) -> bool:
+    """Whether every output is one source sample, unchanged."""
+    if method.filter == "nearest":
+        return True
+    return abs(span.hi - span.lo) == span.outputs and span.lo % 1 == 0 and interpolates(method.filter)
+
+
+@lru_cache(maxsize=256)
+def sample(span: Span, method: Method, rows: range) -> tuple[Picks | None, Weights | None]:
+    """A gather, then a weighted sum, that give these outputs. Either is None where it would change nothing."""
+    if copies(span, method):
+        return _picked(span, method, rows), None
+    first, weights = windows(span, method, rows)
+    if method.deblur:
+        weights = _deblurred(weights, method.deblur)
+    if not np.count_nonzero(weights[-1]):
+        weights = weights[:-1]
+    weights /= np.add.reduce(weights)
+    dtype = np.float64 if method.precision == "float64" else np.float32
+    arguments = (
+        first.astype(np.int32),
+        weights.T,
+        span.length,
+        method.border,
+        abs(line(span, method.coords)[0]),
+        dtype,
+    )
+    # Reflected windows far outside the source would run to and fro, which no kernel is tuned for.
+    if method.border in ("constant", "wrap") or (method.border == "reflect" and span.overhangs):
+        return tables.pad(*arguments)
+    return None, tables.fold(*arguments)
+
+
+def _picked(span: Span, method: Method, rows: range) -> Picks | None:
+    if len(rows) == span.outputs == span.length == span.hi and span.lo == 0:
+        return None
+    if method.filter == "nearest":
+        index = nearest(span, method.coords, method.rounding, method.nearest)[rows.start : rows.stop]
+    else:
+        index = nearest(span, "half-pixel", "half-up")[rows.start : rows.stop]
+    # Rounding alone never reaches the border.
+    return tables.picks(
+        tables.inside(index, span.length, method.border if span.overhangs else "replicate"), span.length
+    )
+
+
+def _deblurred(weights: np.ndarray, variance: float) -> np.ndarray:
+    """Convolve each window with three taps of the opposite variance. Its ends are near 0, so it need not grow."""
+    side = weights * (variance / 2 / (1 + variance))
+    weights[1:] -= side[:-1]
+    weights[:-1] -= side[1:]
+    return weights

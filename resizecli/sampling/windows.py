@@ -1,0 +1,169 @@
+"""Each output's window: its first source index, and its weights, not yet normalised or held inside the source.
+
+Weights are laid out as (taps, outputs), so that NumPy's inner loops are the long ones. On small pictures a new table
+costs as much as the resampling does, and what counts is the number of calls.
+"""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32
+from numpy.typing import NDArray
+
+from resizecli.backends.plan import Precision
+from resizecli.sampling.coordinates import CENTRE_RECIPES, TIE, Span
+from resizecli.sampling.filters import FILTERS, Filter, cubic
+
+Windows = tuple[NDArray, NDArray]
+
+
+class Method(NamedTuple):
+    """How one axis is sampled, with nothing left to a preset."""
+
+    filter: str  # "nearest", or a key of `FILTERS` or of `RULES`.
+    antialias: bool = True
+    cubic_a: float = -0.5
+    coords: str = "half-pixel"
+    rounding: str = "half-up"
+    border: str = "replicate"
+    nearest: str = "exact"
+    centres: str = "exact"
+    precision: Precision = "float32"
+    deblur: float = 0.0  # The variance, in pixels squared, of a blur that the source has already had.
+
+
+def windows(span: Span, method: Method, rows: range) -> Windows:
+    return RULES.get(method.filter, _filtered)(span, method, rows)
+
+
+def interpolates(name: str) -> bool:
+    base = FILTERS.get(name) or FILTERS.get(name.removeprefix("hqresize-"))
+    return base is None or base.interpolates
+
+
+def _stretch(span: Span, method: Method) -> float:
+    return max(abs(span.step), 1.0) if method.antialias else 1.0
+
+
+def _centres(span: Span, method: Method, rows: range) -> NDArray:
+    return CENTRE_RECIPES[method.centres](span, method.coords, rows)
+
+
+def _filtered(span: Span, method: Method, rows: range) -> Windows:
+    shape = cubic(method.cubic_a) if method.filter == "cubic" else FILTERS[method.filter]
+    # A float32 sine is ten times quicker, and ample for 8-bit results.
+    return _under(shape, _centres(span, method, rows), _stretch(span, method), rough=method.precision == "fixed")
+
+
+def _under(shape: Filter, centres: NDArray, stretch: float, rough: bool = False) -> Windows:
+    reach = shape.radius * stretch
+    first = np.floor(centres + (1 + TIE - reach))
+    dtype = float32 if rough else np.float64
+    distance = np.arange(math.ceil(2 * reach - TIE), dtype=dtype)[:, None] + (first - centres).astype(dtype, copy=False)
+    distance *= 1 / stretch
+    np.abs(distance, out=distance)
+    distance.clip(dtype(1e-15), dtype(shape.radius), out=distance)
+    weights = shape.curve(distance)
+    if not rough:  # Zeros must be exact, to keep a NaN out.
+        weights *= np.abs(weights) > 1e-12 + 4e-15 * max(abs(centres[0]), abs(centres[-1]))
+    return first, weights
+
+
+def _equal(first: NDArray, stop: NDArray) -> Windows:
+    counts = stop - first
+    return first, (np.arange(counts.max())[:, None] < counts).astype(np.float64)
+
+
+def _box(span: Span, method: Method, rows: range) -> Windows:
+    centres, reach = _centres(span, method, rows) + (1 + TIE), _stretch(span, method) / 2
+    return _equal(np.floor(centres - reach), np.floor(centres + reach))
+
+
+def _area(span: Span, method: Method, rows: range) -> Windows:
+    """The share of each source pixel that the output pixel covers."""
+    width = abs(span.step)
+    left = _centres(span, method, rows) + (0.5 - width / 2)
+    first = np.floor(left + TIE)
+    edges = np.arange(math.ceil(width) + 2)[:, None] + (first - left)
+    weights = np.diff(edges.clip(0, width), axis=0)
+    weights *= weights > TIE * min(width, 1)
+    weights[0] += ~weights.any(axis=0)  # A region too thin to measure lies in one pixel.
+    return first, weights
+
+
+def _pillow_box(span: Span, method: Method, rows: range) -> Windows:
+    """Its own rounding decides whether a tap at the box's end is in."""
+    if method.coords != "half-pixel" or span.step < 0:
+        return _box(span, method, rows)
+    step = float(float32(span.hi) - float32(span.lo)) / span.outputs
+    stretch = max(step, 1.0) if method.antialias else 1.0
+    middle = float(float32(span.lo)) + (np.arange(rows.start, rows.stop) + 0.5) * step
+    first, weights = _equal(np.floor(middle - stretch / 2 + 0.5), np.floor(middle + stretch / 2 + 0.5))
+    position = (np.arange(len(weights))[:, None] + first - middle + 0.5) * (1 / stretch)
+    weights *= (position > -0.5) & (position <= 0.5)
+    weights[0] += ~weights.any(axis=0)
+    return first, weights
+
+
+def _opencv_enlarging_area(span: Span, method: Method, rows: range) -> Windows:
+    j, scale = np.arange(rows.start, rows.stop), span.outputs / span.length
+    first = np.floor(j * (1 / scale))
+    share = np.maximum((j + 1) - (first + 1) * scale, 0).astype(float32) % 1
+    return first, np.array([1 - share, share], np.float64)
+
+
+def _torch_area(span: Span, method: Method, rows: range) -> Windows:
+    edges = np.arange(rows.start, rows.stop + 1) * span.length
+    return _equal(edges[:-1] // span.outputs, -(-edges[1:] // span.outputs))
+
+
+def _tensorflow_cubic(span: Span, method: Method, rows: range) -> Windows:
+    """Without antialiasing, it reads its weights from a table of 1024 phases."""
+    centres = _centres(span, method, rows)
+    return _under(
+        cubic(method.cubic_a), centres if method.antialias else np.rint(centres * 1024) / 1024, _stretch(span, method)
+    )
+
+
+@lru_cache(maxsize=16)
+def _hqresize_samples(name: str, cubic_a: float) -> tuple[float, NDArray]:
+    shape = cubic(cubic_a) if name == "cubic" else FILTERS[name]
+    radius = round(shape.radius)
+    samples = shape.curve(
+        np.maximum(np.abs(np.linspace(-radius, radius, 3 if name == "linear" else 64 * radius + 1)), 1e-15)
+    )
+    return radius, np.append(samples * (np.abs(samples) > 1e-12), 0)
+
+
+def _hqresize(name: str, span: Span, method: Method, rows: range) -> Windows:
+    """It interpolates a sampled curve, at positions found in float32; its Gaussian is cut where that rounding says."""
+    if method.coords != "half-pixel":
+        return _filtered(span, method._replace(filter=name), rows)
+    radius, samples = _hqresize_samples(name, method.cubic_a)
+    lo, intervals = float32(span.lo), float32(len(samples) - 2)
+    extent, outputs = float32(span.hi) - lo, float32(span.outputs)
+    reach = radius * abs(extent) / outputs if method.antialias and outputs < abs(extent) else float32(radius)
+    if name == "gaussian":
+        reach = float32(4 * math.sqrt(2)) * float32(float(0.5 * reach) / math.sqrt(2)) / 2
+    step, per_pixel = extent / outputs, intervals / (2 * reach)
+    left = np.arange(rows.start, rows.stop, dtype=float32) * step + (
+        lo + (0.5 * step - 0.5 - intervals / 2 / per_pixel)
+    )
+    first = np.ceil(left)
+    position = (first - left + np.arange(math.ceil(intervals / per_pixel), dtype=float32)[:, None]) * per_pixel
+    return first, np.interp(position, np.arange(len(samples)), samples)
+
+
+# Filters that are a rule of their own rather than a curve.
+RULES: dict[str, Callable[[Span, Method, range], Windows]] = {
+    "box": _box,
+    "area": _area,
+    "pillow-box": _pillow_box,
+    "opencv-area": _opencv_enlarging_area,
+    "torch-area": _torch_area,
+    "tensorflow-cubic": _tensorflow_cubic,
+    **{f"hqresize-{name}": partial(_hqresize, name) for name in ("linear", "cubic", "lanczos", "gaussian")},
+}
