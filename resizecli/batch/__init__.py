@@ -1,0 +1,1 @@
+"""Find sources, name outputs, run decode -> compute -> encode, and write atomically."""

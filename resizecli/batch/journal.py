@@ -1,0 +1,151 @@
+"""The hidden, append-only record of what was written. docs/files.md gives its format."""
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import MISSING, fields, is_dataclass
+from functools import lru_cache
+from threading import Lock
+from typing import Any
+
+from resizecli.batch.outcome import Geometry, explain
+from resizecli.batch.task import Stamp
+from resizecli.errors import ResizeError
+
+NAME = ".resizecli-journal"
+IN_PLACE_NAME = ".resizecli-in-place"
+VERSION = 1
+_lock = Lock()
+
+
+class Journal:
+    """`entries` maps a file as it was written (see `label`) to its keys and geometry. The latest record wins."""
+
+    def __init__(self, root: str, name: str = NAME) -> None:
+        self.root, self.path = root, root + name
+        self.entries: dict[str, str] = {}
+        self._read = 0
+        self._by_key: dict[str, set[str]] | None = None
+        self._by_folder: dict[str, set[str]] | None = None
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take in what other processes have added."""
+        try:
+            with _lock, open(self.path, "rb") as file:
+                file.seek(self._read)
+                content = file.read()
+                content = content[: content.rfind(b"\n") + 1]
+                self._read += len(content)
+                self._take(content)
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError as error:
+            raise explain(error, f"cannot read {self.path}: ") from error
+
+    def _take(self, content: bytes) -> None:
+        if newer := re.search(rb"\n([2-9]|[1-9]\d+)\t", b"\n" + content):
+            raise ResizeError(
+                f"{self.path} has records of format {int(newer[1])}, and this release reads only format {VERSION}",
+                "upgrade resizecli",
+            )
+        # A record that a crash or a full disk cut short lacks its closing brackets.
+        records = [line.rsplit("\t", 1) for line in os.fsdecode(content).split("\n") if line[-2:] == "]]"]
+        self.entries.update(record for record in records if len(record) == 2)  # type: ignore[misc]
+        if records:
+            self._by_key = self._by_folder = None
+
+    def wrote(self, path: str, stamp: Stamp) -> bool:
+        """Whether the file is as some run left it."""
+        mark = label(name_of(self.root, path), stamp)
+        if mark not in self.entries:
+            self.refresh()
+        return mark in self.entries
+
+    def recall(self, key: str) -> Iterator[tuple[str, Stamp, int, str]]:
+        """The files ever written for a key: path, stamp, the number of files that make up the result, and entry."""
+        if self._by_key is None:
+            self._by_key = {}
+            for mark, entry in self.entries.items():
+                for token in entry.partition(" ")[0].split(","):
+                    self._by_key.setdefault(token.partition("/")[0], set()).add(mark)
+        for mark in sorted(self._by_key.get(key, ())):
+            _, name, size, modified = mark.split("\t")
+            entry = self.entries[mark]
+            count = entry.partition(" ")[0].rpartition("/")[2]
+            yield os.path.join(self.root, _unescape(name)), (int(size), int(modified)), int(count), entry
+
+    def names_in(self, folder: str) -> Collection[str]:
+        """The outputs in a folder, which is given relative to the root: "" or "a/b"."""
+        self.refresh()
+        if self._by_folder is None:
+            self._by_folder = {}
+            for mark in self.entries:
+                parent, _, name = _unescape(mark.partition("\t")[2].partition("\t")[0]).rpartition("/")
+                self._by_folder.setdefault(parent, set()).add(name)
+        return self._by_folder.get(folder, ())
+
+    def stamped_keys(self) -> set[str]:
+        """For in-place work, which follows a file through a change of name."""
+        return {mark.split("\t", 2)[-1] + "\t" + entry.partition(" ")[0] for mark, entry in self.entries.items()}
+
+
+def label(name: str, stamp: Stamp) -> str:
+    if not name.isprintable() or "\\" in name:
+        name = name.replace("\\", "\\\\").replace("\n", "\\n").replace("\t", "\\t")
+    return f"{VERSION}\t{name}\t{stamp[0]}\t{stamp[1]}"
+
+
+def name_of(root: str, path: str) -> str:
+    return path[len(root) :] if path.startswith(root) else os.path.relpath(path, root)
+
+
+def record(name: str, stamp: Stamp, keys: str, geometry: Geometry) -> str:
+    return f"{label(name, stamp)}\t{keys} {_compact(geometry)}\n"
+
+
+def geometry_of(entry: str) -> Geometry:
+    return tuple(json.loads(entry.partition(" ")[2]))
+
+
+def append(path: str, records: str, lock: bool, sync: bool) -> None:
+    """One write, which a local file system never mingles with another. NFS needs `lock` for that."""
+    content = os.fsencode("\n" + records)  # The empty line parts these from a torn record before them.
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    try:
+        if lock:
+            _wait_for_lock(descriptor)
+        while os.write(descriptor, content) < len(content):
+            pass  # The disk is nearly full: the next attempt says so, or succeeds whole.
+        if sync:
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def describe(value: Any) -> str:
+    """Options as text to hash. Defaults are left out, so an option added by a later release changes nothing."""
+    if not is_dataclass(value):
+        return repr(value)
+    given = ((field, getattr(value, field.name)) for field in fields(value))
+    pairs = (f"{f.name}={describe(v)}" for f, v in given if f.compare and (f.default is MISSING or v != f.default))
+    return f"({','.join(sorted(pairs))})"
+
+
+shared = lru_cache(maxsize=16)(Journal)  # A forked worker inherits what planning has read.
+_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def _unescape(name: str) -> str:
+    return (
+        re.sub(r"\\(.)", lambda match: {"n": "\n", "t": "\t"}.get(match[1], match[1]), name) if "\\" in name else name
+    )
+
+
+def _wait_for_lock(descriptor: int) -> None:
+    import fcntl
+    from contextlib import suppress
+
+    with suppress(OSError):  # Some cluster file systems have no locks, and make appends atomic themselves.
+        fcntl.lockf(descriptor, fcntl.LOCK_EX)

@@ -1,0 +1,75 @@
+"""What a run tells its caller."""
+
+import errno
+import os
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from resizecli.errors import ResizeError
+
+Status = Literal["written", "skipped", "planned", "failed"]
+# The source's size as displayed, the output's size, scale and offset; each x first.
+Geometry = tuple[Sequence[int], Sequence[int], Sequence[float], Sequence[float]]
+
+_WAYS_OUT = {
+    errno.ENOENT: "check the name; if it was moved during the run, run again",
+    errno.EACCES: "check its permissions, and its folder's",
+    errno.EPERM: "check its permissions, and its folder's",
+    errno.EROFS: "choose an output on a disk that can be written",
+    errno.ENOSPC: "free some space and run again; finished outputs are kept",
+    errno.EDQUOT: "free some space and run again; finished outputs are kept",
+    errno.EFBIG: "raise the limit on file size (ulimit -f), or choose another disk",
+    errno.ELOOP: "remove the link that leads back to itself",
+    errno.ENAMETOOLONG: "choose a shorter name",
+    errno.ENOTDIR: "a file stands where a folder is needed; move it, or choose another output",
+    errno.EEXIST: "a file stands where a folder is needed; move it, or choose another output",
+}
+
+
+class Outcome(NamedTuple):
+    """What became of one output file, or of a source that gave none."""
+
+    source: str
+    output: str | None
+    status: Status
+    device: str | None = None
+    geometry: Geometry | None = None
+    notes: Sequence[str] = ()
+    error: str | None = None
+    hint: str | None = None
+
+    @classmethod
+    def failure(cls, source: str, output: str | None, error: Exception) -> "Outcome":
+        explained = explain(error)
+        return cls(source, output, "failed", error=explained.message, hint=explained.hint)
+
+
+class Progress(NamedTuple):
+    """How far one large source has come."""
+
+    source: str
+    fraction: float
+
+
+class ClosedPipe(BaseException):
+    """Whoever was reading standard output has gone. It is no file's failure, so it passes their handlers."""
+
+
+# What runners yield. A string is a warning about the run as a whole.
+Event = list[Outcome] | Progress | str
+
+
+def explain(error: Exception, doing: str = "") -> ResizeError:
+    """Any exception as a cause and a way out. `doing` introduces an error from the operating system."""
+    cause = error.__cause__ if doing and isinstance(error.__cause__, OSError) else error
+    if isinstance(cause, OSError) and cause.errno:
+        return ResizeError(doing + os.strerror(cause.errno), _WAYS_OUT.get(cause.errno, "check the disk and run again"))
+    if isinstance(error, ResizeError):
+        return error
+    if isinstance(error, MemoryError):
+        return ResizeError("ran out of memory", "lower -j or --memory")
+    if os.environ.get("RESIZECLI_DEBUG"):
+        raise error
+    return ResizeError(
+        f"unexpected {type(error).__name__}: {error}", "please report this; RESIZECLI_DEBUG=1 shows where it happened"
+    )

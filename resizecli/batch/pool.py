@@ -1,0 +1,197 @@
+"""Worker processes. Each decodes, computes, writes and journals by itself; the parent deals out chunks and memory."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from threading import Lock
+
+from resizecli.batch import stages, temporaries
+from resizecli.batch.outcome import Event, Outcome, Progress
+from resizecli.batch.stages import Context
+from resizecli.batch.task import Job
+from resizecli.errors import ResizeError
+
+HEARTBEAT = 0.1  # Seconds between events at most, so that a progress bar keeps moving.
+_CHUNK_BYTES = 3 << 20  # Of source files: some 50 ms of work, beside which a message costs nothing.
+_OUTPUT_BYTES = 30 << 10  # What an output costs, however small, in the same unit.
+_FREE_SHARE = 256 << 20  # A job that needs more memory asks the parent first.
+_STOPPING = {signal.SIGINT, signal.SIGTERM}
+
+
+def chunks(jobs: Sequence[Job], workers: int) -> Iterator[list[Job]]:
+    """Runs of jobs in order, which get shorter towards the end so that workers finish together."""
+    left = sum(map(_cost, jobs))
+    chunk: list[Job] = []
+    weight = 0
+    for job in jobs:
+        chunk.append(job)
+        weight += _cost(job)
+        if weight >= min(_CHUNK_BYTES, left / (4 * workers)):
+            yield chunk
+            chunk, left, weight = [], left - weight, 0
+    if chunk:
+        yield chunk
+
+
+def run(context: Context, jobs: Sequence[Job]) -> Iterator[Event]:
+    pool = _Pool(context, jobs)
+    try:
+        pool.deal()
+        while any(worker.chunk for worker in pool.workers):
+            events = pool.listen()
+            pool.deal()
+            yield from events or [[]]
+    finally:
+        for worker in pool.workers:
+            worker.process.kill()
+        for worker in pool.workers:
+            worker.bury()
+
+
+class _Worker:
+    def __init__(self, context: Context, share: int) -> None:
+        # Forking keeps the parent's imports. It is safe because no thread or GPU has been started.
+        processes = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        self.connection, far_end = processes.Pipe()
+        self.process = processes.Process(  # type: ignore[attr-defined]
+            target=_serve, args=(far_end, context, share, os.getpid()), daemon=True
+        )
+        self.process.start()
+        far_end.close()
+        self.chunk: list[Job] = []
+        self.is_retry = False
+        self.holds = self.wants = 0  # Bytes of the budget.
+
+    def send(self, message: object) -> None:
+        with suppress(OSError):  # If it is dead, listening will tell.
+            self.connection.send(message)
+
+    def bury(self) -> None:
+        """Wait for its end, and remove what it was writing."""
+        self.process.join()
+        self.connection.close()
+        for prefix in {path[: path.rfind("/") + 1] for job in self.chunk for out in job.outputs for path in out.paths}:
+            with suppress(OSError):
+                temporaries.sweep(prefix, os.listdir(prefix or "."))
+
+
+class _Pool:
+    def __init__(self, context: Context, jobs: Sequence[Job]) -> None:
+        self.context = context
+        self.share = min(context.memory // context.workers, _FREE_SHARE)
+        self.fresh = chunks(jobs, context.workers)
+        self.retries: deque[Job] = deque()
+        self.workers: list[_Worker] = []
+        self.waiting: deque[_Worker] = deque()
+
+    def deal(self) -> None:
+        """Grant memory in the order it was asked for. Only when none waits do idle workers get more to do."""
+        while self.waiting and self._fits(self.waiting[0].wants):
+            worker = self.waiting.popleft()
+            worker.holds = worker.wants
+            worker.send(None)
+        while not self.waiting and self._fits(self.share):
+            idle = next((worker for worker in self.workers if not worker.chunk), None)
+            if idle is None and len(self.workers) == self.context.workers:
+                return
+            is_retry = bool(self.retries)
+            if not (chunk := [self.retries.popleft()] if is_retry else next(self.fresh, [])):
+                return
+            worker = idle or self._hire()
+            worker.chunk, worker.is_retry, worker.holds = chunk, is_retry, self.share
+            worker.send(chunk)
+
+    def listen(self) -> list[Event]:
+        events: list[Event] = []
+        ready = wait([worker.connection for worker in self.workers], HEARTBEAT)
+        for worker in [worker for worker in self.workers if worker.connection in ready]:
+            try:
+                message = worker.connection.recv()
+            except (EOFError, OSError):
+                events += self._mourn(worker)
+                continue
+            if isinstance(message, int):
+                worker.holds, worker.wants = 0, message
+                self.waiting.append(worker)
+            else:
+                events.append(message)
+                if isinstance(message, list):
+                    worker.chunk, worker.holds = [], 0
+        return events
+
+    def _fits(self, need: int) -> bool:
+        held = sum(worker.holds for worker in self.workers)
+        return held == 0 or held + need <= self.context.memory
+
+    def _hire(self) -> _Worker:
+        gc.freeze()  # Or each worker's collector would touch, and so copy, every page of the parent's objects.
+        _mask(signal.SIG_BLOCK)
+        try:
+            self.workers.append(_Worker(self.context, self.share))
+        except OSError as error:
+            raise ResizeError(f"cannot start a worker: {error.strerror}", "lower -j") from error
+        finally:
+            _mask(signal.SIG_UNBLOCK)
+        return self.workers[-1]
+
+    def _mourn(self, worker: _Worker) -> list[Event]:
+        """A dead worker's jobs are tried again, each alone, so that only one that kills its worker twice fails."""
+        worker.bury()
+        self.workers.remove(worker)
+        if worker in self.waiting:
+            self.waiting.remove(worker)
+        code = worker.process.exitcode
+        cause = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+        if not worker.is_retry or not worker.chunk:
+            self.retries += worker.chunk
+            return [f"a worker {cause}; its files are being done again"]
+        hint = (
+            "if memory ran out, lower -j or --memory" if code == -9 else "the file may be damaged; please report this"
+        )
+        error, (job,) = ResizeError(f"the worker that had this file {cause}", hint), worker.chunk
+        return [[Outcome.failure(job.source, output.paths[0], error) for output in job.outputs if output.paths]]
+
+
+def _serve(connection: Connection, context: Context, share: int, parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its workers, and clears up after them.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if sys.platform == "linux":
+        import ctypes
+
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        set_parent_death_signal = 1
+        ctypes.CDLL(None).prctl(set_parent_death_signal, ctypes.c_ulong(signal.SIGKILL))
+    _mask(signal.SIG_UNBLOCK)
+    sending, holds = Lock(), share
+
+    def reserve(need: int) -> None:
+        nonlocal holds
+        if need > holds:
+            connection.send(need)
+            connection.recv()
+            holds = need
+
+    def progress(event: Progress) -> None:
+        with sending:
+            connection.send(event)
+
+    with suppress(EOFError, BrokenPipeError):
+        while os.getppid() == parent:
+            chunk, holds = connection.recv(), share
+            connection.send(stages.run_jobs(context, chunk, reserve, progress))
+
+
+def _mask(how: int) -> None:
+    """A worker must not take a signal with its parent's handlers."""
+    if sys.platform == "linux":
+        signal.pthread_sigmask(how, _STOPPING)
+
+
+def _cost(job: Job) -> int:
+    return job.stamp[0] + _OUTPUT_BYTES * len(job.outputs)

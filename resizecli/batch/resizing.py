@@ -1,0 +1,66 @@
+"""The task of `resize` and `crop`. Each variant's request is a Resize or a Crop."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from resizecli.batch.task import Part, Task, Variant, Work
+from resizecli.errors import ResizeError
+
+if TYPE_CHECKING:
+    from resizecli.backends.base import Backend
+    from resizecli.formats.reader import Reader
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResizeTask(Task):
+    """A result is one part, whose `detail` holds a layout and an outline for each series."""
+
+    def outline(self, reader: "Reader", variant: Variant, format: str, fields: frozenset[str]) -> list[Part]:
+        from resizecli.formats import files
+        from resizecli.ops import planner
+
+        detail, headers, notes, max_reduction = [], [], [], 8
+        for header in reader.headers:
+            layout = files.layout_of(header)
+            outline = planner.outline(variant.request, layout)
+            detail.append((layout, outline))
+            headers.append(files.result_header(header, outline))
+            notes += outline.notes
+            max_reduction = min(max_reduction, outline.max_reduction)
+        files.check(format, headers, self.write)
+        first = detail[0][1]
+        return [Part(headers, first.scale, first.offset, max_reduction, notes, detail)]
+
+    def compute(self, backend: "Backend", works: Sequence[Work]) -> None:
+        from resizecli.ops import planner
+
+        uploaded = iter(backend.upload([array for work in works for array in work.arrays]))
+        parts, plans, arrays = [], [], []
+        for work in works:
+            sources = [next(uploaded) for _ in work.arrays]
+            for result in work.results:
+                request, part, own = result.output.variant.request, result.parts[0], []
+                try:
+                    for (layout, outline), source in zip(part.detail, sources, strict=True):
+                        extrema = planner.extrema(request, layout, backend, source) if outline.needs_extrema else None
+                        own.append(planner.plan(request, layout, work.reduction, extrema))
+                except ResizeError as error:
+                    work.fail(error, result)
+                    continue
+                parts.append(part)
+                plans += own
+                arrays += sources
+        computed = iter(backend.run(plans, arrays))
+        for part in parts:
+            part.pixels = [next(computed) for _ in part.headers]
+
+    def streamed_memory(self, work: Work) -> int | None:
+        from resizecli.batch.stream import streamed_memory
+
+        return streamed_memory(work)
+
+    def stream(self, work: Work, backend: "Backend", memory: int, progress: Callable[[float], None]) -> None:
+        from resizecli.batch.stream import stream_resize
+
+        stream_resize(work, backend, memory, progress)

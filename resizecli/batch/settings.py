@@ -1,0 +1,31 @@
+"""The flags that every writing command shares."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which files to take."""
+
+    sources: tuple[str, ...] = ()
+    files_from: str | None = None
+    null: bool = False
+    root: str | None = None
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Where results go, and how the work is run. None of it changes what a result shows."""
+
+    output: str | None = None  # None with `in_place`.
+    format: str | None = None  # As typed: a suffix, without its dot.
+    overwrite: bool = False
+    in_place: bool = False
+    dry_run: bool = False
+    shard: tuple[int, int] | None = None
+    scheduler: str | None = None
+    device: str = "auto"
+    jobs: int | None = None
+    memory: int | None = None

@@ -1,0 +1,238 @@
+"""The stages that every runner takes a job through: begin, decode, compute, download, write, end.
+
+None of them raises for a file's fault: that becomes an Outcome in the Work, and later stages pass over it.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import TYPE_CHECKING
+
+from resizecli.backends import open_backend
+from resizecli.batch import delivery
+from resizecli.batch.machine import format_bytes
+from resizecli.batch.outcome import Geometry, Outcome, Progress
+from resizecli.batch.task import Job, Part, Result, Task, Work
+from resizecli.errors import RequestError
+
+if TYPE_CHECKING:
+    from resizecli.backends.base import Backend
+    from resizecli.formats.header import Header
+
+RESULTS_AT_ONCE = 64  # Of one source: a table may hold thousands of boxes for it.
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a worker needs beside its jobs. It is picklable."""
+
+    task: Task
+    fields: frozenset[str]  # Those that the output's template uses.
+    memory: int  # The budget for pixels in flight, for all workers together.
+    memory_limit: int  # The most that a job can have, alone.
+    device: str = "cpu"
+    workers: int = 1
+    threads: int = 1  # Of each worker.
+    overwrite: bool = False
+    in_place: bool = False
+    spread: bool = False  # Other machines may be writing to the same journal.
+
+
+def begin(context: Context, job: Job) -> Work:
+    """Read the headers, and outline the results."""
+    task, work = context.task, Work(job)
+    try:
+        work.reader = reader = task.open(job.source if job.data is None else job.data, job.outputs[0].variant)
+    except Exception as error:
+        work.outcomes = [Outcome.failure(job.source, output.paths[0], error) for output in job.outputs if output.paths]
+        return work
+
+    # Outputs that are up to date have their say too, so that a resumed run decodes as the first one did.
+    allowed = reader.reductions[-1]
+    for output in job.outputs:
+        try:
+            format = output.format or reader.format
+            parts = task.outline(reader, output.variant, format, context.fields)
+            for part in parts:
+                _check_pixels(part, task.read.max_pixels)
+                allowed = min(allowed, part.max_reduction)
+            if output.paths:
+                if len(parts) != len(output.paths):
+                    raise RequestError("it changed during the run", "run again")
+                for part, path in zip(parts, output.paths, strict=True):
+                    part.path, part.format = path, part.format or format
+                work.results.append(Result(output, parts))
+        except Exception as error:
+            if output.paths:
+                work.outcomes.append(Outcome.failure(job.source, output.paths[0], error))
+    if allowed > 1:
+        work.reduction = max(reduction for reduction in reader.reductions if reduction <= allowed)
+    return work
+
+
+def size_up(context: Context, work: Work) -> tuple[int, bool]:
+    """The bytes that the work will hold, and whether it must stream. It fails if the machine cannot hold them."""
+    if not work.results:
+        return 0, False
+    need, streams = max(map(context.task.memory, _pieces(work))), False
+    if need > context.memory and (whole := context.task.streamed_memory(work)) is not None:
+        need, streams = whole, True
+    if need > context.memory_limit:
+        message = f"it needs {format_bytes(need)} of memory, but {format_bytes(context.memory_limit)} is available"
+        hint = f"TIFF, NIfTI, .npy and Zarr stream in blocks; or pass --memory {format_bytes(need * 1.1)} to try anyway"
+        work.fail(RequestError(message, hint))
+        return 0, False
+    return (need + context.memory // context.workers if streams else need), streams
+
+
+def decode(context: Context, work: Work) -> None:
+    if work.results:
+        try:
+            context.task.decode(work)
+        except Exception as error:
+            work.fail(error)
+
+
+def compute(context: Context, backend: "Backend", works: Sequence[Work]) -> None:
+    """Compute a batch. If that fails, its halves are tried, so that a fault or a lack of memory costs only one file."""
+    works = [work for work in works if work.results]
+    try:
+        if works:
+            context.task.compute(backend, works)
+    except Exception as error:
+        if len(works) == 1:
+            works[0].fail(error)
+        else:
+            compute(context, backend, works[: len(works) // 2])
+            compute(context, backend, works[len(works) // 2 :])
+
+
+def download(backend: "Backend", works: Sequence[Work]) -> None:
+    """Bring to the host the pixels of every part that is not encoded yet."""
+    parts = [part for work in works for result in work.results for part in result.parts if part.encoded is None]
+    try:
+        arrays = iter(backend.download([array for part in parts for array in part.pixels]))
+    except Exception as error:
+        for work in works:
+            work.fail(error)
+        return
+    for part in parts:
+        part.pixels = [next(arrays) for _ in part.pixels]
+
+
+def write(context: Context, work: Work, device: str) -> None:
+    """Encode each result, record it, and put it in place. Threads may do this for different works at once."""
+    for result in work.results:
+        try:
+            geometries = [geometry(work, part) for part in result.parts]
+            warnings = delivery.deliver(context, work, result, geometries)
+        except Exception as error:
+            work.fail(error, result)
+            continue
+        for part, sizes in zip(result.parts, geometries, strict=True):
+            notes = (*work.reader.notes, *part.notes, *warnings)
+            work.outcomes.append(Outcome(work.job.source, part.path, "written", device, sizes, notes))
+        for part in result.parts:
+            part.pixels, part.encoded = [], None
+    work.results = []
+
+
+def end(work: Work) -> list[Outcome]:
+    """Release the source, and say what became of its outputs."""
+    if work.reader is not None:
+        work.reader.close()
+    work.arrays = []
+    return work.outcomes
+
+
+def finish(
+    context: Context,
+    work: Work,
+    backend: "Backend",
+    reserve: Callable[[int], None] | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> list[Outcome]:
+    """Every stage after `begin`, for one work. `reserve` is told the bytes needed, and may wait for them."""
+    need, streams = size_up(context, work)
+    if reserve:
+        reserve(need)
+    if streams:
+
+        def advance(fraction: float) -> None:
+            if progress:
+                progress(Progress(work.job.source, fraction))
+
+        try:
+            context.task.stream(work, backend, context.memory // context.workers, advance)
+        except Exception as error:
+            work.fail(error)
+        write(context, work, backend.name)
+        return end(work)
+
+    decode(context, work)
+    for piece in _pieces(work):
+        compute(context, backend, [piece])
+        download(backend, [piece])
+        write(context, piece, backend.name)
+        if piece is not work:
+            work.outcomes += piece.outcomes
+    return end(work)
+
+
+def run_jobs(
+    context: Context,
+    jobs: Sequence[Job],
+    reserve: Callable[[int], None] | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> list[Outcome]:
+    """Do these jobs one after another. A thread, a process and a Dask worker all run this."""
+    backend = shared_backend(context.device, context.threads)
+    outcomes: list[Outcome] = []
+    for job in jobs:
+        outcomes += finish(context, begin(context, job), backend, reserve, progress)
+    return outcomes
+
+
+def foresee(context: Context, job: Job) -> list[Outcome]:
+    """What the job would write, from headers alone."""
+    work = begin(context, job)
+    size_up(context, work)
+    for result in work.results:
+        for part in result.parts:
+            notes = (*work.reader.notes, *part.notes)
+            work.outcomes.append(Outcome(job.source, part.path, "planned", None, geometry(work, part), notes))
+    return end(work)
+
+
+shared_backend = cache(open_backend)
+
+
+def geometry(work: Work, part: Part) -> Geometry:
+    return _size(work.reader.headers), _size(part.headers), part.scale, part.offset
+
+
+def _size(headers: Sequence["Header"]) -> tuple[int, ...]:
+    """Of the first picture as displayed: x, y and any z."""
+    if not headers:
+        return ()
+    header = headers[0]
+    height, width = header.shape[-3:-1]
+    plane = (height, width) if header.orientation > 4 else (width, height)
+    return (*plane, header.shape[header.axes.index("Z")]) if "Z" in header.axes else plane
+
+
+def _check_pixels(part: Part, limit: int) -> None:
+    for header in part.headers:
+        height, width = header.shape[-3:-1]
+        if width * height > limit:
+            raise RequestError(
+                f"the result would be {width}x{height}, which is {width * height:,} pixels; the limit is {limit:,}",
+                "ask for a smaller size, or raise --max-pixels",
+            )
+
+
+def _pieces(work: Work) -> list[Work]:
+    if len(work.results) <= RESULTS_AT_ONCE:
+        return [work]
+    starts = range(0, len(work.results), RESULTS_AT_ONCE)
+    return [replace(work, results=work.results[start : start + RESULTS_AT_ONCE], outcomes=[]) for start in starts]

@@ -1,0 +1,89 @@
+"""The command line: commands parse, delegate and report. Importing this imports no array library."""
+
+import gc
+import os
+import signal
+import sys
+from typing import Any, NoReturn
+
+import click
+
+from resizecli import __version__
+from resizecli.batch.outcome import ClosedPipe
+from resizecli.cli.usage import LazyGroup
+from resizecli.errors import RequestError, ResizeError
+
+_COMMANDS = {
+    "resize": "resizecli.cli.resize",
+    "crop": "resizecli.cli.resize",
+    "pyramid": "resizecli.cli.pyramid",
+    "reconstruct": "resizecli.cli.pyramid",
+    "blend": "resizecli.cli.pyramid",
+    "info": "resizecli.cli.info",
+    "devices": "resizecli.cli.devices",
+}
+
+
+class Stopped(BaseException):
+    """A signal, on its way up through the code that clears up. Click would turn KeyboardInterrupt into status 1."""
+
+
+class _Program(LazyGroup):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ResizeError as error:
+            from resizecli.cli.report import complain
+
+            complain(None, error)
+            ctx.exit(2 if isinstance(error, RequestError) else 1)
+        except BrokenPipeError:
+            raise ClosedPipe from None
+
+
+@click.group(
+    cls=_Program,
+    modules=_COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    examples=[
+        ("A tree of photos, to fit 1024x1024", "resizecli resize photos/ -s 1024 -o web/"),
+        ("One box from one picture", "resizecli crop scan.tif --box 512x512+100+50 -o detail.png"),
+        ("Tab completion; zsh and fish work alike", 'eval "$(_RESIZECLI_COMPLETE=bash_source resizecli)"'),
+    ],
+    epilog="Each command has its own --help.",
+)
+@click.version_option(__version__, "--version", message="resizecli %(version)s")
+def cli() -> None:
+    """Resize and crop folders of images and volumes, and build Laplacian pyramids, on the CPU or a GPU."""
+
+
+def main() -> None:
+    # No matrix product here is large enough for threads, which are slow to start and unsafe to fork.
+    os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
+    stopping = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+    def stop(number: int, _: object) -> NoReturn:
+        for each in stopping:
+            signal.signal(each, signal.SIG_IGN)
+        raise Stopped(number)
+
+    try:
+        for number in stopping:
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, stop)
+        cli(prog_name="resizecli", windows_expand_args=False)
+    except Stopped as stopped:
+        _die(stopped.args[0])
+    except ClosedPipe:
+        _die(getattr(signal, "SIGPIPE", signal.SIGTERM))
+    finally:
+        gc.freeze()  # Spares the interpreter a last collection, which a process for each file would feel.
+
+
+def _die(number: int) -> NoReturn:
+    """End by the signal itself, so that the shell reports 128 + its number, and stops a loop that this is part of."""
+    if temporaries := sys.modules.get("resizecli.batch.temporaries"):
+        temporaries.abandon()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    os._exit(128 + number)  # A container's first process is not ended by its own signals.

@@ -1,0 +1,176 @@
+"""Each shared flag, declared once.
+
+A writing command is decorated with `sources`, `reading` and `writing` as it needs them, gathers what they pass in
+`**flags`, builds its Task with `read_options(flags)` and `write_options(flags)`, and ends with `execute`.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import click
+
+from resizecli.batch.machine import parse_bytes
+from resizecli.batch.settings import Selection, Settings
+from resizecli.cli.usage import Choice, Parsed, option
+from resizecli.formats.catalog import FORMATS
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.ops.spellings import parse_spacing
+
+if TYPE_CHECKING:
+    from resizecli.batch.task import Task, Variant
+
+T = TypeVar("T")
+Decorator = Callable[[Any], Any]
+
+# Groups of --help. A command's own come after EVERYDAY and before the rest.
+EVERYDAY = "Everyday"
+SOURCES, READING, ENCODING, OUTPUTS, RUNNING = "Sources", "Reading", "Encoding", "Outputs", "Running and reporting"
+
+
+def combine(*decorators: Decorator) -> Decorator:
+    """One decorator for several, listed in the order that --help shows them."""
+
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def _device(text: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", text.lower()):
+        raise ValueError(f"{text!r} is not a device; choose auto, cpu, cuda or cuda:N")
+    return text.lower()
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise ValueError(f"{text!r} is not K/N with K from 0 to N-1, as in 0/4")
+    return int(match[1]), int(match[2])
+
+
+def _memory(text: str) -> int:
+    if (count := parse_bytes(text)) < 1024:
+        raise ValueError(f"{text} is less than 1K; give a unit, as in 512M or 4G")
+    return count
+
+
+def _pixel_count(text: str) -> int:
+    if not re.fullmatch(r"\d[\d_]*\.?\d*([eE]\+?\d\d?)?", text) or float(text) < 1:
+        raise ValueError(f"{text!r} is not a number of pixels, such as 50000000 or 5e7")
+    return int(float(text))
+
+
+_FORMAT_NAMES = sorted({*FORMATS, *(suffix[1:] for format in FORMATS.values() for suffix in format.suffixes)})
+_INDEX = click.IntRange(min=0)
+
+source_arguments = click.argument("sources", nargs=-1, metavar="SOURCE...", type=click.Path(readable=False))
+
+sources = combine(
+    source_arguments,
+    option("--files-from", group=SOURCES, type=click.Path(readable=False), metavar="FILE",
+           help="Take the paths listed in FILE, one a line; - is standard input."),
+    option("-0", "--null", group=SOURCES, is_flag=True, help="That list is separated by NUL, as from find -print0."),
+    option("--root", group=SOURCES, type=click.Path(exists=True, file_okay=False), metavar="FOLDER",
+           help="Mirror listed files from this folder down."),
+    option("--include", group=SOURCES, multiple=True, metavar="GLOB", help="Take only files that match. Repeatable."),
+    option("--exclude", group=SOURCES, multiple=True, metavar="GLOB", help="Pass over files and folders that match."),
+)  # fmt: skip
+
+max_pixels = option(
+    "--max-pixels", group=RUNNING, type=Parsed(_pixel_count, "N"),
+    help="Refuse inputs and outputs above this width x height.  [default: 1e10]",
+)  # fmt: skip
+
+reading = combine(
+    option("--no-orient", "orient", group=READING, flag_value=False, default=True,
+           help="Use the stored orientation, not EXIF's."),
+    option("--page", group=READING, type=_INDEX, metavar="N", help="Take one page or frame, from 0."),
+    option("--series", group=READING, type=_INDEX, metavar="N", help="Take one series, from 0."),
+    option("--axes", group=READING, type=Parsed(str.upper, "AXES"), help="Override the file's axes, as in ZCYX."),
+    option("--stack", group=READING, is_flag=True, help="Read a folder of slices as one volume."),
+    option("--source-spacing", group=READING, type=Parsed(parse_spacing, "X[xYxZ]"),
+           help="The voxel size of sources that do not state one."),
+)  # fmt: skip
+
+encoding = combine(
+    option("--quality", group=ENCODING, type=click.IntRange(1, 100), metavar="N",
+           help="For lossy formats.  [default: 85 for JPEG, and its equivalent elsewhere]"),
+    option("--lossless", group=ENCODING, is_flag=True, help="Keep every value in WebP, AVIF and HEIC."),
+    option("--progressive", group=ENCODING, is_flag=True, help="Write progressive JPEG."),
+    option("--compression", group=ENCODING, metavar="NAME|LEVEL", help="For TIFF and PNG, such as zstd, none or 9."),
+    option("--dpi", group=ENCODING, type=click.FloatRange(0, 1e6, min_open=True), metavar="N",
+           help="State this resolution."),
+    option("--metadata", group=ENCODING, type=Choice(["safe", "all", "none"]), default="safe", metavar="safe|all|none",
+           help="safe keeps colour, resolution, time, camera, author and copyright, and no location.  [default: safe]"),
+    option("--srgb", group=ENCODING, is_flag=True, help="Convert colours to sRGB."),
+    option("--background", group=ENCODING, metavar="COLOUR",
+           help="What shows through in a format without alpha.  [default: white]"),
+)  # fmt: skip
+
+device = option(
+    "--device", group=RUNNING, type=Parsed(_device, "auto|cpu|cuda[:N]"), default="auto", envvar="RESIZECLI_DEVICE",
+    help="auto uses a GPU when the job repays its start-up. Also RESIZECLI_DEVICE.  [default: auto]",
+)  # fmt: skip
+
+
+def writing(*extra_formats: str) -> Decorator:
+    """Every flag about outputs and running. `extra_formats` are the command's own values of --format."""
+    return combine(
+        option("-o", "--output", group=EVERYDAY, type=click.Path(readable=False), metavar="OUT",
+               help="A file, a folder, - for standard output, or a template such as 'web/{dir}/{stem}-{width}.webp'."),
+        option("--format", group=EVERYDAY, type=Choice([*_FORMAT_NAMES, *extra_formats]), metavar="SUFFIX",
+               help="Write this format, such as jpg, png, webp, avif or tif."),
+        option("-n", "--dry-run", group=EVERYDAY, is_flag=True, help="Only print what would be written."),
+        encoding,
+        option("--overwrite", group=OUTPUTS, is_flag=True,
+               help="Rewrite every output, even one that is up to date, edited, or not from resizecli."),
+        option("--in-place", group=OUTPUTS, is_flag=True, help="Instead of -o: replace each source with its result."),
+        device,
+        option("-j", "--jobs", group=RUNNING, type=click.IntRange(min=1), metavar="N",
+               help="Workers.  [default: the CPUs that this process may use]"),
+        option("--memory", group=RUNNING, type=Parsed(_memory, "SIZE"),
+               help="Budget for pixels in flight, such as 512M.  [default: half of what is available]"),
+        max_pixels,
+        option("--shard", group=RUNNING, type=Parsed(_shard, "K/N"), help="Take the K-th of N shares, from 0."),
+        option("--scheduler", group=RUNNING, metavar="ADDRESS", help="Run on a Dask cluster; local starts one."),
+        option("--json", group=RUNNING, is_flag=True, help="One line of JSON for each result, on standard output."),
+        option("-q", "--quiet", group=RUNNING, is_flag=True, help="Errors only."),
+        option("-v", "--verbose", group=RUNNING, is_flag=True, help="Each file, the device and why it was chosen."),
+    )  # fmt: skip
+
+
+def gather(kind: type[T], flags: Mapping[str, Any]) -> T:
+    """A dataclass, from the flags that are named as its fields and were given."""
+    names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
+    return kind(**{name: flags[name] for name in names if flags.get(name) is not None})
+
+
+def read_options(flags: Mapping[str, Any]) -> ReadOptions:
+    return gather(ReadOptions, flags)
+
+
+def write_options(flags: Mapping[str, Any]) -> WriteOptions:
+    return gather(WriteOptions, flags)
+
+
+def execute(
+    task: "Task",
+    flags: Mapping[str, Any],
+    variants: "Sequence[Variant] | Mapping[str, Sequence[Variant]] | None" = None,
+    numbered: bool = False,
+) -> NoReturn:
+    """Run the task over the sources, report, and exit. `variants` are for every source, or by its relative path."""
+    from resizecli.batch.run import Run
+    from resizecli.batch.task import Variant
+    from resizecli.cli.report import report
+
+    selection, settings = gather(Selection, flags), gather(Settings, flags)
+    if settings.output == "-" and flags["json"] and not settings.dry_run:
+        raise click.UsageError("--json and -o - would share standard output; write the picture to a file")
+    run = Run(task, [Variant()] if variants is None else variants, selection, settings, numbered)
+    click.get_current_context().exit(report(run, flags["json"], flags["quiet"], flags["verbose"]))

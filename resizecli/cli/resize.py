@@ -1,0 +1,171 @@
+"""The `resize` and `crop` commands."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from resizecli.cli import options
+from resizecli.cli.options import EVERYDAY, combine, gather
+from resizecli.cli.usage import Choice, Command, Parsed, option
+from resizecli.errors import RequestError
+from resizecli.ops import requests
+from resizecli.ops.requests import Box, Corners, Crop, Region, Request, Resize, Size
+
+if TYPE_CHECKING:
+    from resizecli.batch.task import Variant
+
+GEOMETRY, FILTERING, VALUES = "Geometry", "Filtering", "Values"
+_TABLE = click.Path(exists=True, dir_okay=False)
+_FILTER = Choice(requests.FILTERS)
+
+_sizing = combine(
+    option("-s", "--size", "sizes", group=EVERYDAY, multiple=True, type=Parsed(Size.parse, "SIZE"),
+           help="800x600 or 800 (a box), 800x, x600, 50%, or 256x256x64 (a volume). Repeat it for several sizes."),
+    option("--fit", group=EVERYDAY, type=Choice(requests.FITS), metavar="MODE",
+           help="inside the box, outside it, cover (crop to it), contain (pad to it) or fill (stretch).  "
+                "[default: inside]"),
+    option("--no-enlarge", group=EVERYDAY, is_flag=True, help="Leave smaller pictures at their size."),
+)  # fmt: skip
+
+_resampling = combine(
+    option("--gravity", group=GEOMETRY, type=Choice(requests.GRAVITIES), metavar="SIDE",
+           help="Where a crop or a padded picture sits: centre, north, southwest and so on.  [default: centre]"),
+    option("--crop", group=GEOMETRY, type=Parsed(Box.parse, "WxH[+X+Y]"), help="Crop after resizing."),
+    option("--spacing", group=GEOMETRY, type=Parsed(requests.parse_spacing, "X[xYxZ]"),
+           help="Instead of -s: a voxel size, in the file's unit."),
+    option("--normalized", group=GEOMETRY, is_flag=True, help="The table holds fractions of the picture's sides."),
+    option("--fill", group=GEOMETRY, type=Parsed(requests.parse_fill, "VALUE"),
+           help="For what lies outside the picture: a number, one for each channel, or a colour.  [default: 0]"),
+    option("--filter", group=FILTERING, type=_FILTER, metavar="NAME",
+           help="nearest, linear, cubic, lanczos, gaussian, area, box, hamming, mitchell, lanczos2, lanczos4 or "
+                "lanczos5.  [default: lanczos]"),
+    option("--labels", group=FILTERING, is_flag=True, help="For masks: keep ids and the palette, and invent no value."),
+    option("--like", group=FILTERING, type=Choice(requests.LIKES), metavar="NAME",
+           help=f"Reproduce another library: {', '.join(requests.LIKES)}."),
+    option("--linear-light", group=FILTERING, is_flag=True, help="Filter in linear light."),
+    option("--full-decode", group=FILTERING, is_flag=True, help="Never decode a JPEG at reduced size."),
+    option("--antialias/--no-antialias", group=FILTERING, default=None,
+           help="Widen the filter when shrinking.  [default: on]"),
+    option("--down-filter", group=FILTERING, type=_FILTER, metavar="NAME", help="The filter of axes that shrink."),
+    option("--up-filter", group=FILTERING, type=_FILTER, metavar="NAME", help="The filter of the other axes."),
+    option("--cubic-a", group=FILTERING, type=float, metavar="A", help="The cubic's parameter.  [default: -0.5]"),
+    option("--coords", group=FILTERING, type=Choice(requests.COORDS), metavar="RULE",
+           help=f"{', '.join(requests.COORDS)}.  [default: half-pixel]"),
+    option("--rounding", group=FILTERING, type=Choice(requests.ROUNDINGS), metavar="RULE",
+           help=f"For nearest: {', '.join(requests.ROUNDINGS)}.  [default: half-up]"),
+    option("--border", group=FILTERING, type=Choice(requests.BORDERS), metavar="RULE",
+           help="replicate, constant (--fill), renormalize, reflect or wrap.  [default: replicate]"),
+    option("--color", group=VALUES, type=Choice(["rgb", "gray"]), metavar="rgb|gray", help="Force the channels."),
+    option("--dtype", group=VALUES, type=Choice(requests.DTYPES), metavar="TYPE",
+           help="Change the type and keep the values: uint8, int16, float32 and so on."),
+    option("--range", group=VALUES, type=Parsed(requests.parse_range, "LO:HI|auto"),
+           help="Map this span of values to the type's full span."),
+)  # fmt: skip
+
+
+@click.command(
+    cls=Command,
+    examples=[
+        (
+            "A tree of photos, to fit 1024x1024. A rerun does only what changed",
+            "resizecli resize photos/ -s 1024 -o web/",
+        ),
+        ("A square thumbnail", "resizecli resize cat.jpg -s 256 --fit cover -o cat.webp"),
+        ("Two widths from one decode", "resizecli resize photos/ -s 640x -s 1280x -o 'web/{dir}/{stem}-{width}.webp'"),
+        ("A volume, to 1 mm voxels", "resizecli resize scan.nii.gz --spacing 1 -o iso.nii.gz"),
+    ],
+)
+@_sizing
+@options.writing()
+@_resampling
+@option("--roi", group=GEOMETRY, type=Parsed(Region.parse, "X0,Y0:X1,Y1"),
+        help="Resize this region, in fractional pixel edges. A reversed pair flips.")  # fmt: skip
+@option("--rois", group=GEOMETRY, type=_TABLE, metavar="TABLE", help="A region for each file, from CSV or COCO JSON.")
+@options.sources
+@options.reading
+def resize(**flags: Any) -> None:
+    """Resize pictures and volumes.
+
+    SOURCE is a file, a folder or - for standard input. Sizes are width first.
+    """
+    if not (flags["sizes"] or flags["spacing"] or flags["roi"] or flags["rois"] or flags["crop"]):
+        raise RequestError("no size is given", "pass -s, as in -s 800, -s 800x600 or -s 50%; -s 100% only converts")
+    if flags["roi"] and flags["rois"]:
+        raise RequestError("--roi and --rois both give the region", "give one of them")
+    _execute(flags, flags["rois"], lambda resize, region: replace(resize, roi=region) if region else resize)
+
+
+@click.command(
+    cls=Command,
+    examples=[
+        ("One box", "resizecli crop scan.tif --box 512x512+100+50 -o detail.png"),
+        ("The centre of each picture", "resizecli crop photos/ --box 1000x1000 -o centres/"),
+        ("Every box of a table, by class",
+         "resizecli crop images/ --boxes coco.json -s 224 -o 'crops/{name}/{stem}-{index}.png'"),
+    ],
+)  # fmt: skip
+@option("--box", group=EVERYDAY, type=Parsed(Box.parse, "WxH+X+Y"),
+        help="Or WxHxD+X+Y+Z. With no offset, it sits at --gravity.")  # fmt: skip
+@option("--corners", group=EVERYDAY, type=Parsed(Corners.parse, "X0,Y0:X1,Y1"),
+        help="Both are included. A reversed pair flips.")  # fmt: skip
+@option("--boxes", group=EVERYDAY, type=_TABLE, metavar="TABLE",
+        help="COCO JSON, or CSV with file and either x,y,width,height or x0,y0,x1,y1.")  # fmt: skip
+@option("--overhang", group=EVERYDAY, type=Choice(requests.OVERHANGS), metavar="error|fill|clip",
+        help="For a box that leaves the picture.  [default: error; fill with --fill]")  # fmt: skip
+@_sizing
+@options.writing()
+@option("--canvas", group=GEOMETRY, type=Parsed(Box.parse, "WxH+X+Y"),
+        help="Place the crop at that offset in a filled canvas.")  # fmt: skip
+@_resampling
+@options.sources
+@options.reading
+def crop(**flags: Any) -> None:
+    """Cut boxes out of pictures and volumes, and perhaps resize them.
+
+    SOURCE is a file, a folder or - for standard input. Coordinates are x first, in the picture as displayed.
+    """
+    if (given := sum(flags[name] is not None for name in ("box", "corners", "boxes"))) != 1:
+        raise RequestError(f"a crop needs one kind of box, but has {given}", "give --box, --corners or --boxes")
+    _execute(flags, flags["boxes"], lambda resize, region: gather(Crop, {**flags, "region": region, "resize": resize}))
+
+
+def _execute(flags: Mapping[str, Any], table: str | None, request: Callable[[Resize, Region | None], Request]) -> None:
+    from resizecli.batch.resizing import ResizeTask
+    from resizecli.batch.task import Variant
+
+    if flags["normalized"] and table is None:
+        raise RequestError(
+            "--normalized describes a table, but none is given", "pass --boxes or --rois, or leave it out"
+        )
+    sized = []
+    for size in flags["sizes"] or [None]:
+        name = str(size) if size else "x".join(f"{step:g}" for step in flags["spacing"] or ())
+        sized.append(Variant(gather(Resize, {**flags, "size": size}), {"size": name} if name else {}))
+    task = ResizeTask(read=options.read_options(flags), write=options.write_options(flags))
+    if table is None:
+        options.execute(task, flags, [each._replace(request=request(each.request, None)) for each in sized])
+    variants = _from_table(table, flags["normalized"], sized, request)
+    numbered = "boxes" in flags or any(len(each) > len(sized) for each in variants.values())
+    options.execute(task, flags, variants, numbered)
+
+
+def _from_table(
+    path: str, normalized: bool, sized: Sequence["Variant"], request: Callable[[Resize, Region | None], Request]
+) -> dict[str, list["Variant"]]:
+    from resizecli.batch.boxes import read_table
+    from resizecli.batch.naming import safe_name
+    from resizecli.batch.task import Variant
+    from resizecli.formats.catalog import split_suffix
+
+    variants: dict[str, list[Variant]] = {}
+    for file, rows in read_table(path, normalized).rows.items():
+        stem = split_suffix(os.path.basename(file))[0]
+        for index, row in enumerate(rows):
+            fields = {"index": str(index), "name": safe_name(row.name or f"{stem}-{index}")}
+            variants.setdefault(file, []).extend(
+                Variant(request(each.request, row.region), {**each.fields, **fields}, row.page) for each in sized
+            )
+    return variants

@@ -1,0 +1,110 @@
+"""Click, taught grouped help with examples, suggestions for mistyped values, and commands that load when used."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from resizecli.errors import ResizeError
+
+_SHARED_GROUPS = ("Sources", "Reading", "Encoding", "Outputs", "Running and reporting")
+
+
+class GroupedOption(click.Option):
+    def __init__(self, *args: Any, group: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.group = group
+
+    def get_help_extra(self, ctx: click.Context) -> Any:
+        return {}  # The help text states defaults and ranges in words.
+
+
+def option(*names: str, group: str, **settings: Any) -> Callable[[Any], Any]:
+    """`click.option`, shown under a heading of --help."""
+    return click.option(*names, cls=GroupedOption, group=group, **settings)
+
+
+class Command(click.Command):
+    """Its help has examples, given as (purpose, command line), then the flags in groups, everyday ones first."""
+
+    def __init__(self, *args: Any, examples: Sequence[tuple[str, str]] = (), **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.examples = examples
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        _write_examples(formatter, self.examples)
+        groups: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                groups.setdefault(getattr(parameter, "group", "Options"), []).append(record)
+        own = [name for name in groups if name not in (*_SHARED_GROUPS, "Options")]
+        for name in [*sorted(own, key=lambda name: name != "Everyday"), *_SHARED_GROUPS, "Options"]:
+            if name in groups:
+                with formatter.section(name):
+                    formatter.write_dl(groups[name], col_max=26)
+
+
+class LazyGroup(click.Group):
+    """Each command is an attribute of a module that is imported only when that command is wanted."""
+
+    def __init__(
+        self, *args: Any, modules: dict[str, str], examples: Sequence[tuple[str, str]] = (), **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.modules, self.examples = modules, examples
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.modules)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(importlib.import_module(self.modules[cmd_name]), cmd_name) if cmd_name in self.modules else None
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in self.modules and not ctx.resilient_parsing and not args[0].startswith("-"):
+            ctx.fail(f"{args[0]!r} is not a command. {suggest(args[0], list(self.modules))}")
+        return super().resolve_command(ctx, args)
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        _write_examples(formatter, self.examples)
+        super().format_epilog(ctx, formatter)
+
+
+class Choice(click.Choice):
+    """In any letter case, and with a suggestion for a slip."""
+
+    def __init__(self, choices: Sequence[str]) -> None:
+        super().__init__(list(choices), case_sensitive=False)
+
+    def get_invalid_choice_message(self, value: Any, ctx: click.Context | None) -> str:
+        return f"{value!r} is not known. {suggest(str(value).lower(), self.choices)}"
+
+
+class Parsed(click.ParamType):
+    """A value read by a function that raises ValueError or ResizeError."""
+
+    def __init__(self, parse: Callable[[str], Any], name: str) -> None:
+        self.parse, self.name = parse, name
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return self.name
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self.parse(value)
+        except (ValueError, ResizeError) as error:
+            self.fail(str(error), param, ctx)
+
+
+def suggest(word: str, known: Sequence[str]) -> str:
+    from difflib import get_close_matches
+
+    guess = "".join(f"Did you mean {match!r}? " for match in get_close_matches(word, known, n=1))
+    return f"{guess}Choose from: {', '.join(known)}."
+
+
+def _write_examples(formatter: click.HelpFormatter, examples: Sequence[tuple[str, str]]) -> None:
+    if examples:
+        with formatter.section("Examples"):
+            for purpose, command in examples:
+                formatter.write(f"  # {purpose}\n  {command}\n")
