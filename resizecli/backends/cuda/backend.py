@@ -1,0 +1,102 @@
+"""The Backend protocol on one GPU. Work is queued on the caller's current stream."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from resizecli.backends.base import Array
+from resizecli.backends.cuda.gpu import Gpu
+from resizecli.backends.cuda.programs import Member, Program
+from resizecli.backends.cuda.sources import THREADS, Variant, c_type
+from resizecli.backends.cuda.tasks import divide_up
+from resizecli.backends.cuda.transfers import download_packed, upload_packed
+from resizecli.backends.plan import Plan
+
+EXTREMA_BLOCKS = 1024
+PROGRAMS_KEPT = 64
+
+
+class CudaBackend:
+    """Safe to share between threads. Running out of device memory raises a MemoryError."""
+
+    def __init__(self, cupy: ModuleType, index: int) -> None:
+        self.name, self.index, self.cupy = f"cuda:{index}", index, cupy
+        self._gpu = Gpu(cupy, index)
+        self._program = functools.lru_cache(PROGRAMS_KEPT)(self._make_program)
+
+    def upload(self, arrays: Sequence[Any]) -> list[Array]:
+        with self._current():
+            on_device = [isinstance(a, self.cupy.ndarray) or hasattr(a, "__cuda_array_interface__") for a in arrays]
+            on_host = [np.asarray(array) for array, there in zip(arrays, on_device, strict=True) if not there]
+            uploaded = iter(upload_packed(self._gpu, on_host))
+            return [self._resident(a) if there else next(uploaded) for a, there in zip(arrays, on_device, strict=True)]
+
+    def download(self, arrays: Sequence[Array]) -> list[np.ndarray]:
+        with self._current():
+            return download_packed(self._gpu, self._contiguous(arrays))
+
+    def run(self, plans: Sequence[Plan], arrays: Sequence[Array], operands: Sequence[Array] = ()) -> list[Array]:
+        with self._current():
+            arrays, operands = self._contiguous(arrays), self._contiguous(operands)
+            forms = [(array.shape, array.dtype) for array in arrays]
+            operand_forms = [(array.shape, array.dtype) for array in operands] or [None] * len(arrays)
+            members = tuple(zip(map(tuple, plans), forms, operand_forms, strict=True))
+            return self._program(self._gpu.place(), members).run(arrays, operands)
+
+    def mix(self, a: Array, b: Array, mask: Array) -> Array:
+        with self._current():
+            return self._gpu.pointwise("mix")(a, b, mask, self.cupy.empty(a.shape, a.dtype))
+
+    def extrema(self, array: Array) -> tuple[float, float]:
+        with self._current():
+            blocks = max(1, min(divide_up(array.size, 16 * THREADS), EXTREMA_BLOCKS))
+            bounds = self.cupy.empty((blocks, 2), np.float64)
+            kernel = self._gpu.kernel(Variant("extrema", c_type(array.dtype)))
+            kernel(
+                (blocks,),
+                (THREADS,),
+                (*self._contiguous([array]), np.int64(array.size), bounds),
+                shared_mem=16 * THREADS,
+            )
+            found = self.download([bounds])[0]
+        least, greatest = float(found[:, 0].min()), float(found[:, 1].max())
+        return (least, greatest) if least <= greatest else (0, 0)
+
+    def free_memory(self) -> int:
+        """Bytes that can still be allocated, those idle in CuPy's pool included."""
+        with self._current():
+            pool = self.cupy.get_default_memory_pool()
+            free, limit = self.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes(), pool.get_limit()
+            return min(free, limit - pool.used_bytes()) if limit else free
+
+    def describe(self) -> str:
+        card = self.cupy.cuda.runtime.getDeviceProperties(self.index)
+        return (
+            f"{card['name'].decode()}, compute capability {card['major']}.{card['minor']}, "
+            f"{self.free_memory() / 2**30:.1f} of {card['totalGlobalMem'] / 2**30:.1f} GiB free"
+        )
+
+    @contextlib.contextmanager
+    def own_stream(self) -> Iterator[Any]:
+        """Make this device current in the calling thread, with a new stream that overlaps every other."""
+        with self._current(), self.cupy.cuda.Stream(non_blocking=True) as stream:
+            yield stream
+
+    def _current(self) -> Any:
+        return self.cupy.cuda.Device(self.index)
+
+    def _make_program(self, _place: tuple[Any, ...], members: tuple[Member, ...]) -> Program:
+        return Program(self._gpu, members)
+
+    def _resident(self, array: Any) -> Array:
+        """Other libraries' device arrays are wrapped, and those of another GPU are copied over."""
+        if type(array) is self.cupy.ndarray and array.device.id == self.index and array.flags.c_contiguous:
+            return array
+        return self.cupy.asarray(array, order="C")
+
+    def _contiguous(self, arrays: Sequence[Array]) -> list[Array]:
+        return [array if array.flags.c_contiguous else self.cupy.ascontiguousarray(array) for array in arrays]

@@ -1,0 +1,74 @@
+// What both weighted-sum kernels do before and after they sum. They add the same terms in the same order, with
+// explicit fused multiply-adds, so the choice between them never changes a result.
+#ifndef RESIZECLI_SUMS
+#define RESIZECLI_SUMS
+#include "batch.cuh"
+
+constexpr int ALPHA = 1, LINEAR = 2;  // Bits of LOAD and STORE.
+constexpr int BUNDLE = 4;             // Outputs that share each load of a sample.
+
+struct NoOperand {};
+template <class T> constexpr bool IS_OPERAND = true;
+template <> constexpr bool IS_OPERAND<NoOperand> = false;
+
+template <class In_, class Real_, class Out_, class Operand_, int LOAD_, int STORE_> struct Pass {
+  typedef In_ In;
+  typedef Real_ Real;
+  typedef Out_ Out;
+  typedef Operand_ Operand;
+  static constexpr int LOAD = LOAD_, STORE = STORE_;
+};
+
+template <class Real, int COUNT> struct alignas(sizeof(Real) * COUNT < 16 ? sizeof(Real) * COUNT : 16) Pack {
+  Real at[COUNT];
+};
+
+template <class Real> struct Levels { Real white, per_white, bias, sign; };
+
+__device__ __forceinline__ float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
+__device__ __forceinline__ double multiply_add(double a, double b, double c) { return fma(a, b, c); }
+__device__ __forceinline__ float power(float base, float exponent) { return __powf(base, exponent); }
+__device__ __forceinline__ double power(double base, double exponent) { return pow(base, exponent); }
+
+template <class Real> __device__ __forceinline__ Real linear_from_srgb(Real v) {
+  return v <= Real(0.04045) ? v * Real(1 / 12.92) : power((v + Real(0.055)) * Real(1 / 1.055), Real(2.4));
+}
+
+template <class Real> __device__ __forceinline__ Real srgb_from_linear(Real v) {
+  return v <= Real(0.0031308) ? v * Real(12.92) : multiply_add(Real(1.055), power(v, Real(1 / 2.4)), Real(-0.055));
+}
+
+// `to_alpha` is the distance from this sample to its pixel's last channel.
+template <class P, class Real>
+__device__ __forceinline__ Real loaded(const typename P::In* sample, int to_alpha, const Levels<Real>& levels) {
+  Real value = widened<Real>(__ldg(sample));
+  if (P::LOAD & ALPHA && to_alpha == 0) return value;
+  if constexpr (P::LOAD & LINEAR) value = levels.white * linear_from_srgb(value * levels.per_white);
+  if constexpr (P::LOAD & ALPHA) value *= widened<Real>(__ldg(sample + to_alpha)) * levels.per_white;
+  return value;
+}
+
+template <class P, class Real>
+__device__ __forceinline__ typename P::Out finished(Real sum, Real alpha, int to_alpha, const Levels<Real>& levels,
+                                                    const typename P::Operand* operand) {
+  typedef typename P::Out Out;
+  if (!(P::STORE & ALPHA) || to_alpha) {
+    if constexpr (P::STORE & ALPHA) {
+      const bool visible = widened<Real>(stored<Out>(alpha, levels.bias)) > 0;
+      sum = multiply_add(sum, visible ? levels.white / alpha : Real(0), Real(0));
+    }
+    if constexpr (P::STORE & LINEAR)
+      sum = multiply_add(levels.white, srgb_from_linear(sum * levels.per_white), Real(0));
+  }
+  if constexpr (!IS_OPERAND<typename P::Operand>) {
+    return stored<Out>(sum, levels.bias);
+  } else {
+    if constexpr (Number<Out>::INTEGER) sum = floor(sum + levels.bias);
+    if constexpr (FITS_FLOAT<typename P::Operand> && FITS_FLOAT<Out>)
+      return stored<Out>(multiply_add(levels.sign, sum, widened<Real>(__ldg(operand))), Real(0.5));
+    else
+      return stored<Out>(multiply_add(double(levels.sign), double(sum), widened<double>(__ldg(operand))), 0.5);
+  }
+}
+
+#endif

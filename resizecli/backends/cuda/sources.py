@@ -1,0 +1,55 @@
+"""The kernels' source text, and its compilation through CuPy."""
+
+import functools
+import re
+from importlib import resources
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+THREADS = 256
+
+# Name: inputs, output, and a body that calls pointwise.cu.
+POINTWISE = {
+    "convert": ("T sample, float64 scale, float64 offset", "U result", "result = converted<U>(sample, scale, offset)"),
+    "mix": ("T a, T b, T mask", "T result", "result = mixed<T>(a, b, mask)"),
+}
+
+
+class Variant(NamedTuple):
+    """One instance of a kernel template, which lives in the file of the same name."""
+
+    kernel: str
+    arguments: str
+
+    @property
+    def expression(self) -> str:
+        return f"{self.kernel}<{self.arguments}>"
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return ("-DWITH_HALF",) if "__half" in self.arguments else ()
+
+
+def c_type(dtype: np.dtype) -> str:
+    if dtype.kind == "f":
+        return {2: "__half", 4: "float", 8: "double"}[dtype.itemsize]
+    return f"{'i' if dtype.kind == 'i' else 'u'}{8 * dtype.itemsize}"
+
+
+@functools.cache
+def read_source(name: str) -> str:
+    """With our own headers pasted in, since CuPy's cache does not notice a change to an included file."""
+    text = (resources.files(__package__) / "kernels" / name).read_text()
+    return re.sub(r'#include "(.+)"', lambda include: read_source(include[1]), text)
+
+
+def raw_kernel(cupy: ModuleType, variant: Variant) -> Any:
+    code = read_source(f"{variant.kernel}.cu")
+    module = cupy.RawModule(code=code, options=variant.options, name_expressions=[variant.expression])
+    return module.get_function(variant.expression)
+
+
+def elementwise_kernel(cupy: ModuleType, name: str) -> Any:
+    return cupy.ElementwiseKernel(*POINTWISE[name], f"resizecli_{name}", preamble=read_source("pointwise.cu"))
