@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-Color = Literal["gray", "rgb", "cmyk", "palette", "data"]  # "data": channels that are not a colour.
+Color = Literal["gray", "rgb", "cmyk", "lab", "palette", "data"]  # "data": channels that are not a colour.
+# CMYK samples are amounts of ink: 0 is bare paper. Lab is in ICC's encoding, with a and b offset by half the range.
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Metadata:
     cicp: tuple[int, int, int, int] | None = None  # Primaries, transfer, matrix, full range.
     exif: bytes | None = None  # A TIFF structure, without the "Exif\0\0" prefix.
     xmp: bytes | None = None
+    iptc: bytes | None = None  # Bare IIM records.
     dpi: tuple[float, float] | None = None
     text: Mapping[str, str] = field(default_factory=dict)
     # What only one family of formats knows, under its name. JSON values only, so that pyramid files can hold it.
@@ -41,6 +43,19 @@ class Grid:
     def spacing(self) -> dict[str, float]:
         lengths = np.linalg.norm(np.array(self.affine)[:3, :3], axis=0)
         return {axis: float(length) for axis, length in zip("XYZ", lengths, strict=True) if axis in self.known}
+
+    def upright(self, orientation: int, width: int, height: int) -> "Grid":
+        """The grid after a stored picture of this size is turned as its EXIF orientation says."""
+        to_stored = np.eye(4)
+        if orientation in (2, 3, 7, 8):
+            to_stored[0] = -1, 0, 0, width - 1
+        if orientation in (3, 4, 6, 7):
+            to_stored[1] = 0, -1, 0, height - 1
+        known = self.known
+        if orientation > 4:
+            to_stored = to_stored[:, [1, 0, 2, 3]]
+            known = "".join(sorted(known.translate(str.maketrans("XY", "YX"))))
+        return Grid(tuple(map(tuple, (np.array(self.affine) @ to_stored).tolist())), self.unit, known)
 
     def moved(self, scale: tuple[float, ...], offset: tuple[float, ...]) -> "Grid":
         """The grid after `output = source * scale + offset`, in pixel edges, for x, y and perhaps z."""
@@ -76,3 +91,12 @@ class Picture:
     header: Header
     # All of them, or a function that gives any region on demand, for writers that stream.
     pixels: np.ndarray | Callable[[tuple[slice, ...]], np.ndarray]
+    # For a function: the best block to ask for, given what it must be a multiple of and whether file order is needed.
+    block: Callable[[tuple[int, ...], bool], tuple[int, ...]] | None = None
+
+    @property
+    def array(self) -> np.ndarray:
+        """All of the pixels, at once."""
+        if isinstance(self.pixels, np.ndarray):
+            return self.pixels
+        return self.pixels(tuple(slice(0, length) for length in self.header.shape))

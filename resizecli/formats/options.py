@@ -28,3 +28,4 @@ class WriteOptions:
     color: Literal["rgb", "gray"] | None = None
     background: str = "white"
     labels: bool = False  # Values are ids: refuse anything that would change one.
+    suffix: str = ""  # The output's, in lower case with its dot: it tells `.nii.gz` from `.nii`, `.pgm` from `.ppm`.

@@ -25,6 +25,10 @@ class Reader(ABC):
         """Part of them: a slice, with start and stop, for each axis."""
         return self.read(series)[region]
 
+    def grain(self, series: int) -> tuple[int, ...]:
+        """The block that is decoded whole when any sample of it is read."""
+        return self.headers[series].shape
+
     def close(self) -> None:  # noqa: B027
         """Release the file."""
 

@@ -1,0 +1,106 @@
+"""One PNG image's pixels, to and from its compressed rows. libdeflate does the compression both ways."""
+
+import struct
+import zlib
+from collections.abc import Sequence
+
+import imagecodecs
+import numpy as np
+
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+GRAY, RGB, PALETTE, GRAY_ALPHA, RGB_ALPHA = 0, 2, 3, 4, 6
+SAMPLES = {GRAY: 1, RGB: 3, PALETTE: 1, GRAY_ALPHA: 2, RGB_ALPHA: 4}
+
+Buffer = bytes | bytearray | memoryview
+
+_NONE, _PAETH = 0, 4
+_BAND_BYTES = 1 << 16  # Filtering this much at a time keeps the temporaries in cache.
+_MAX_INFLATED = 1 << 27  # Larger pictures go straight through libpng, which needs no copies.
+_LEVELS = {"none": 0, "fast": 1, "best": 10} | {str(level): level for level in range(10)}
+
+
+def chunk(name: bytes, *parts: Buffer) -> list[Buffer]:
+    crc = zlib.crc32(name)
+    for part in parts:
+        crc = imagecodecs.deflate_crc32(part, crc) if len(part) else crc
+    return [struct.pack(">I4s", sum(map(len, parts)), name), *parts, crc.to_bytes(4)]
+
+
+def image_header(width: int, height: int, depth: int, kind: int, interlaced: int = 0) -> list[Buffer]:
+    return [SIGNATURE, *chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, kind, 0, 0, interlaced))]
+
+
+def decode(
+    parts: Sequence[Buffer], width: int, height: int, depth: int, kind: int, interlaced: int, colors: Sequence[Buffer]
+) -> np.ndarray:
+    """Pixels of 8 or 16 bits. `colors` is the PLTE and tRNS chunks, and expands them."""
+    size = height * (1 + (width * SAMPLES[kind] * depth + 7) // 8)
+    if not interlaced and size <= _MAX_INFLATED and (rows := _inflate(b"".join(parts), size)):
+        table = np.frombuffer(rows, np.uint8).reshape(height, -1)
+        if depth >= 8 and not colors and not table[:, 0].any():
+            return table[:, 1:].view(f">u{depth // 8}").astype(f"u{depth // 8}").reshape(height, width, -1)
+        # libpng inflates three times slower than libdeflate, so it gets the rows uncompressed, only to unfilter them.
+        parts = [imagecodecs.deflate_encode(rows, 0)]
+    pieces = [*image_header(width, height, depth, kind, interlaced), *colors]
+    for part in parts:
+        pieces += chunk(b"IDAT", part)
+    return imagecodecs.png_decode(b"".join(pieces + chunk(b"IEND"))).reshape(height, width, -1)
+
+
+def _inflate(stream: bytes, size: int) -> Buffer | None:
+    try:
+        rows = imagecodecs.deflate_decode(stream, out=size)
+    except imagecodecs.DeflateError:  # libpng forgives surplus rows, and explains anything worse.
+        return None
+    return rows if len(rows) == size else None
+
+
+def encode(pixels: np.ndarray, depth: int, compression: str | None) -> Buffer:
+    """The compressed rows. Below 8 bits, `pixels` holds values of that depth."""
+    height, _, samples = pixels.shape
+    if depth < 8:
+        rows = np.packbits(np.unpackbits(pixels, axis=-1)[..., 8 - depth :].reshape(height, -1), axis=-1)
+    else:
+        rows = np.ascontiguousarray(pixels, f">u{depth // 8}").reshape(height, -1).view(np.uint8)
+    step = max(samples * depth // 8, 1)
+    method, level = (_NONE, 0) if _LEVELS.get(compression or "") == 0 else _choose(rows, step)
+    return imagecodecs.deflate_encode(_filter(rows, step, method).ravel(), _LEVELS.get(compression or "", level))
+
+
+def _choose(rows: np.ndarray, step: int) -> tuple[int, int]:
+    """The filter and level, by a trial on a few bands of rows.
+
+    Photographs need prediction and gain little from a longer search. Screenshots and line art repeat themselves
+    exactly, which prediction spoils, and there a long search is both quick and worth while.
+    """
+    band = max(4, 4096 // rows.shape[1])
+    starts = np.linspace(0, len(rows), 7)[1:-1].astype(int)
+    trial = rows if len(rows) <= 10 * band else np.concatenate([rows[start : start + band] for start in starts])
+    plain, predicted = (len(imagecodecs.deflate_encode(_filter(trial, step, f).ravel(), 1)) for f in (_NONE, _PAETH))
+    if plain <= predicted:
+        return _NONE, 6
+    return _PAETH, 6 if predicted < trial.size / 8 or rows.size < _BAND_BYTES else 1
+
+
+def _filter(rows: np.ndarray, step: int, method: int) -> np.ndarray:
+    height, length = rows.shape
+    out = np.empty((height, 1 + length), np.uint8)
+    out[:, 0] = method
+    if method == _NONE:
+        out[:, 1:] = rows
+        return out
+    out[0, 1 + step :] = rows[0, step:] - rows[0, :-step]
+    out[0, 1 : 1 + step] = rows[0, :step]
+    out[1:, 1 : 1 + step] = rows[1:, :step] - rows[:-1, :step]
+    band = max(_BAND_BYTES // length, 1)
+    for top in range(1, height, band):
+        block = rows[top - 1 : top + band]
+        left, above, corner = block[1:, :-step], block[:-1, step:], block[:-1, :-step]
+        # Paeth's predictor without leaving 8 bits: the neighbour further from the corner, if twice as far; else it.
+        low, high = np.minimum(left, above), np.maximum(left, above)
+        middle = np.minimum(np.maximum(corner, low), high)
+        down, up = middle - low, high - middle
+        middle += up * (down <= up >> 1).view(np.uint8)
+        middle -= down * (up <= down >> 1).view(np.uint8)
+        np.subtract(block[1:, step:], middle, out=out[top : top + band, 1 + step :])
+    return out
