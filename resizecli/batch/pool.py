@@ -17,6 +17,8 @@ from resizecli.batch.stages import Context
 from resizecli.batch.task import Job
 from resizecli.errors import ResizeError
 
+# Forking keeps the parent's imports. It is safe because no thread or GPU has been started.
+START = "fork" if sys.platform == "linux" else "spawn"
 HEARTBEAT = 0.1  # Seconds between events at most, so that a progress bar keeps moving.
 _CHUNK_BYTES = 3 << 20  # Of source files: some 50 ms of work, beside which a message costs nothing.
 _OUTPUT_BYTES = 30 << 10  # What an output costs, however small, in the same unit.
@@ -56,8 +58,7 @@ def run(context: Context, jobs: Sequence[Job]) -> Iterator[Event]:
 
 class _Worker:
     def __init__(self, context: Context, share: int) -> None:
-        # Forking keeps the parent's imports. It is safe because no thread or GPU has been started.
-        processes = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        processes = multiprocessing.get_context(START)
         self.connection, far_end = processes.Pipe()
         self.process = processes.Process(  # type: ignore[attr-defined]
             target=_serve, args=(far_end, context, share, os.getpid()), daemon=True

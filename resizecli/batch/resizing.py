@@ -20,7 +20,8 @@ class ResizeTask(Task):
         from resizecli.formats import files
         from resizecli.ops import planner
 
-        detail, headers, notes, max_reduction = [], [], [], 8
+        detail, headers, max_reduction = [], [], 8
+        notes: list[str] = []
         for header in reader.headers:
             layout = files.layout_of(header)
             outline = planner.outline(variant.request, layout)
@@ -28,6 +29,11 @@ class ResizeTask(Task):
             headers.append(files.result_header(header, outline))
             notes += outline.notes
             max_reduction = min(max_reduction, outline.max_reduction)
+        resize = getattr(variant.request, "resize", variant.request)
+        if resize and resize.range:
+            from resizecli.formats.science import uncalibrated
+
+            headers = list(map(uncalibrated, headers))
         files.check(format, headers, self.write)
         first = detail[0][1]
         return [Part(headers, first.scale, first.offset, max_reduction, notes, detail)]

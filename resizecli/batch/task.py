@@ -155,7 +155,9 @@ class Task(ABC):
         from resizecli.formats.header import Picture
 
         assert part.format is not None
-        return write(target, part.format, list(map(Picture, part.headers, part.pixels)), self.options_for(part.path))
+        blocks = [getattr(pixels, "block", None) for pixels in part.pixels]
+        pictures = list(map(Picture, part.headers, part.pixels, blocks))
+        return write(target, part.format, pictures, self.options_for(part.path))
 
     def options_for(self, path: str) -> WriteOptions:
         """`write`, with this output's suffix."""

@@ -14,9 +14,10 @@ import click
 from resizecli.batch.machine import parse_bytes
 from resizecli.batch.settings import Selection, Settings
 from resizecli.cli.usage import Choice, Parsed, option
+from resizecli.errors import RequestError
 from resizecli.formats.catalog import FORMATS
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.ops.spellings import parse_spacing
+from resizecli.ops.spellings import parse_spacing, rgba_of
 
 if TYPE_CHECKING:
     from resizecli.batch.task import Task, Variant
@@ -44,6 +45,14 @@ def _device(text: str) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", text.lower()):
         raise ValueError(f"{text!r} is not a device; choose auto, cpu, cuda or cuda:N")
     return text.lower()
+
+
+def _colour(text: str) -> str:
+    try:
+        rgba_of(text)
+    except RequestError:
+        raise ValueError(f"{text!r} is not a colour, such as black or '#ff8000'") from None
+    return text
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -108,7 +117,7 @@ encoding = combine(
     option("--metadata", group=ENCODING, type=Choice(["safe", "all", "none"]), default="safe", metavar="safe|all|none",
            help="safe keeps colour, resolution, time, camera, author and copyright, and no location.  [default: safe]"),
     option("--srgb", group=ENCODING, is_flag=True, help="Convert colours to sRGB."),
-    option("--background", group=ENCODING, metavar="COLOUR",
+    option("--background", group=ENCODING, type=Parsed(_colour, "COLOUR"),
            help="What shows through in a format without alpha.  [default: white]"),
 )  # fmt: skip
 
