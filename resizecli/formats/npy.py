@@ -1,0 +1,90 @@
+"""NumPy's .npy. Only the header is parsed; nothing is ever unpickled."""
+
+import tokenize
+from collections.abc import Sequence
+from typing import BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from resizecli.errors import FormatError
+from resizecli.formats import pieces, science
+from resizecli.formats.header import Header, Metadata, Picture
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.raw import RawArray, open_stream
+from resizecli.formats.reader import Reader
+from resizecli.ops.blocks import Region, Shape, whole
+
+
+def guess_axes(shape: Shape) -> str:
+    """The axes of an array that does not name them."""
+    if not 2 <= len(shape) <= 6 or 0 in shape:
+        raise FormatError(f"an array of shape {shape} is no picture or volume", "it needs 2 to 6 axes, none empty")
+    narrow = shape[-1] <= 4
+    return ("YX", "YXS" if narrow else "ZYX", "ZYXS", "TZYXS" if narrow else "TCZYX", "TCZYXS")[len(shape) - 2]
+
+
+class NpyReader(Reader):
+    format = "npy"
+    streams = True
+
+    def __init__(self, stream: BinaryIO) -> None:
+        try:
+            major, _ = npy_format.read_magic(stream)
+            read_header = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+            shape, self._fortran, stored = read_header(stream)
+        except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
+            raise FormatError(f"the .npy header is damaged: {error}", "copy or save the file again") from error
+        axes = guess_axes(shape)
+        native = {"npy": {"axes": axes}}
+        stored = np.dtype(np.uint8) if stored.kind == "b" else stored
+        if not axes.endswith("S"):
+            shape, axes = (*shape, 1), axes + "S"
+        dtype, color = science.sample_type(stored), science.plain_color(shape[-1])
+        self.headers, self.notes = [Header(shape, axes, dtype, color, metadata=Metadata(native=native))], []
+        self._array = RawArray(stream, stream.tell(), shape[::-1] if self._fortran else shape, stored)
+        self._array.check_size()
+
+    def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
+        return self.read_region(0, whole(self.headers[0].shape))
+
+    def read_region(self, series: int, region: Region) -> np.ndarray:
+        return self._array.read(region[::-1]).T if self._fortran else self._array.read(region)
+
+    def grain(self, series: int) -> Shape:
+        return self._array.grain()[:: -1 if self._fortran else 1]
+
+    def close(self) -> None:
+        self._array.stream.close()
+
+
+def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
+    stream = open_stream(source)
+    try:
+        return NpyReader(stream)
+    except BaseException:
+        stream.close()
+        raise
+
+
+def check(headers: Sequence[Header], options: WriteOptions) -> None:
+    science.require_one(headers, ".npy")
+
+
+def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
+    check([picture.header for picture in pictures], options)
+    picture, notes = science.real_values(pictures[0])
+    header = picture.header
+    # An array goes back in the order it came in, since nothing in the file could say that it had changed.
+    axes = header.metadata.native.get("npy", {}).get("axes", "")
+    needed = header.axes if header.shape[-1] > 1 else header.axes[:-1]
+    axes = "".join(axis for axis in axes if axis in header.axes) if set(needed) <= set(axes) else needed
+    order = [header.axes.index(axis) for axis in axes]
+    shape = tuple(header.shape[axis] for axis in order)
+    description = {"descr": header.dtype.newbyteorder("<").str, "fortran_order": False, "shape": shape}
+    npy_format.write_array_header_1_0(target, description)
+    order += [axis for axis in range(len(header.shape)) if axis not in order]
+    target.seek(pieces.write_raw(picture, target, target.tell(), order))
+    if header.grid:
+        notes.append(".npy holds no spacing or position; TIFF, NIfTI and OME-Zarr do")
+    return notes

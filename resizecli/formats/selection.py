@@ -1,0 +1,174 @@
+"""--series, --axes, --source-spacing and --page, for the reader of any format."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from resizecli.errors import FormatError
+from resizecli.formats.header import Header
+from resizecli.formats.options import ReadOptions
+from resizecli.formats.reader import Reader
+
+Region = tuple[slice, ...]
+
+
+@dataclass(frozen=True)
+class View:
+    """One of a reader's arrays, with its axes reordered or held at one index."""
+
+    header: Header
+    series: int
+    order: tuple[int | None, ...]  # For each axis of the header, the stored axis, or None for a new one of length 1.
+    start: tuple[int, ...]  # For each stored axis: the index, if `order` leaves it out.
+
+    @classmethod
+    def of(cls, header: Header, series: int) -> "View":
+        return cls(header, series, tuple(range(len(header.shape))), (0,) * len(header.shape))
+
+    def stored_region(self, region: Region) -> Region:
+        asked = dict(zip(self.order, region, strict=True))
+        return tuple(asked.get(axis, slice(index, index + 1)) for axis, index in enumerate(self.start))
+
+    def shown(self, stored: np.ndarray) -> np.ndarray:
+        kept = [axis for axis in self.order if axis is not None]
+        shape = [1 if axis is None else stored.shape[axis] for axis in self.order]
+        return stored.transpose(kept + [axis for axis in range(stored.ndim) if axis not in kept]).reshape(shape)
+
+
+class Selection(Reader):
+    def __init__(self, reader: Reader, views: Sequence[View]) -> None:
+        self._reader, self._views = reader, views
+        self.format, self.notes, self.streams = reader.format, reader.notes, reader.streams
+        self.headers = [view.header for view in views]
+        if all(view.order == tuple(range(len(view.start))) for view in views):
+            self.reductions = reader.reductions
+
+    def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
+        view = self._views[series]
+        if view.order == tuple(range(len(view.start))):
+            return self._reader.read(view.series, reduction)
+        return self.read_region(series, tuple(slice(0, length) for length in view.header.shape))
+
+    def read_region(self, series: int, region: Region) -> np.ndarray:
+        view = self._views[series]
+        return view.shown(self._reader.read_region(view.series, view.stored_region(region)))
+
+    def grain(self, series: int) -> tuple[int, ...]:
+        view = self._views[series]
+        grain = self._reader.grain(view.series)
+        return tuple(1 if axis is None else grain[axis] for axis in view.order)
+
+    def close(self) -> None:
+        self._reader.close()
+
+
+def select(reader: Reader, options: ReadOptions) -> Reader:
+    if options.page is None and options.series is None and not options.axes and not options.source_spacing:
+        return reader
+    views = [View.of(header, series) for series, header in enumerate(reader.headers)]
+    if options.series is not None:
+        if not 0 <= options.series < len(views):
+            raise _out_of_range("series", options.series, len(views))
+        views = [views[options.series]]
+    if options.axes:
+        views = [relabelled(view, options.axes) for view in views]
+    if options.source_spacing:
+        views = [replace(view, header=_spaced(view.header, options.source_spacing)) for view in views]
+    if options.page is not None:
+        views = [_page(views, options.page)]
+    return Selection(reader, views)
+
+
+def _out_of_range(what: str, number: int, count: int) -> FormatError:
+    return FormatError(f"there is no {what} {number}: the file has {count}", f"--{what} counts from 0 to {count - 1}")
+
+
+def relabelled(view: View, letters: str) -> View:
+    """The array with these names for its stored axes. A last C means interleaved channels."""
+    from resizecli.formats import science
+
+    header, letters = view.header, letters.upper()
+    if not (letters.isascii() and letters.isalpha() and len(set(letters)) == len(letters) and {*"XY"} <= {*letters}):
+        raise FormatError(
+            f"{letters!r} does not name axes", "give --axes one letter for each, with Y and X, as in ZCYX"
+        )
+    stored = list(range(len(header.shape)))
+    if header.metadata.native.get("tiff", {}).get("planar"):
+        stored.insert(-2, stored.pop())
+    if header.shape[-1] == 1 and len(letters) < len(stored):
+        stored.remove(len(stored) - 1)
+    if len(letters) != len(stored):
+        shape = tuple(header.shape[axis] for axis in stored)
+        raise FormatError(
+            f"--axes {letters} names {len(letters)} axes, but the array has {len(shape)}, of shape {shape}",
+            "give one letter for each, slowest first",
+        )
+    if letters.endswith("C") and "S" not in letters:
+        letters = letters[:-1] + "S"
+    axes = "".join(letter for letter in letters if letter not in "YXS") + "YXS"
+    order = [stored[letters.index(letter)] if letter in letters else None for letter in axes]
+    before, header = header, replace(header, shape=tuple(1 if a is None else header.shape[a] for a in order), axes=axes)
+    if order[-1] != len(before.shape) - 1:
+        if before.color != "palette":
+            header = replace(header, color=science.plain_color(header.shape[-1]), alpha=False)
+        header = replace(header, metadata=replace(header.metadata, icc=None))
+        if tiff := header.metadata.native.get("tiff"):
+            header = science.with_native(header, tiff={**tiff, "planar": False})
+    if before.animation and ("T" not in axes or order[axes.index("T")] != before.axes.index("T")):
+        header = replace(header, animation=None)
+    if before.grid:
+        # Each axis keeps its spacing under its new name.
+        was = {new: before.axes[old] for new, old in zip(axes, order, strict=True) if old is not None}
+        moved = {new: old for new in "XYZ" if (old := was.get(new, new)) in "XYZ"}
+        spare = [old for old in "XYZ" if old not in moved.values()]
+        columns = ["XYZ".index(moved.get(new) or spare.pop()) for new in "XYZ"]
+        known = "".join(new for new, old in moved.items() if old in before.grid.known)
+        affine = np.array(before.grid.affine)[:, [*columns, 3]]
+        header = replace(header, grid=science.grid_of(affine, before.grid.unit, known))
+    if "npy" in header.metadata.native:
+        header = science.with_native(header, npy={"axes": letters})
+    return replace(view, header=header, order=tuple(None if axis is None else view.order[axis] for axis in order))
+
+
+def _spaced(header: Header, spacing: tuple[float, ...]) -> Header:
+    """The header with this spacing along x, y and z as displayed. One value serves every axis."""
+    from resizecli.formats import science
+
+    if len(spacing) != 2 and "Z" not in header.axes and "I" in header.axes:
+        header = replace(header, axes=header.axes.replace("I", "Z"))
+    if len(spacing) == 1:
+        spacing *= 3 if "Z" in header.axes else 2
+    steps = dict(zip("YXZ" if header.orientation > 4 else "XYZ", spacing, strict=False))
+    if header.grid is None:
+        return replace(header, grid=science.upright_grid(steps, None))
+    affine = np.array(header.grid.affine)
+    for axis, step in steps.items():
+        column = affine[:3, "XYZ".index(axis)]
+        column *= step / np.linalg.norm(column)
+    known = "".join(axis for axis in "XYZ" if axis in steps or axis in header.grid.known)
+    return replace(header, grid=science.grid_of(affine, header.grid.unit, known))
+
+
+def _page(views: Sequence[View], page: int) -> View:
+    """One plane, counted through every array in the order stored."""
+    from resizecli.formats import science
+
+    counts = [math.prod(view.header.shape[:-3]) for view in views]
+    if not 0 <= page < sum(counts):
+        raise _out_of_range("page", page, sum(counts))
+    number = 0
+    while page >= counts[number]:
+        page, number = page - counts[number], number + 1
+    view = views[number]
+    header = view.header
+    if len(header.shape) == 3:
+        return view
+    index = dict(zip(header.axes, map(int, np.unravel_index(page, header.shape[:-3])), strict=False))
+    held = dict(zip(view.order, index.values(), strict=False))
+    if "C" in index:
+        header = science.with_native(header, channels=science.channels_of(header)[index["C"] :][:1] or None)
+    grid = header.grid and header.grid.moved((1, 1, 1), (0, 0, -index.get("Z", 0)))
+    header = replace(header, shape=header.shape[-3:], axes="YXS", animation=None, grid=grid)
+    return View(header, view.series, view.order[-3:], tuple(held.get(axis, 0) for axis in range(len(view.start))))

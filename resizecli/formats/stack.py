@@ -1,0 +1,118 @@
+"""--stack: a folder of numbered slices as one volume."""
+
+import itertools
+import os
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from resizecli.errors import FormatError, ResizeError
+from resizecli.formats import files
+from resizecli.formats.catalog import format_for_suffix, split_suffix
+from resizecli.formats.header import Header
+from resizecli.formats.options import ReadOptions
+from resizecli.formats.reader import Reader
+from resizecli.ops.blocks import Region, Shape, extent, whole
+
+_HINT = "keep one volume's slices to a folder"
+
+
+def slices_in(folder: str) -> list[str]:
+    """The names of the folder's pictures, in the order of the one number in which they differ."""
+    with os.scandir(folder) as entries:
+        names = sorted(
+            entry.name
+            for entry in entries
+            if not entry.name.startswith(".") and format_for_suffix(split_suffix(entry.name)[1]) and not entry.is_dir()
+        )
+    if not names:
+        raise FormatError("the folder holds no slices", "give the folder that holds the pictures themselves")
+    parts = {name: re.split(r"([0-9]+)", split_suffix(name)[0]) for name in names}
+    for name in names:
+        if parts[name][::2] != parts[names[0]][::2]:
+            raise FormatError(f"{names[0]} and {name} differ by more than a number", _HINT)
+    numbers = {name: [int(digits) for digits in parts[name][1::2]] for name in names}
+    varying = sum(len(set(column)) > 1 for column in zip(*numbers.values(), strict=True))
+    names.sort(key=numbers.__getitem__)
+    if varying > 1:
+        raise FormatError(f"{varying} numbers vary from {names[0]} to {names[-1]}, so their order is unclear", _HINT)
+    for before, after in itertools.pairwise(names):
+        step = sum(numbers[after]) - sum(numbers[before])
+        if step == 0:
+            raise FormatError(f"{before} and {after} have the same number", _HINT)
+        if step > 1:
+            raise FormatError(
+                f"the numbering skips from {before} to {after}", "restore the missing slices, or renumber"
+            )
+    return names
+
+
+def _summary(header: Header) -> str:
+    size = "x".join(map(str, header.shape[-2::-1]))
+    turned = f", orientation {header.orientation}" if header.orientation > 1 else ""
+    return f"{size} {header.axes[-2::-1]} {header.dtype} {header.color} with {header.shape[-1]} samples{turned}"
+
+
+class StackReader(Reader):
+    """Slices are opened as they are read, since there may be more of them than files that can be open."""
+
+    format = "tiff"  # What the volume is written as, unless told otherwise.
+    streams = True
+
+    def __init__(self, folder: str, options: ReadOptions) -> None:
+        self._paths = [os.path.join(folder, name) for name in slices_in(folder)]
+        self._options = ReadOptions(labels=options.labels, orient=options.orient, max_pixels=options.max_pixels)
+        notes: dict[str, None] = {}
+        for number, path in enumerate(self._paths):
+            name = os.path.basename(path)
+            with self._open(path) as reader:
+                header = reader.headers[0]
+                notes |= dict.fromkeys(reader.notes)
+                depth = dict(zip(header.axes, header.shape, strict=True)).get("Z", 1)
+                if len(reader.headers) > 1 or depth > 1 or header.animation:
+                    raise FormatError(f"{name} holds more than one slice", "leave out --stack")
+                if not number:
+                    self._slice, self._grain = header, reader.grain(0)
+                elif _summary(header) != _summary(self._slice):
+                    first = os.path.basename(self._paths[0])
+                    raise FormatError(f"{name} is {_summary(header)}, but {first} is {_summary(self._slice)}", _HINT)
+                elif header.metadata.native.get("values") != self._slice.metadata.native.get("values"):
+                    raise FormatError(f"{name} has a slope and intercept of its own", _HINT)
+        first_slice = self._slice
+        self._kept = [axis for axis, letter in enumerate(first_slice.axes) if letter != "Z"]
+        shape = (len(self._paths), *(first_slice.shape[axis] for axis in self._kept))
+        self.headers = [replace(first_slice, shape=shape, axes="Z" + first_slice.axes.replace("Z", ""))]
+        self.notes = list(notes)
+
+    def _open(self, path: str) -> Reader:
+        try:
+            return files.open_source(path, self._options)
+        except ResizeError as error:
+            raise _named(path, error) from error
+
+    def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
+        return self.read_region(0, whole(self.headers[0].shape))
+
+    def read_region(self, series: int, region: Region) -> np.ndarray:
+        out = np.empty(extent(region), self._slice.dtype)
+        asked = dict(zip(self._kept, region[1:], strict=True))
+        within = tuple(asked.get(axis, slice(0, 1)) for axis in range(len(self._slice.shape)))
+        for plane, path in zip(out, self._paths[region[0]], strict=True):
+            with self._open(path) as reader:
+                try:
+                    plane[...] = reader.read_region(0, within).reshape(plane.shape)
+                except ResizeError as error:
+                    raise _named(path, error) from error
+        return out
+
+    def grain(self, series: int) -> Shape:
+        return (1, *(self._grain[axis] for axis in self._kept))
+
+
+def _named(path: str, error: ResizeError) -> FormatError:
+    return FormatError(f"{os.path.basename(path)}: {error.message}", error.hint)
+
+
+def open_reader(folder: str, options: ReadOptions) -> Reader:
+    return StackReader(folder, options)

@@ -1,0 +1,63 @@
+"""A reader's headers in plain values, for `resizecli info`."""
+
+import io
+from typing import Any
+
+from resizecli.formats.header import Header, Metadata
+from resizecli.formats.reader import Reader
+
+_DIALECTS = {"imagej": "ImageJ", "ome": "OME"}
+
+
+def summaries(reader: Reader) -> list[dict[str, Any]]:
+    """One for each series."""
+    notes = list(dict.fromkeys(reader.notes))
+    return [
+        {
+            "format": reader.format,
+            "series": series,
+            "series_count": len(reader.headers),
+            **_summary(header),
+            "notes": notes,
+        }
+        for series, header in enumerate(reader.headers)
+    ]
+
+
+def _summary(header: Header) -> dict[str, Any]:
+    native, grid, animation = header.metadata.native, header.grid, header.animation
+    lengths = dict(zip(header.axes, header.shape, strict=True))
+    displayed = ("YX" if header.orientation > 4 else "XY") + "Z" * ("Z" in lengths)
+    slope, intercept = native.get("values", (None, None))
+    return {
+        "dialect": _DIALECTS.get(native.get("tiff", {}).get("dialect")),
+        "size": [lengths[axis] for axis in displayed],
+        "axes": header.axes,
+        "shape": header.shape,
+        "dtype": header.dtype.name,
+        "bits": header.bits,
+        "color": header.color,
+        "alpha": bool(header.alpha),
+        "orientation": header.orientation,
+        "profile": _profile_name(header.metadata),
+        "dpi": header.metadata.dpi,
+        "spacing": grid and [grid.spacing.get(axis) for axis in displayed],
+        "unit": grid and grid.unit,
+        "affine": grid and grid.affine,
+        "slope": slope,
+        "intercept": intercept,
+        "channels": [channel.get("name") for channel in native.get("channels", ())] or None,
+        "delays": animation and animation.delays,
+        "plays": animation and animation.plays,
+    }
+
+
+def _profile_name(metadata: Metadata) -> str | None:
+    if not metadata.icc:
+        return "CICP {}/{}".format(*metadata.cicp) if metadata.cicp else None
+    from PIL import ImageCms
+
+    try:
+        return ImageCms.ImageCmsProfile(io.BytesIO(metadata.icc)).profile.profile_description or "ICC"
+    except OSError:
+        return "faulty"

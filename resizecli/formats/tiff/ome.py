@@ -1,0 +1,147 @@
+"""OME-XML: spacing, position, time and channels. It is written afresh, so nothing in it can be stale."""
+
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from resizecli.errors import FormatError
+from resizecli.formats import science
+from resizecli.formats.header import Header
+from resizecli.formats.options import WriteOptions
+
+_SCHEMA = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+_TYPES = {name: name for name in ("int8", "int16", "int32", "uint8", "uint16", "uint32")} | {
+    "float32": "float",
+    "float64": "double",
+}
+_OPTICS = (
+    "AcquisitionMode", "ContrastMethod", "EmissionWavelength", "EmissionWavelengthUnit", "ExcitationWavelength",
+    "ExcitationWavelengthUnit", "Fluor", "IlluminationType", "NDFilter", "PinholeSize", "PinholeSizeUnit",
+)  # fmt: skip
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def images_of(xml: str) -> list[Element]:
+    return [image for image in ElementTree.fromstring(xml).findall("{*}Image") if image.find("{*}Pixels") is not None]
+
+
+def spans_files(xml: str) -> bool:
+    root = ElementTree.fromstring(xml)
+    return root.find("{*}BinaryOnly") is not None or len({uuid.text for uuid in root.iterfind(".//{*}UUID")}) > 1
+
+
+def described(header: Header, image: Element) -> Header:
+    """The header, with what its Image element adds."""
+    pixels = image.findall("{*}Pixels")[0]
+    units = {axis: science.unit_symbol(pixels.get(f"PhysicalSize{axis}Unit", "µm")) for axis in "XYZ"}
+    unit = units["X"]
+    spacing = {axis: science.in_unit(float(pixels.get(f"PhysicalSize{axis}", 0)), units[axis], unit) for axis in "XYZ"}
+    planes = pixels.findall("{*}Plane")
+    firsts = [plane for plane in planes if plane.get("TheZ") == plane.get("TheC") == "0"]
+    corner = {
+        axis: science.in_unit(float(position), science.unit_symbol(firsts[0].get(f"Position{axis}Unit")), unit)
+        for axis in "XYZ"
+        if firsts and (position := firsts[0].get(f"Position{axis}"))
+    }
+    time: dict[str, Any] | None = None
+    if step := float(pixels.get("TimeIncrement", 0)):
+        time = {"step": step, "unit": science.unit_symbol(pixels.get("TimeIncrementUnit", "s"))}
+    own = {
+        "name": image.get("Name"),
+        "date": image.findtext("{*}AcquisitionDate"),
+        "description": image.findtext("{*}Description"),
+        "times": {
+            plane.get("TheT"): {key: plane.get(key) for key in ("DeltaT", "DeltaTUnit") if key in plane.attrib}
+            for plane in firsts
+            if "DeltaT" in plane.attrib
+        },
+    }
+    channels = [_channel(element) for element in pixels.findall("{*}Channel")]
+    header = replace(header, grid=science.upright_grid(spacing, unit, corner))
+    return science.with_native(header, ome=own, channels=channels if any(channels) else None, time=time)
+
+
+def _channel(element: Element) -> dict[str, Any]:
+    channel: dict[str, Any] = {}
+    if name := element.get("Name"):
+        channel["name"] = name
+    if color := element.get("Color"):
+        channel["color"] = list((int(color) % 2**32).to_bytes(4)[:3])
+    if optics := {key: element.get(key) for key in _OPTICS if key in element.attrib}:
+        channel["ome"] = optics
+    return channel
+
+
+def can_hold(header: Header) -> bool:
+    return header.dtype.name in _TYPES and len(header.axes) <= 6
+
+
+def check(header: Header) -> None:
+    if header.dtype.name not in _TYPES:
+        raise FormatError(f"OME-TIFF cannot hold {header.dtype}", "pass --dtype, or write plain .tif")
+    science.named_axes(header, "ZTC", "OME-TIFF")
+
+
+def _add(parent: Element, tag: str, text: str | None = None, **attributes: object) -> Element:
+    element = SubElement(parent, tag, {key: _NOT_XML.sub("", str(v)) for key, v in attributes.items() if v is not None})
+    element.text = text and _NOT_XML.sub("", text)
+    return element
+
+
+def description(headers: Sequence[Header], options: WriteOptions) -> str:
+    """The XML for these images, whose planes follow each other in the file. It is ASCII, as the tag must be."""
+    root = Element("OME", {"xmlns": _SCHEMA, "xmlns:xsi": "http://www.w3.org/2001/XMLSchema-instance"})
+    root.attrib |= {"xsi:schemaLocation": f"{_SCHEMA} {_SCHEMA}/ome.xsd", "Creator": "resizecli"}
+    first_page = 0
+    for index, header in enumerate(headers):
+        own = header.metadata.native.get("ome", {})
+        image = _add(root, "Image", ID=f"Image:{index}", Name=own.get("name") if options.metadata != "none" else None)
+        if own.get("date") and options.metadata != "none":
+            _add(image, "AcquisitionDate", own["date"])
+        if own.get("description") and options.metadata == "all":
+            _add(image, "Description", own["description"])
+        _add_pixels(image, index, header, first_page)
+        first_page += math.prod(header.shape[:-3])
+    return '<?xml version="1.0" encoding="UTF-8"?>' + ElementTree.tostring(root, "us-ascii").decode()
+
+
+def _add_pixels(image: Element, index: int, header: Header, first_page: int) -> None:
+    native, lead = header.metadata.native, science.named_axes(header, "ZTC", "OME-TIFF")
+    sizes = dict.fromkeys("ZCT", 1) | dict(zip(lead + "YXS", header.shape, strict=True))
+    order = "XY" + lead[::-1] + "".join(axis for axis in "CZT" if axis not in lead)
+    attributes: dict[str, object] = {f"Size{axis}": sizes[axis] for axis in "XYZCT"} | {
+        "SizeC": sizes["C"] * sizes["S"]
+    }
+    if sizes["S"] > 1:
+        attributes["Interleaved"] = "false" if native.get("tiff", {}).get("planar") else "true"
+    spacing, corner, unit = {}, {}, None
+    if header.grid:
+        spacing, corner = header.grid.spacing, science.corner_of(header.grid)
+        unit = header.grid.unit if header.grid.unit in science.METRES else None
+    for axis, step in spacing.items():
+        attributes |= {f"PhysicalSize{axis}": f"{step:.15g}", f"PhysicalSize{axis}Unit": unit}
+    if (time := native.get("time")) and time["unit"] in science.SECONDS:
+        attributes |= {"TimeIncrement": time["step"], "TimeIncrementUnit": time["unit"]}
+    pixels = _add(
+        image, "Pixels", None, ID=f"Pixels:{index}", DimensionOrder=order, Type=_TYPES[header.dtype.name], **attributes
+    )
+
+    for number, channel in enumerate(science.channels_of(header) or [{}] * sizes["C"]):
+        color = int.from_bytes(bytes([*channel["color"], 255]), signed=True) if "color" in channel else None
+        known = {"Name": channel.get("name"), "Color": color, **channel.get("ome", {})}
+        _add(pixels, "Channel", None, ID=f"Channel:{index}:{number}", SamplesPerPixel=sizes["S"], **known)
+    _add(pixels, "TiffData", IFD=first_page, PlaneCount=math.prod(header.shape[:-3]))
+
+    times = native.get("ome", {}).get("times", {}) if "T" in lead else {}
+    if times or any(corner.values()):
+        for t, z, c in itertools.product(*(range(sizes[axis]) for axis in "TZC")):
+            place: dict[str, object] = dict(times.get(str(t), {}))
+            for axis, start in corner.items():
+                position = start + (z * spacing["Z"] if axis == "Z" else 0)
+                place |= {f"Position{axis}": f"{position:.15g}", f"Position{axis}Unit": unit}
+            _add(pixels, "Plane", None, TheZ=z, TheT=t, TheC=c, **place)

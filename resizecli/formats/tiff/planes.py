@@ -1,0 +1,102 @@
+"""The stored samples of a run of like pages, by region."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from resizecli.formats.raw import RawArray, truncated
+from resizecli.formats.tiff.damage import damaged
+from resizecli.ops.blocks import Region, Shape, extent
+
+_GDAL_NODATA = 42113
+
+
+class Planes:
+    """An array of (pages, separate samples, depth, Y, X, interleaved samples).
+
+    `pages` are tifffile's pages or frames. Where they are one unbroken run from `offset`, only the first is needed.
+    """
+
+    def __init__(self, stream: Any, size: int, pages: Sequence[Any], count: int, offset: int | None = None) -> None:
+        self._stream, self._pages, self.key = stream, pages, pages[0].keyframe
+        key = self.key
+        if key.dtype is None or 0 in key.shaped:
+            raise damaged(f"a page has shape {key.shape} and {key.bitspersample} bits a sample")
+        self.shape: Shape = (count, *key.shaped)
+        self.dtype = np.dtype(np.uint8) if key.dtype.kind == "b" else key.dtype
+        self._stored = self.dtype.newbyteorder(key.parent.byteorder)
+        self._segment = (
+            (key.tiledepth, key.tilelength, key.tilewidth) if key.is_tiled else (1, key.rowsperstrip, key.imagewidth)
+        )
+        self._counts = [-(-length // step) for length, step in zip(self.shape[2:5], self._segment, strict=True)]
+        self._run = None if offset is None else RawArray(stream, offset, self.shape, self._stored)
+        if self._run:
+            self._run.check_size()
+        elif len(pages) != count or any(page is None for page in pages):
+            raise damaged(f"it describes {count} pages and holds {sum(page is not None for page in pages)}")
+        else:
+            for page in pages:
+                self._check(page, size)
+
+    def _check(self, page: Any, size: int) -> None:
+        offsets, counts = page.dataoffsets, page.databytecounts
+        if self._is_raw(page):
+            end = offsets[0] + self.key.nbytes
+        else:
+            if min(len(offsets), len(counts)) < self.shape[1] * math.prod(self._counts):
+                raise damaged("a page lists too few strips or tiles")
+            # Maps and slide scans leave out blank tiles on purpose.
+            if not (all(offsets) and all(counts)) and not (
+                self.key.is_tiled or self.key.is_geotiff or _GDAL_NODATA in self.key.tags
+            ):
+                raise damaged("a strip of pixels is missing")
+            end = max(map(sum, zip(offsets, counts, strict=False)))
+        if end > size:
+            raise truncated(size, end)
+
+    def _is_raw(self, page: Any) -> bool:
+        offsets, counts = page.dataoffsets, page.databytecounts
+        if not (self.key.is_final and offsets and offsets[0]):
+            return False
+        return sum(counts) >= self.key.nbytes and all(
+            start + count == after for start, count, after in zip(offsets, counts, offsets[1:], strict=False)
+        )
+
+    @property
+    def grain(self) -> Shape:
+        """Along Y and X."""
+        if self._run or self.key.is_final:
+            return RawArray(None, 0, self.shape, self._stored).grain()[3:5]
+        return tuple(map(min, self._segment[1:], self.shape[3:5]))
+
+    def read_into(self, out: np.ndarray, page: int, region: Region) -> None:
+        """Part of one page, along its five axes. `out` is contiguous."""
+        if self._run:
+            self._run.read((slice(page, page + 1), *region), out)
+        elif self._is_raw(stored := self._pages[page]):
+            RawArray(self._stream, stored.dataoffsets[0], self.shape[1:], self._stored).read(region, out)
+        else:
+            self._decode_into(out.reshape(extent(region)), stored, region)
+
+    def _decode_into(self, out: np.ndarray, page: Any, region: Region) -> None:
+        spans = [
+            range(part.start // step, (part.stop - 1) // step + 1)
+            for part, step in zip(region, (1, *self._segment), strict=False)
+        ]
+        depths, downs, acrosses = self._counts
+        for sample, depth, down, across in itertools.product(*spans):
+            index = ((sample * depths + depth) * downs + down) * acrosses + across
+            segment = None
+            if page.dataoffsets[index] and page.databytecounts[index]:
+                self._stream.seek(page.dataoffsets[index])
+                data = self._stream.read(page.databytecounts[index])
+                segment = self.key.decode(data, index, jpegtables=page.jpegtables, jpegheader=self.key.jpegheader)[0]
+            into, taken = [], []
+            for part, number, step in zip(region[1:4], (depth, down, across), self._segment, strict=True):
+                start, stop = max(part.start, number * step), min(part.stop, (number + 1) * step)
+                into.append(slice(start - part.start, stop - part.start))
+                taken.append(slice(start - number * step, stop - number * step))
+            out[sample - region[0].start, *into] = self.key.nodata if segment is None else segment[*taken, region[4]]

@@ -1,0 +1,178 @@
+"""A TIFF's series as headers, and their pixels by region."""
+
+import itertools
+import json
+import math
+import re
+from dataclasses import replace
+from typing import Any, BinaryIO
+from xml.etree.ElementTree import ParseError
+
+import numpy as np
+import tifffile
+
+from resizecli.formats import exif, palette, science, selection
+from resizecli.formats.content import unreadable
+from resizecli.formats.header import Header
+from resizecli.formats.options import ReadOptions
+from resizecli.formats.raw import open_stream
+from resizecli.formats.reader import Reader
+from resizecli.formats.tiff import imagej, ome, tags
+from resizecli.formats.tiff.damage import complaints
+from resizecli.formats.tiff.samples import meaning_of
+from resizecli.formats.tiff.series import Series, find_series
+from resizecli.ops.blocks import Region, Shape, extent, whole
+
+_CONVERSION_SAMPLES = 1 << 20  # Converted at a time, since the floats in between are several times their size.
+
+
+class TiffReader(Reader):
+    format = "tiff"
+    streams = True
+
+    def __init__(self, stream: BinaryIO, labels: bool) -> None:
+        self._stream, self.notes = stream, []
+        with complaints(self.notes):
+            # Each source is one file: tifffile is not to open the others that its metadata names.
+            tiff = tifffile.TiffFile(stream, name="source", _multifile=False, is_mmstack=False, is_ndtiff=False)
+            self.series = find_series(tiff, stream, self.notes)
+            self._meanings = [
+                meaning_of(
+                    series.planes.key,
+                    1 if series.samples_lead else series.planes.key.samplesperpixel,
+                    labels,
+                    measured=series.kind in ("imagej", "ome"),
+                )
+                for series in self.series
+            ]
+            first_exif = tags.exif_of(tiff, stream, self.notes)
+            self.headers = [self._header(number, first_exif) for number in range(len(self.series))]
+            try:
+                self.headers = _with_dialect(tiff, self.series, self.headers)
+            except (ValueError, TypeError, KeyError, IndexError, ParseError) as error:
+                self.notes.append(f"the spacing and channels that it states are faulty and were left out: {error}")
+        if any(meaning.expanded for meaning in self._meanings):
+            self.notes.append(palette.EXPANDED)
+        if tiff.pages.first.is_geotiff:
+            self.notes.append("GeoTIFF coordinates are not carried over")
+
+    def _header(self, number: int, first_exif: bytes | None) -> Header:
+        series, meaning = self.series[number], self._meanings[number]
+        page = series.planes.key
+        orientation = page.tags.valueof(exif.ORIENTATION, 1)
+        if orientation not in range(1, 9):
+            self.notes.append(f"the orientation {orientation} is not one of 1 to 8 and was ignored")
+            orientation = 1
+        stored = {
+            "dialect": series.kind,
+            "compression": int(page.compression),
+            "planar": page.shaped[0] > 1 and not series.samples_lead,
+            "tiled": page.is_tiled,
+            **meaning.native,
+        }
+        metadata = tags.metadata_of(
+            page, first_exif, plain=series.kind == "plain" and not page.flags & {"ome", "imagej", "shaped"}
+        )
+        return Header(
+            (*series.lead, page.imagelength, page.imagewidth, meaning.samples),
+            series.letters + "YXS",
+            meaning.dtype,
+            meaning.color,
+            meaning.alpha,
+            int(orientation),
+            meaning.palette,
+            meaning.bits,
+            metadata=replace(metadata, native={"tiff": stored}),
+        )
+
+    def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
+        return self.read_region(series, whole(self.headers[series].shape))
+
+    def read_region(self, series: int, region: Region) -> np.ndarray:
+        try:
+            block = self._stored(self.series[series], region)
+        except Exception as error:
+            raise unreadable("TIFF", error) from error
+        meaning = self._meanings[series]
+        if meaning.steps:
+            pixels = block.reshape(-1, block.shape[-1])
+            result = np.empty((len(pixels), meaning.samples), meaning.dtype) if meaning.expanded else pixels
+            for start in range(0, len(pixels), _CONVERSION_SAMPLES):
+                part = pixels[start : start + _CONVERSION_SAMPLES]
+                for step in meaning.steps:
+                    part = step(part)
+                result[start : start + _CONVERSION_SAMPLES] = part
+            block = result.reshape(*block.shape[:-1], -1)
+        return block[..., region[-1]]
+
+    def _stored(self, series: Series, region: Region) -> np.ndarray:
+        """The region's samples as stored, with every channel."""
+        planes = series.planes
+        _, separate, depth, _, _, interleaved = planes.shape
+        channels = 1 if series.samples_lead else separate
+        lead, (rows, columns) = region[:-3], region[-3:-1]
+        out = np.empty((math.prod(extent(lead)), channels, *extent((rows, columns)), interleaved), planes.dtype)
+        strides = [math.prod(series.lead[axis + 1 :]) for axis in range(len(lead))]
+        steps = [range(part.start * by, part.stop * by, by) for part, by in zip(lead, strides, strict=True)]
+        for plane, parts in zip(out, itertools.product(*steps), strict=True):
+            page, level = divmod(sum(parts), depth)
+            page, sample = divmod(page, separate // channels)
+            within = (slice(sample, sample + channels), slice(level, level + 1), rows, columns, slice(0, interleaved))
+            planes.read_into(plane, page, within)
+        return np.moveaxis(out, 1, -2).reshape(*extent(region[:-1]), -1)
+
+    def grain(self, series: int) -> Shape:
+        return (1,) * len(self.series[series].lead) + self.series[series].planes.grain + self.headers[series].shape[-1:]
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+def _with_dialect(tiff: Any, found: list[Series], headers: list[Header]) -> list[Header]:
+    """The headers, with the spacing and channels that the file's dialect states."""
+    kind = found[0].kind
+    if tiff.is_ome and kind in ("ome", "plain") and (images := ome.images_of(tiff.ome_metadata)):
+        if kind == "ome" and len(images) == len(headers):
+            return [ome.described(header, image) for header, image in zip(headers, images, strict=True)]
+        return [
+            science.with_native(ome.described(header, images[0]), channels=None) for header in headers[:1]
+        ] + headers[1:]
+    if kind == "imagej":
+        return [imagej.described(headers[0], tiff.pages.first, tiff.imagej_metadata)]
+    if kind == "shaped":
+        return [
+            _with_json(header, series.planes.key.shaped_description)
+            for header, series in zip(headers, found, strict=True)
+        ]
+    spacing = {}
+    if kind == "lsm":
+        spacing = {axis: tiff.lsm_metadata[f"VoxelSize{axis}"] * 1e6 for axis in "XYZ"}
+    elif kind == "svs" and (stated := re.search(r"MPP = ([\d.]+)", tiff.pages.first.description)):
+        spacing = dict.fromkeys("XY", float(stated[1]))
+    return [replace(headers[0], grid=science.upright_grid(spacing, "µm")), *headers[1:]]
+
+
+def _with_json(header: Header, description: str | None) -> Header:
+    stated = json.loads(description) if description and description.startswith("{") else {}
+    if "affine" not in stated:
+        return header
+    affine = np.array(stated["affine"], float).reshape(4, 4)
+    return replace(
+        header, grid=science.grid_of(affine, science.unit_symbol(stated.get("unit")), stated.get("known", "XYZ"))
+    )
+
+
+def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
+    stream = open_stream(source)
+    try:
+        reader = TiffReader(stream, options.labels)
+        if options.axes or not any(series.stated_axes for series in reader.series):
+            return reader
+        views = [selection.View.of(header, number) for number, header in enumerate(reader.headers)]
+        for number, series in enumerate(reader.series):
+            if series.stated_axes:
+                views[number] = selection.relabelled(views[number], series.stated_axes)
+        return selection.Selection(reader, views)
+    except BaseException:
+        stream.close()
+        raise

@@ -1,0 +1,158 @@
+"""From the samples that a TIFF stores to a picture's, and back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
+
+from resizecli.errors import FormatError
+from resizecli.formats import science
+from resizecli.formats.header import Color
+from resizecli.formats.tiff.damage import damaged
+
+_JPEG = (6, 7, 33007, 34892)
+_COLORS: dict[int, tuple[Color, int]] = {
+    PHOTOMETRIC.MINISWHITE: ("gray", 1),
+    PHOTOMETRIC.MINISBLACK: ("gray", 1),
+    PHOTOMETRIC.PALETTE: ("palette", 1),
+    PHOTOMETRIC.RGB: ("rgb", 3),
+    PHOTOMETRIC.YCBCR: ("rgb", 3),
+    PHOTOMETRIC.SEPARATED: ("cmyk", 4),
+    PHOTOMETRIC.CIELAB: ("lab", 3),
+    PHOTOMETRIC.ICCLAB: ("lab", 3),
+}
+
+
+@dataclass
+class Meaning:
+    """What a page's samples stand for, and the steps that turn them into a picture's."""
+
+    dtype: np.dtype
+    samples: int
+    color: Color
+    alpha: bool = False
+    bits: int | None = None
+    palette: bytes | None = None
+    expanded: bool = False
+    native: dict[str, Any] = field(default_factory=dict)  # What the writer needs to store them the same way.
+    steps: list[Callable[[np.ndarray], np.ndarray]] = field(default_factory=list)
+
+
+def meaning_of(page: Any, samples: int, labels: bool, measured: bool) -> Meaning:
+    """With `measured`, as in ImageJ, an inverted or tinted display leaves the values themselves alone."""
+    dtype = science.sample_type(np.dtype(np.uint8) if page.dtype.kind == "b" else page.dtype)
+    if page.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LOGL, PHOTOMETRIC.LOGLUV, PHOTOMETRIC.ITULAB):
+        raise FormatError(f"its samples are {page.photometric.name}, which is not read", "export it as gray or RGB")
+    color, base = _COLORS.get(page.photometric, ("data", samples))
+    if samples < base:
+        color, base = science.plain_color(samples), samples
+    extra = page.extrasamples[-1] if page.extrasamples else EXTRASAMPLE.UNASSALPHA if color == "rgb" else None
+    alpha = samples == base + 1 and extra in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+    meaning = Meaning(dtype, samples, color if samples == base + alpha else "data", alpha)
+    if meaning.color == "data" and color == "rgb":
+        meaning.native["rgb"] = True
+    # tifffile itself widens mixed depths, such as 5-6-5.
+    bits = page.bitspersample if isinstance(page.bitspersample, int) and dtype.kind == "u" else dtype.itemsize * 8
+
+    if meaning.color == "palette":
+        table = color_table(page, bits)
+        if measured and abs(np.diff(table.astype(int), axis=0)).max() <= 32:
+            meaning.color = "gray"
+        elif labels and not alpha and dtype == np.uint8:
+            meaning.palette = np.pad(table, ((0, 0), (0, 1)), constant_values=255).tobytes()
+        elif labels:
+            meaning.color = "gray"
+        else:
+            meaning.steps.append(partial(_look_up, table, bits))
+            meaning.dtype, meaning.samples, meaning.color, meaning.expanded = table.dtype, samples + 2, "rgb", True
+        return meaning
+
+    if bits < dtype.itemsize * 8 and (bits == 1 or not (labels or measured)):
+        meaning.steps.append(partial(_widen, bits))
+        meaning.bits = bits
+    if page.photometric == PHOTOMETRIC.MINISWHITE:
+        if bits == 1 or (dtype.kind == "u" and not (labels or measured)):
+            meaning.steps.append(_invert)
+        else:
+            meaning.native["inverted"] = True
+    elif page.photometric == PHOTOMETRIC.YCBCR and (page.compression not in _JPEG or page.planarconfig == 2):
+        meaning.steps.append(_from_ycbcr)
+    elif page.photometric == PHOTOMETRIC.CIELAB and dtype.kind == "u":
+        meaning.steps.append(flip_lab_signs)
+    if alpha and extra == EXTRASAMPLE.ASSOCALPHA:
+        meaning.steps.append(_unpremultiply)
+        meaning.native["premultiplied"] = True
+    return meaning
+
+
+def color_table(page: Any, bits: int) -> np.ndarray:
+    """8-bit RGB, a row for each index."""
+    table = page.colormap
+    if table is None or table.ndim != 2 or table.shape[1] < 2**bits:
+        raise damaged("its palette is missing or too short")
+    # Some writers put 8-bit values where 16-bit ones belong.
+    return np.ascontiguousarray((table >> 8 if table.max() > 255 else table).T[: 2**bits], np.uint8)
+
+
+def _look_up(table: np.ndarray, bits: int, block: np.ndarray) -> np.ndarray:
+    colors = table.take(block[..., 0], axis=0)
+    if block.shape[-1] == 1:
+        return colors
+    return np.concatenate([colors, (block[..., 1:] * (255 / (2**bits - 1)) + 0.5).astype(np.uint8)], axis=-1)
+
+
+def _widen(bits: int, block: np.ndarray) -> np.ndarray:
+    white, top = np.iinfo(block.dtype).max, 2**bits - 1
+    if white % top == 0:
+        return np.multiply(block, white // top, out=block)
+    wide = np.uint32 if block.itemsize < 4 else np.uint64
+    return ((block.astype(wide) * white + top // 2) // top).astype(block.dtype)
+
+
+def _invert(block: np.ndarray) -> np.ndarray:
+    np.invert(block[..., 0], out=block[..., 0])
+    return block
+
+
+def _from_ycbcr(block: np.ndarray) -> np.ndarray:
+    middle = (_white(block.dtype) + 1) // 2
+    luma, blue, red = (block[..., channel] - np.float32(middle if channel else 0) for channel in range(3))
+    for channel, values in enumerate(
+        (luma + 1.402 * red, luma - 0.344136 * blue - 0.714136 * red, luma + 1.772 * blue)
+    ):
+        block[..., channel] = _stored(values, block.dtype)
+    return block
+
+
+def flip_lab_signs(block: np.ndarray) -> np.ndarray:
+    """Between TIFF's signed a and b and ICC's, which are offset by half and so can be filtered."""
+    signs = np.zeros(block.shape[-1], block.dtype)
+    signs[1:3] = 1 << (block.itemsize * 8 - 1)
+    return block ^ signs
+
+
+def _white(dtype: np.dtype) -> int:
+    return 1 if dtype.kind == "f" else np.iinfo(dtype).max
+
+
+def _stored(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return values if dtype.kind == "f" else np.clip(np.floor(values + 0.5), np.iinfo(dtype).min, _white(dtype))
+
+
+def _opacity(block: np.ndarray) -> np.ndarray:
+    return block[..., -1:].astype(np.result_type(block.dtype, np.float32)) / _white(block.dtype)
+
+
+def _unpremultiply(block: np.ndarray) -> np.ndarray:
+    opacity = _opacity(block)
+    block[..., :-1] = _stored(block[..., :-1] / np.where(opacity > 0, opacity, 1), block.dtype)
+    return block
+
+
+def premultiply(block: np.ndarray) -> np.ndarray:
+    result = block.copy()
+    result[..., :-1] = _stored(block[..., :-1] * _opacity(block), block.dtype)
+    return result

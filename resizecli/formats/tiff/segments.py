@@ -1,0 +1,105 @@
+"""Compressed strips and tiles, the same bytes however the pixels were computed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import imagecodecs
+import numpy as np
+from tifffile import COMPRESSION, TIFF
+
+from resizecli.errors import FormatError
+from resizecli.formats import pieces
+from resizecli.formats.header import Header, Picture
+from resizecli.formats.options import WriteOptions
+
+_CODECS = {
+    "none": (COMPRESSION.NONE, None),
+    "fast": (COMPRESSION.ADOBE_DEFLATE, 1),
+    "deflate": (COMPRESSION.ADOBE_DEFLATE, 3),
+    "best": (COMPRESSION.ADOBE_DEFLATE, 9),
+    "lzw": (COMPRESSION.LZW, None),
+    "zstd": (COMPRESSION.ZSTD, 3),
+    "packbits": (COMPRESSION.PACKBITS, None),
+    "jpeg": (COMPRESSION.JPEG, None),
+}
+_AS_SOURCE = {
+    COMPRESSION.NONE: "none",
+    COMPRESSION.LZW: "lzw",
+    COMPRESSION.ZSTD: "zstd",
+    COMPRESSION.PACKBITS: "packbits",
+}
+_STRIP_BYTES, _TILE = 1 << 18, 256
+
+
+@dataclass(frozen=True)
+class Encoding:
+    compression: COMPRESSION
+    level: int | None
+    predictor: int
+    tiled: bool
+
+    @property
+    def raw(self) -> bool:
+        return self.compression == COMPRESSION.NONE and not self.tiled
+
+    def rows(self, header: Header) -> int:
+        height, width, samples = header.shape[-3:]
+        rows = max(1, _STRIP_BYTES // (width * samples * header.dtype.itemsize))
+        # JPEG strips hold whole blocks.
+        return (
+            _TILE if self.tiled else min(height, -(-rows // 16) * 16 if self.compression == COMPRESSION.JPEG else rows)
+        )
+
+    def arguments(self, header: Header) -> dict[str, Any]:
+        """For `TiffWriter.write`."""
+        if self.raw:
+            return {}
+        shape = {"tile": (_TILE, _TILE)} if self.tiled else {"rowsperstrip": self.rows(header)}
+        return {"compression": self.compression, "predictor": self.predictor, **shape}
+
+
+def encoding_for(header: Header, options: WriteOptions, may_tile: bool = True) -> Encoding:
+    """As asked, or else as the source was stored. Nothing lossy is chosen unasked."""
+    stored = header.metadata.native.get("tiff", {})
+    name = options.compression or _AS_SOURCE.get(stored.get("compression", COMPRESSION.NONE), "deflate")
+    if name not in _CODECS:
+        raise FormatError(f"TIFF has no compression {name!r}", f"give --compression one of {', '.join(_CODECS)}")
+    if name == "jpeg":
+        if options.labels or options.lossless:
+            raise FormatError("JPEG compression would change values", "pass --compression deflate")
+        if header.dtype != np.uint8 or header.color not in ("gray", "rgb") or header.alpha:
+            raise FormatError("JPEG compression holds only 8-bit gray and RGB", "pass --compression deflate")
+    compression, level = _CODECS[name]
+    predictor = 1
+    if name not in ("none", "packbits", "jpeg") and header.color != "palette" and not options.labels:
+        predictor = (
+            2 if header.dtype.kind in "iu" and header.dtype.itemsize <= 4 else 3 if header.dtype == np.float32 else 1
+        )
+    tiled = may_tile and stored.get("tiled", False) and min(header.shape[-3:-1]) > 2 * _TILE
+    return Encoding(compression, level, predictor, tiled)
+
+
+def encoded(picture: Picture, encoding: Encoding, quality: int | None) -> Iterator[bytes]:
+    for band in pieces.bands(picture, encoding.rows(picture.header)):
+        if not encoding.tiled:
+            yield _encode(band, encoding, quality)
+            continue
+        for left in range(0, band.shape[1], _TILE):
+            tile = band[:, left : left + _TILE]
+            padding = ((0, _TILE - tile.shape[0]), (0, _TILE - tile.shape[1]), (0, 0))
+            yield _encode(np.pad(tile, padding, mode="edge"), encoding, quality)
+
+
+def _encode(segment: np.ndarray, encoding: Encoding, quality: int | None) -> bytes:
+    if encoding.compression == COMPRESSION.NONE:
+        return segment.tobytes()
+    if encoding.compression == COMPRESSION.JPEG:
+        color = {"colorspace": "RGB", "outcolorspace": "YCBCR", "subsampling": (2, 2)} if segment.shape[-1] == 3 else {}
+        return bytes(imagecodecs.jpeg8_encode(segment, level=quality or 85, **color))  # type: ignore[arg-type]
+    if encoding.compression == COMPRESSION.PACKBITS:
+        return bytes(imagecodecs.packbits_encode(segment.reshape(len(segment), -1).view(np.uint8), axis=-1))
+    if encoding.predictor > 1:
+        segment = TIFF.PREDICTORS[encoding.predictor](segment, axis=-2)
+    level = {"level": encoding.level} if encoding.level else {}
+    return bytes(TIFF.COMPRESSORS[encoding.compression](segment, **level))

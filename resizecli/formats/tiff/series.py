@@ -1,0 +1,124 @@
+"""Which pages of a TIFF belong together, and along which axes."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+from resizecli.formats.tiff import ome
+from resizecli.formats.tiff.damage import damaged
+from resizecli.formats.tiff.planes import Planes
+from resizecli.ops.blocks import Shape
+
+_PREVIEW_OR_MASK, _DOCUMENT_PAGE = 0b101, 0b010
+_PAGE_NUMBER = 297
+_DIALECTS = (
+    "shaped",
+    "lsm",
+    "ome",
+    "imagej",
+    "fluoview",
+    "stk",
+    "sis",
+    "svs",
+    "scn",
+    "qpi",
+    "bif",
+    "philips",
+    "scanimage",
+    "nih",
+)
+LEVELS_DROPPED = "the TIFF's previews and lower resolutions are not carried over"
+
+
+@dataclass(frozen=True)
+class Series:
+    planes: Planes
+    kind: str  # tifffile's name for the dialect, or "plain".
+    lead: Shape = ()  # The axes before Y: over the pages, then over the depth of each.
+    letters: str = ""
+    index: int = 0  # Among those that the dialect's metadata describes.
+    samples_lead: bool = False  # Separate samples are the last of `lead`, not channels of a pixel.
+    stated_axes: str | None = None  # Where the file's own axes put Y and X elsewhere than its pages do.
+
+
+def find_series(tiff: Any, stream: Any, notes: list[str]) -> list[Series]:
+    size, count = tiff.filehandle.size, len(tiff.pages)
+    if not count or tiff.pages.next_page_offset + tiff.tiff.offsetsize > size:
+        raise damaged("its list of pages is incomplete")
+    if tiff.is_ome and ome.spans_files(tiff.ome_metadata):
+        notes.append("this is one file of an OME data set, and only its own pages were read")
+    elif any(getattr(tiff, f"is_{name}") for name in _DIALECTS) and tiff.series[0].kind not in ("generic", "uniform"):
+        if any(series.is_pyramidal for series in tiff.series):
+            notes.append(LEVELS_DROPPED)
+        found = [_described(series, index, stream, size) for index, series in enumerate(tiff.series)]
+        # Pages appended by a tool that left the description as it was belong to no series.
+        if tiff.series[0].kind not in ("shaped", "imagej") or count <= sum(
+            level.size // level.keyframe.size for series in tiff.series for level in series.levels
+        ):
+            return found
+    return _plain(tiff, stream, size, notes)
+
+
+def _described(series: Any, index: int, stream: Any, size: int) -> Series:
+    key, shape, axes = series.keyframe, series.shape, series.axes
+    count, offset = series.size // max(key.size, 1), series.dataoffset
+    if series.kind in ("shaped", "imagej") and offset is not None:
+        planes = Planes(stream, size, [key], count, offset)
+    else:
+        planes = Planes(stream, size, list(series), count, offset)
+    _, separate, depth, height, width, interleaved = planes.shape
+    # What is left of the series' shape without the page's.
+    lead, letters, stated = list(shape), list(axes), None
+    if interleaved == 1 and lead[-1] == 1 and (letters[-1] in "SC" or lead[-3:-1] == [height, width]) and len(lead) > 2:
+        del lead[-1], letters[-1]
+    plane = [height, width] + [interleaved] * (interleaved > 1)
+    if lead[-len(plane) :] != plane or (separate > 1 and separate not in lead[: -len(plane)]):
+        return _stacked(planes, series.kind, index)
+    if {*"YX"} <= {*letters} and len({*letters}) == len(letters) and letters[-len(plane) :][:2] != ["Y", "X"]:
+        stated = "".join(letters)
+    elif interleaved > 1 and letters[-1] not in "SCQ":
+        return _stacked(planes, series.kind, index)
+    del lead[-len(plane) :], letters[-len(plane) :]
+    samples_lead = False
+    if separate > 1:
+        if depth > 1:
+            return _stacked(planes, series.kind, index)
+        samples_lead = letters[-1] not in "SQ" or stated is not None
+        if not samples_lead:
+            del lead[-1], letters[-1]
+    return Series(planes, series.kind, tuple(lead), _named(letters, stated), index, samples_lead, stated)
+
+
+def _named(letters: list[str], stated: str | None) -> str:
+    """A letter of its own for each axis. One axis that the file leaves unnamed is depth, as in a bare array."""
+    unnamed = [number for number, letter in enumerate(letters) if letter in "QIYXS" or letter in letters[:number]]
+    depth = len(unnamed) == 1 and "Z" not in letters and not stated
+    spare = (letter for letter in "Z" * depth + "IJKLMNOUVWABDFG" if letter not in letters)
+    return "".join(next(spare) if number in unnamed else letter for number, letter in enumerate(letters))
+
+
+def _stacked(planes: Planes, kind: str, index: int = 0) -> Series:
+    """Pages that say nothing of their axes. Gray ones are slices, unless they are marked as a document's."""
+    key = planes.key
+    document = key.subfiletype & _DOCUMENT_PAGE or _PAGE_NUMBER in key.tags
+    slices = key.samplesperpixel == 1 and key.photometric == 1 and key.bitspersample >= 8 and not document
+    lead = {"Z" if slices and key.imagedepth == 1 else "I": planes.shape[0]} | (
+        {"Z": key.imagedepth} if key.imagedepth > 1 else {}
+    )
+    lead = {letter: length for letter, length in lead.items() if length > 1}
+    return Series(planes, kind, tuple(lead.values()), "".join(lead), index)
+
+
+def _plain(tiff: Any, stream: Any, size: int, notes: list[str]) -> list[Series]:
+    tiff.pages.useframes = False
+    every = [tiff.pages.get(index) for index in range(len(tiff.pages))]
+    pages = [page for page in every if not page.subfiletype & _PREVIEW_OR_MASK] or every
+    if len(pages) < len(every) or any(page.subifds for page in pages):
+        notes.append(LEVELS_DROPPED)
+
+    def likeness(page: Any) -> tuple:
+        palette = None if page.colormap is None else page.colormap.tobytes()
+        return page.hash, palette, *(page.tags.valueof(code) for code in (274, 282, 283, 292))
+
+    runs = (list(run) for _, run in itertools.groupby(pages, likeness))
+    return [_stacked(Planes(stream, size, run, len(run)), "plain") for run in runs]

@@ -1,0 +1,183 @@
+"""Pictures as a TIFF: in the source's dialect where that can hold them, or else the plainest that can."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+import numpy as np
+import tifffile
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+
+from resizecli.formats import pieces, science
+from resizecli.formats.header import Header, Picture
+from resizecli.formats.options import WriteOptions
+from resizecli.formats.tiff import imagej, ome, samples, segments, tags
+
+_CLASSIC_LIMIT = 2**32 - 2**26
+_PHOTOMETRIC = {
+    "rgb": PHOTOMETRIC.RGB,
+    "cmyk": PHOTOMETRIC.SEPARATED,
+    "palette": PHOTOMETRIC.PALETTE,
+    "lab": PHOTOMETRIC.CIELAB,
+}
+
+
+def dialect_for(headers: Sequence[Header], options: WriteOptions) -> str:
+    if "stated" in _stored(headers[0]):  # Further keys for the description, as a pyramid has.
+        return "shaped"
+    source = _stored(headers[0]).get("dialect")
+    if options.suffix.startswith(".ome."):
+        return "ome"
+    if source == "ome" and all(map(ome.can_hold, headers)):
+        return "ome"
+    hyperstack = len(headers) == 1 and imagej.can_hold(headers[0])
+    if source == "imagej" and hyperstack:
+        return "imagej"
+    if any(header.grid or science.channels_of(header) for header in headers):
+        # ImageJ has one order of axes, and an array should come back in its own.
+        if hyperstack and headers[0].axes[:-3] == _in_imagej_order(headers[0]):
+            return "imagej"
+        return "ome" if all(map(ome.can_hold, headers)) else "shaped"
+    pages = ("", "I", "Z") if source == "plain" else ("", "I")
+    return "plain" if all(header.axes[:-3] in pages or header.animation for header in headers) else "shaped"
+
+
+def _stored(header: Header) -> dict[str, Any]:
+    return header.metadata.native.get("tiff", {})
+
+
+def _in_imagej_order(header: Header) -> str:
+    return "".join(axis for axis in "TZC" if axis in header.axes)
+
+
+def check(headers: Sequence[Header], options: WriteOptions) -> None:
+    for header in headers:
+        if options.suffix.startswith(".ome."):
+            ome.check(header)
+        if options.compression != "jpeg":  # That depends on the pixels as adapted.
+            segments.encoding_for(header, options)
+
+
+def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
+    notes: list[str] = []
+    prepared = []
+    for picture in pictures:
+        picture, said = science.real_values(picture)
+        prepared.append(picture)
+        notes += said
+    check([picture.header for picture in prepared], options)
+    dialect = dialect_for([picture.header for picture in prepared], options)
+    prepared = [_as_stored(picture, dialect, options) for picture in prepared]
+    headers = [picture.header for picture in prepared]
+    big = sum(_most_bytes(header, options) for header in headers) > _CLASSIC_LIMIT
+
+    unfilled = []
+    handle = tifffile.FileHandle(target, "wb", name="result")
+    with tifffile.TiffWriter(handle, bigtiff=big, byteorder="<", ome=False, shaped=False) as writer:
+        for number, picture in enumerate(prepared):
+            header = picture.header
+            arguments = _page_arguments(header)
+            if dialect == "imagej":
+                arguments |= imagej.arguments(header, options)
+            elif dialect == "shaped":
+                arguments["description"] = _json_description(header)
+            elif dialect == "ome" and number == 0:
+                arguments["description"] = ome.description(headers, options)
+            elif dialect == "plain" and "Description" in header.metadata.text:
+                arguments["description"] = header.metadata.text["Description"].encode(errors="replace")
+            arguments["extratags"] = [*arguments.get("extratags", ()), *tags.extra_tags(header.metadata, number == 0)]
+            if dialect == "plain" and header.axes == "IYXS":
+                arguments["subfiletype"] = tifffile.FILETYPE.PAGE
+            if _stored(header).get("planar"):
+                lead = range(len(header.shape) - 3)
+                picture = pieces.arranged(
+                    picture, [*lead, len(lead) + 2, len(lead), len(lead) + 1, None], header.axes[:-3] + "_YXS"
+                )
+            encoding = segments.encoding_for(header, options, may_tile=dialect != "imagej")
+            data = None if encoding.raw else segments.encoded(picture, encoding, options.quality)
+            place = writer.write(data, returnoffset=True, **arguments, **encoding.arguments(picture.header))
+            if encoding.raw and place:
+                unfilled.append((picture, place[0]))
+    for picture, offset in unfilled:
+        pieces.write_raw(picture, target, offset)
+    tags.append_exif_tables(target, headers[0].metadata, big)
+    target.seek(0, 2)
+    return notes + _losses(headers, dialect)
+
+
+def _most_bytes(header: Header, options: WriteOptions) -> float:
+    """Noise grows under compression, by half under LZW."""
+    compression = segments.encoding_for(header, options).compression
+    growth = {COMPRESSION.NONE: 1, COMPRESSION.LZW: 1.5}.get(compression, 1.02)
+    return math.prod(header.shape) * header.dtype.itemsize * growth + 1024 * math.prod(header.shape[:-3])
+
+
+def _as_stored(picture: Picture, dialect: str, options: WriteOptions) -> Picture:
+    header = picture.header
+    stored = dict(_stored(header))
+    stored["planar"] = (
+        stored.get("planar") and header.shape[-1] > 1 and dialect != "imagej" and options.compression != "jpeg"
+    )
+    picture = replace(picture, header=science.with_native(header, tiff=stored))
+    if header.alpha and stored.get("premultiplied"):
+        picture = pieces.mapped(picture, samples.premultiply)
+    if header.color == "lab" and header.dtype.kind == "u":
+        picture = pieces.mapped(picture, samples.flip_lab_signs)
+    if dialect == "imagej" and (axes := _in_imagej_order(header) + "YXS") != header.axes:
+        picture = pieces.arranged(picture, [header.axes.index(axis) for axis in axes], axes)
+    return picture
+
+
+def _array_axes(header: Header) -> dict[str, int]:
+    """The axes as tifffile takes and gives them."""
+    axes = header.axes[:-3] + ("SYX" if _stored(header).get("planar") else "YXS" if header.shape[-1] > 1 else "YX")
+    return {axis: header.shape[header.axes.index(axis)] for axis in axes}
+
+
+def _page_arguments(header: Header) -> dict[str, Any]:
+    stored, count = _stored(header), header.shape[-1]
+    photometric = _PHOTOMETRIC.get(header.color, PHOTOMETRIC.MINISBLACK)
+    if header.color == "gray" and stored.get("inverted"):
+        photometric = PHOTOMETRIC.MINISWHITE
+    elif header.color == "data" and stored.get("rgb") and count > 3:
+        photometric = PHOTOMETRIC.RGB
+    extra = [EXTRASAMPLE.UNSPECIFIED] * (count - tifffile.TIFF.PHOTOMETRIC_SAMPLES[photometric])
+    if header.alpha:
+        extra[-1] = EXTRASAMPLE.ASSOCALPHA if stored.get("premultiplied") else EXTRASAMPLE.UNASSALPHA
+    arguments: dict[str, Any] = {
+        "shape": tuple(_array_axes(header).values()),
+        "dtype": header.dtype,
+        "photometric": photometric,
+        "planarconfig": None if count == 1 else "separate" if stored.get("planar") else "contig",
+        "extrasamples": extra or None,
+        "iccprofile": header.metadata.icc,
+        "metadata": None,
+        "software": False,
+    }
+    if header.metadata.dpi:
+        arguments |= {"resolution": header.metadata.dpi, "resolutionunit": "inch"}
+    if header.palette and header.color == "palette":
+        table = np.frombuffer(header.palette, np.uint8).reshape(-1, 4)[:, :3].T.astype(np.uint16) * 257
+        arguments["colormap"] = np.pad(table, ((0, 0), (0, 256**header.dtype.itemsize - table.shape[1])))
+    return arguments
+
+
+def _json_description(header: Header) -> str:
+    """tifffile's own way to state any axes."""
+    axes = _array_axes(header)
+    stated: dict[str, Any] = {"shape": list(axes.values()), "axes": "".join(axes)}
+    if grid := header.grid:
+        stated |= {"affine": grid.affine, "unit": grid.unit, "known": grid.known}
+    return json.dumps(stated | _stored(header).get("stated", {}))
+
+
+def _losses(headers: Sequence[Header], dialect: str) -> list[str]:
+    notes = []
+    for header in headers:
+        if header.grid and dialect != "shaped" and len(science.corner_of(header.grid)) < len(header.grid.known):
+            notes.append("TIFF holds the spacing of flipped or oblique axes, but not their direction or position")
+        if header.grid and dialect == "ome" and header.grid.unit not in science.METRES:
+            notes.append("the spacing is in no unit that OME knows, and readers will take it for µm")
+    return notes
