@@ -15,7 +15,8 @@ from resizecli.errors import RequestError
 from resizecli.ops import blend as blending
 from resizecli.ops.layout import Layout
 from resizecli.ops.pyramid import Parts, decompose_all, rebuild, run_together
-from resizecli.ops.pyramid_scheme import PyramidRequest, Scheme, scheme_for
+from resizecli.ops.pyramid_request import PyramidRequest
+from resizecli.ops.pyramid_scheme import Scheme, scheme_for
 
 
 @dataclass(eq=False)

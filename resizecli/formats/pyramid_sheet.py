@@ -1,55 +1,67 @@
 """A labelled contact sheet of a pyramid, every level drawn at one size."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from resizecli.backends.base import Array
 from resizecli.backends.plan import X, Y
-from resizecli.formats.header import Header
+from resizecli.formats.header import Header, Picture
+from resizecli.formats.pieces import region_of
 from resizecli.ops.pyramid import white
-from resizecli.ops.pyramid_scheme import Part, Scheme
+from resizecli.ops.pyramid_scheme import Scheme
 
 TILE, MARGIN, LABEL_HEIGHT, NARROWEST_CELL = 400, 12, 24, 260
 PAPER, INK, CHECKS = (24, 24, 24), (235, 235, 235), (150, 200)
 
 
-def contact_sheet(scheme: Scheme, header: Header, parts: Mapping[str, Array]) -> np.ndarray:
-    """8-bit RGB. A stack or an animation is shown by its middle plane."""
-    shown = [part for part in scheme.parts if part.role != "correction"]
+def sheet_header(scheme: Scheme) -> Header:
+    _, cell, columns, rows = _arrangement(scheme)
+    return Header((rows * cell[1] + MARGIN, columns * cell[0] + MARGIN, 3), "YXS", np.dtype(np.uint8), "rgb")
+
+
+def _arrangement(scheme: Scheme) -> tuple[tuple[int, int], tuple[int, int], int, int]:
+    """The size of a tile, that of its cell, and the numbers of columns and rows."""
+    count = sum(part.role != "correction" for part in scheme.parts)
     zoom = TILE / max(scheme.shape[X], scheme.shape[Y])
     size = max(round(scheme.shape[X] * zoom), 1), max(round(scheme.shape[Y] * zoom), 1)
     cell = max(size[0], NARROWEST_CELL) + MARGIN, size[1] + LABEL_HEIGHT + MARGIN
-    rows = math.ceil(len(shown) / 4)
-    columns = math.ceil(len(shown) / rows)
-    sheet = Image.new("RGB", (columns * cell[0] + MARGIN, rows * cell[1] + MARGIN), PAPER)
+    rows = math.ceil(count / 4)
+    return size, cell, math.ceil(count / rows), rows
+
+
+def contact_sheet(scheme: Scheme, header: Header, pictures: Sequence[Picture]) -> Picture:
+    """Of the scheme's parts, for a source with this header. A stack or an animation shows its middle plane."""
+    shown = [(part, picture) for part, picture in zip(scheme.parts, pictures, strict=True) if part.role != "correction"]
+    size, cell, columns, _ = _arrangement(scheme)
+    described = sheet_header(scheme)
+    sheet = Image.new("RGB", (described.shape[X], described.shape[Y]), PAPER)
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)
-    for index, part in enumerate(shown):
+    for index, (part, picture) in enumerate(shown):
         label = f"{part.name}   {'x'.join(str(part.shape[axis]) for axis in scheme.axes)}"
         if part.role == "band":
-            tile, reach = _band_tile(_sample(part, parts[part.name], size), header)
+            tile, reach = _band_tile(_sample(picture, size), header)
             label += f"   grey is 0, range ±{reach:.3g}" if reach < 1000 else f"   grey is 0, range ±{reach:.0f}"
         else:
-            tile = _level_tile(_sample(part, parts[part.name], (3 * size[0], 3 * size[1])), header)
+            tile = _level_tile(_sample(picture, (3 * size[0], 3 * size[1])), header)
         # Coarse levels are enlarged into blocks, so that their true resolution shows.
         method = Image.Resampling.LANCZOS if tile.width > size[0] else Image.Resampling.NEAREST
         left, top = MARGIN + index % columns * cell[0], MARGIN + index // columns * cell[1]
         pen.text((left, top + 2), label, INK, font)
         sheet.paste(tile.resize(size, method), (left, top + LABEL_HEIGHT))
-    return np.asarray(sheet)
+    return Picture(described, np.asarray(sheet))
 
 
-def _sample(part: Part, pixels: Array, size: tuple[int, int]) -> np.ndarray:
+def _sample(picture: Picture, size: tuple[int, int]) -> np.ndarray:
     """At most `size` of the middle plane's pixels. Picked, since averaging would flatten a band to grey."""
-    *leading, height, width, channels = part.shape
+    *leading, height, width, channels = picture.header.shape
     plane = tuple(slice(length // 2, length // 2 + 1) for length in leading)
     columns, rows = (
         np.linspace(0, length - 1, min(length, most)).round().astype(int)
         for length, most in zip((width, height), size, strict=True)
     )
-    lines = (pixels[*plane, slice(row, row + 1), slice(0, width), slice(0, channels)] for row in rows)
+    lines = (region_of(picture, (*plane, slice(row, row + 1), slice(0, width), slice(0, channels))) for row in rows)
     return np.stack([line.reshape(width, channels)[columns] for line in lines]).astype(np.float64)
 
 

@@ -6,21 +6,27 @@ result. So the same lines serve a batch, whose members advance in step, and a pi
 
 import math
 from collections.abc import Generator, Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from resizecli.backends.base import Array, Backend
-from resizecli.backends.plan import Convert, Gather, Light, Plan, Precision, Sum
+from resizecli.backends.plan import Convert, Gather, Light, Plan, Precision, Sum, X, Y
 from resizecli.errors import RequestError
+from resizecli.ops import planner
 from resizecli.ops import pyramid_tables as tables
+from resizecli.ops.layout import Layout
 from resizecli.ops.pyramid_scheme import Scheme
+from resizecli.ops.requests import Box, Crop
+from resizecli.ops.values import full_span
 
 
 class Call(NamedTuple):
     plan: Plan
     array: Array
     operand: Array = None
+    kept: bool = False  # Further levels build on the result, so it is worth storing even when working in blocks.
 
 
 Result = TypeVar("Result")
@@ -47,12 +53,14 @@ def run_together(backend: Backend, routines: Sequence[Routine[Result]]) -> list[
         replies = dict(zip(calls, backend.run(plans, arrays, operands), strict=True))
 
 
-def decompose_all(backend: Backend, schemes: Sequence[Scheme], pictures: Sequence[Array]) -> list[Parts]:
+def decompose_all(
+    backend: Backend, schemes: Sequence[Scheme], pictures: Sequence[Array], turns: Sequence[Plan] = ()
+) -> list[Parts]:
     """The pyramids of a batch, on the device. The pictures may be there already."""
     routines = []
-    for scheme, picture, uploaded in zip(schemes, pictures, backend.upload(pictures), strict=True):
+    for scheme, picture, uploaded, turn in zip_longest(schemes, pictures, backend.upload(pictures), turns):
         filled = without_holes(picture) if scheme.bands else None
-        routines.append(decompose(scheme, uploaded, None if filled is None else backend.upload([filled])[0]))
+        routines.append(decompose(scheme, uploaded, None if filled is None else backend.upload([filled])[0], turn))
     return run_together(backend, routines)
 
 
@@ -63,16 +71,19 @@ def without_holes(pixels: Array) -> Array | None:
     return np.nan_to_num(pixels, posinf=0, neginf=0)
 
 
-def decompose(scheme: Scheme, picture: Array, filled: Array | None = None) -> Routine[Parts]:
-    """The parts of the picture's pyramid.
+def decompose(scheme: Scheme, picture: Array, filled: Array | None = None, turn: Plan = ()) -> Routine[Parts]:
+    """The parts of the pyramid of a picture that `turn` sets upright.
 
     A NaN would spread through the coarse levels and come back over the whole picture. Given `filled`, from
     `without_holes`, those levels are made from that, and the holes stay in the finest band alone.
     """
+    if turn:
+        picture = yield Call(turn, picture)
+        filled = None if filled is None else (yield Call(turn, filled))
     if scheme.kind == "gaussian":
         parts = {"level0": picture}
         for level in range(1, scheme.levels):
-            parts[f"level{level}"] = picture = yield Call(_down(scheme, level - 1), picture)
+            parts[f"level{level}"] = picture = yield Call(_down(scheme, level - 1), picture, kept=True)
         return parts
     if scheme.like == "acl":
         return (yield from _arm_bands(scheme, picture))
@@ -81,7 +92,7 @@ def decompose(scheme: Scheme, picture: Array, filled: Array | None = None) -> Ro
     fine = yield from converted(picture, scheme.level_type)
     smooth = fine if filled is None else (yield from converted(filled, scheme.level_type))
     for level in range(scheme.bands):
-        coarse = yield Call(_down(scheme, level), smooth)
+        coarse = yield Call(_down(scheme, level), smooth, kept=True)
         subtract = _up(scheme, level, coarse.dtype, scheme.band_type, sign=-1)
         parts[f"band{level}"] = yield Call(subtract, coarse, fine)
         fine = smooth = coarse
@@ -101,8 +112,16 @@ def rebuild(scheme: Scheme, parts: Mapping[str, Array], gains: Sequence[float] =
         dtype = working if level else scheme.level_type
         arm_top = level == scheme.levels - 1
         add = _add(scheme, level, dtype, 1) if arm_top else _up(scheme, level, working, dtype, sign=1)
-        picture = yield Call(add, picture, band)
+        picture = yield Call(add, picture, band, kept=level > 0)
     return (yield from converted(picture, scheme.dtype))
+
+
+def turning(layout: Layout) -> Plan:
+    """The plan that sets a stored picture upright: a crop that takes all of it."""
+    if layout.orientation == 1:
+        return ()
+    sides = layout.shape[X], layout.shape[Y]
+    return planner.plan(Crop(Box(sides[::-1] if layout.orientation > 4 else sides)), layout)
 
 
 def check_gains(scheme: Scheme, gains: Sequence[float]) -> None:
@@ -122,7 +141,7 @@ def converted(array: Array, dtype: np.dtype, scale: float = 1.0) -> Routine[Arra
 
 
 def white(dtype: np.dtype) -> float:
-    return 1.0 if dtype.kind in "fb" else float(np.iinfo(dtype).max)
+    return 1.0 if dtype.kind == "b" else full_span(dtype)[1]
 
 
 def _arm_bands(scheme: Scheme, fine: Array) -> Routine[Parts]:
@@ -132,7 +151,7 @@ def _arm_bands(scheme: Scheme, fine: Array) -> Routine[Parts]:
         blurred = yield Call(_arm_blur(scheme, level, halving=False), fine)
         parts[f"band{level}"] = yield Call(_add(scheme, level, scheme.band_type, -1), blurred, fine)
         if level < scheme.levels - 1:
-            fine = yield Call(_down(scheme, level), fine)
+            fine = yield Call(_down(scheme, level), fine, kept=True)
             subtract = _up(scheme, level, fine.dtype, scheme.band_type, sign=-1)
             parts[f"correction{level}"] = yield Call(subtract, fine, blurred)
     parts["low"] = yield from converted(blurred, scheme.band_type)
