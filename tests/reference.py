@@ -26,11 +26,11 @@ def weighted_sum(step, array, operand):
     if light and light.linear:
         v = values[..., colour] / light.white
         values[..., colour] = light.white * np.where(v <= 0.04045, v / 12.92, (abs(v + 0.055) / 1.055) ** 2.4)
-    if light and light.alpha:
+    if light and light.alpha and light.loads:
         values[..., :-1] *= values[..., -1:] / light.white
     for axis, table in step.tables.items():
         values = along(values, axis, table)
-    if light and light.alpha:
+    if light and light.alpha and light.stores:
         alpha = values[..., -1:]
         visible = stored(alpha, step.dtype, step.bias) > 0
         values[..., :-1] *= np.where(visible, light.white / np.where(visible, alpha, 1), 0)

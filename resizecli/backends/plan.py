@@ -66,6 +66,9 @@ class Light:
     white: float  # The value of full brightness, and of opaque alpha.
     alpha: bool = False  # The last channel is straight alpha: premultiply. Colour under zero alpha is stored as 0.
     linear: bool = False  # Undo the sRGB curve of every channel but alpha.
+    # Pillow rounds after premultiplying and before undoing it, so for it each is a step of its own. Alpha only.
+    loads: bool = True  # False: the samples are already premultiplied.
+    stores: bool = True  # False: leave them premultiplied.
 
 
 @dataclass(frozen=True, eq=False)

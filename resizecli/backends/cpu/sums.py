@@ -161,9 +161,10 @@ def _recipe(
         store = store._replace(
             bias=bias, fraction_bits={"fixed": SAMPLE_BITS - axes, "sixteenths": 4 * axes}.get(work, 0)
         )
-    if light and light.alpha:
-        faintest = float(np.finfo(result).smallest_normal) if result.kind == "f" else 1 - bias
+    if light and light.alpha and light.loads:
         load = load._replace(alpha_channels=channels, white=float(light.white))
+    if light and light.alpha and light.stores:
+        faintest = float(np.finfo(result).smallest_normal) if result.kind == "f" else 1 - bias
         store = store._replace(alpha_channels=channels, white=float(light.white), faintest=max(faintest, 1e-30))
     if operand is not None:
         store = store._replace(sign=sign, operand=work if needs_numpy(operand) else operand.name)
