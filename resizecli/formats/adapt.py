@@ -173,8 +173,7 @@ def _settle_depth(row: Format, header: Header, options: WriteOptions, steps: lis
             "write TIFF, or convert them with --dtype",
         )
     if bits < had:
-        what = "an AVIF animation" if row.name == "avif" and header.animation else row.title
-        warnings.append(f"{had}-bit samples were scaled to {bits} bits for {what}")
+        warnings.append(f"{had}-bit samples were scaled to {bits} bits for {row.title}")
     target = _UINT8 if bits == 8 else _UINT16
     steps.append(partial(rescale, white=white_of(dtype), new_white=white_of(target)))
     return replace(header, dtype=target, bits=bits if bits % 8 else None)
@@ -185,9 +184,7 @@ def _bits_held(row: Format, header: Header, options: WriteOptions) -> int:
         precision = header.metadata.native.get("jpeg", {}).get("precision", 8)
         return max(precision if is_lossless(row, header, options) else min(precision, 12), 8)
     if row.name in ("avif", "heic"):
-        return 8 if header.animation else 10 if header.bits and header.bits <= 10 else 12
-    if row.name == "pnm" and header.dtype == _UINT16 and header.bits and header.bits > 8 and not options.labels:
-        return header.bits
+        return 10 if header.bits and header.bits <= 10 else 12
     return 16 if row.dtypes and "uint16" in row.dtypes else 8
 
 

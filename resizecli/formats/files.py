@@ -120,7 +120,16 @@ def _check_size(header: Header, max_pixels: int) -> None:
 def layout_of(header: Header) -> Layout:
     depth_axis = header.axes.index("Z") - len(header.axes) if "Z" in header.axes else None
     spacing = tuple(map(header.grid.spacing.get, "XYZ")) if header.grid else (None, None, None)
-    return Layout(header.shape, header.dtype, depth_axis, header.alpha, header.orientation, spacing, color=header.color)
+    return Layout(
+        header.shape,
+        header.dtype,
+        depth_axis,
+        header.alpha,
+        header.orientation,
+        spacing,
+        color=header.color,
+        even_chroma=header.even_chroma,
+    )
 
 
 def result_header(header: Header, outline: Outline) -> Header:

@@ -82,6 +82,7 @@ class Header:
     animation: Animation | None = None
     grid: Grid | None = None
     metadata: Metadata = Metadata()
+    even_chroma: bool = False  # A JPEG whose colour is sampled alike along x and y: it decodes reduced with less loss.
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,18 @@ class JpegReader(PictureReader):
         )
         dtype, bits = _UINT16 if precision > 8 else _UINT8, precision if precision % 8 else None
         header = Header(
-            (height, width, components), "YXS", dtype, color, False, orientation, None, bits, None, None, metadata
+            (height, width, components),
+            "YXS",
+            dtype,
+            color,
+            False,
+            orientation,
+            None,
+            bits,
+            None,
+            None,
+            metadata,
+            found.frame[7] in (0x11, 0x22),
         )
         if found.process <= _LOSSLESS:
             refuse_absurd(header, content, 2048)  # Huffman codes spend at least a bit on each block.

@@ -9,12 +9,12 @@ from typing import Any
 from resizecli.formats import iptc, profiles
 from resizecli.formats.header import Metadata
 from resizecli.formats.png_codec import Buffer, chunk
+from resizecli.formats.resolution import dots_per_inch, dots_per_metre
 
 CHUNKS = frozenset((b"iCCP", b"cICP", b"sRGB", b"gAMA", b"cHRM", b"pHYs", b"eXIf", b"tEXt", b"zTXt", b"iTXt"))
 
 _XMP_KEYWORD, _RAW_PROFILE = "XML:com.adobe.xmp", "Raw profile type "
 _MAX_INFLATED = 1 << 25  # For all of a file's chunks together.
-_METRES_PER_INCH = 0.0254
 
 
 def read(chunks: Sequence[tuple[bytes, bytes]], color: str, notes: list[str]) -> Metadata:
@@ -61,16 +61,6 @@ def read(chunks: Sequence[tuple[bytes, bytes]], color: str, notes: list[str]) ->
             notes.append(f"the {name.decode()} chunk is faulty and was left out")
     fields["icc"] = profiles.checked(fields.get("icc"), color, notes)
     return Metadata(**fields, text=text, native={"png": tags} if tags else {})
-
-
-def dots_per_inch(per_metre: int) -> float:
-    """Whole dots per metre cannot say 72 or 300 exactly, so a whole number that rounds the same is preferred."""
-    exact = per_metre * _METRES_PER_INCH
-    return round(exact) if round(exact) and abs(round(exact) - exact) < _METRES_PER_INCH else exact
-
-
-def dots_per_metre(dpi: float) -> int:
-    return min(max(round(dpi / _METRES_PER_INCH), 1), 2**31 - 1)
 
 
 def _take_text(keyword: str, value: str, fields: dict[str, Any], text: dict[str, str]) -> None:

@@ -57,6 +57,11 @@ def _space_of(icc: bytes) -> str | None:
     return _SPACES.get(icc[16:20], "other")
 
 
+def notable(cicp: Cicp) -> Cicp | None:
+    """The tags, unless they say only sRGB or nothing."""
+    return None if cicp[0] in (0, 1, 2) and cicp[1] in (0, 2, 13) else cicp
+
+
 def is_hdr(cicp: Cicp | None) -> bool:
     return cicp is not None and cicp[1] in (_PQ, _HLG)
 

@@ -5,7 +5,6 @@ from html import escape
 from xml.dom.minidom import Element, Node, parseString
 from xml.parsers.expat import ExpatError
 
-
 _RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
 _DC = "http://purl.org/dc/elements/1.1/"
 _XMP = "http://ns.adobe.com/xap/1.0/"

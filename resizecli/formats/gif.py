@@ -1,0 +1,219 @@
+"""GIF. Frames are composed as browsers do it; Pillow only packs and unpacks each frame's ids."""
+
+import io
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+
+from resizecli.errors import FormatError
+from resizecli.formats import animation, palette, profiles
+from resizecli.formats.animation import Disposal, Patch
+from resizecli.formats.content import Content, PictureReader, refuse_absurd
+from resizecli.formats.header import Animation, Color, Header, Metadata, Picture
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.pillow import Image, encode, to_image
+
+_EXTENSION, _IMAGE, _TRAILER = 0x21, 0x2C, 0x3B
+_CONTROL, _COMMENT, _APPLICATION = 0xF9, 0xFE, 0xFF
+_DISPOSALS: dict[int, Disposal] = {2: "clear", 3: "restore", 4: "restore"}
+_HAS_TABLE, _INTERLACED = 0x80, 0x40
+_GRAYS = np.arange(256, dtype=np.uint8).repeat(3).tobytes()
+_SAMPLED_PIXELS = 1 << 15  # Enough to choose a palette from.
+
+
+@dataclass(frozen=True)
+class _Frame:
+    patch: Patch
+    palette: bytes
+    interlaced: int
+    coded: bytes
+
+
+class GifReader(PictureReader):
+    format = "gif"
+
+    def __init__(self, content: Content, options: ReadOptions) -> None:
+        super().__init__(content)
+        data = content.whole()
+        self.frames, plays, icc, text = _parse(data)
+        patches = [frame.patch for frame in self.frames]
+        first = patches[0]
+        width, height = struct.unpack_from("<HH", data, 6)
+        width, height = max(width, first.left + first.width), max(height, first.top + first.height)
+        alpha = animation.shows_through(patches, width, height)
+        frames = Animation(tuple(patch.delay for patch in patches), plays) if len(patches) > 1 else None
+        keeps_ids = options.labels and not frames and (first.width, first.height) == (width, height)
+        color: Color = "palette" if keeps_ids else "rgb"
+        shape = (height, width, 1 if keeps_ids else 3 + alpha)
+        header = Header(
+            shape=(len(patches), *shape) if frames else shape,
+            axes="TYXS" if frames else "YXS",
+            dtype=np.dtype(np.uint8),
+            color=color,
+            alpha=alpha and not keeps_ids,
+            palette=self.frames[0].palette if keeps_ids else None,
+            animation=frames,
+            metadata=Metadata(icc=profiles.checked(icc, color, self.notes), text=text),
+        )
+        refuse_absurd(header, content, 1 << 16)  # Far past LZW's best, since a canvas may be mostly bare.
+        self.headers = [header]
+
+    def decode(self, series: int, reduction: int) -> np.ndarray:
+        header, first = self.headers[0], self.frames[0]
+        if header.palette:
+            return _ids(first)
+        if not header.animation and header.shape[:2] == (first.patch.height, first.patch.width):
+            return palette.expand(_ids(first), first.palette, header.shape[-1])
+        images = (palette.expand(_ids(frame), frame.palette, 3 + frame.patch.alpha) for frame in self.frames)
+        return animation.compose([f.patch for f in self.frames], images, header.shape, header.dtype, header.alpha)
+
+
+def _table(data: bytes, at: int, flags: int) -> bytes:
+    return data[at : at + 3 * (2 << (flags & 7))] if flags & _HAS_TABLE else b""
+
+
+def _blocks_end(data: bytes, at: int) -> int:
+    try:
+        while length := data[at]:
+            at += 1 + length
+    except IndexError:
+        raise EOFError("it ends too soon") from None
+    return at + 1
+
+
+def _joined(blocks: bytes) -> bytes:
+    stream = io.BytesIO(blocks)
+    return b"".join(iter(lambda: stream.read(stream.read(1)[0]), b""))
+
+
+def _parse(data: bytes) -> tuple[list[_Frame], int, bytes | None, dict[str, str]]:
+    shared = _table(data, 13, data[10])
+    frames, plays, icc, text = [], 1, None, {}
+    at, control = 13 + len(shared), (0, 0, 0)
+    while at < len(data) and (kind := data[at]) != _TRAILER:
+        if kind == _EXTENSION:
+            start, at = at + 2, _blocks_end(data, at + 2)
+            label, body = data[start - 1], _joined(data[start:at])
+            if label == _CONTROL:
+                control = struct.unpack_from("<BHB", body)
+            elif label == _COMMENT:
+                text["Comment"] = body.decode(errors="replace")
+            elif label == _APPLICATION and body.startswith((b"NETSCAPE2.0\1", b"ANIMEXTS1.0\1")):
+                repeats = int.from_bytes(body[12:14], "little")
+                plays = repeats and repeats + 1
+            elif label == _APPLICATION and body.startswith(b"ICCRGBG1012"):
+                icc = body[11:]
+        elif kind == _IMAGE:
+            left, top, width, height, flags = struct.unpack_from("<HHHHB", data, at + 1)
+            own = _table(data, at + 10, flags)
+            start = at + 10 + len(own)
+            at = _blocks_end(data, start + 1)
+            if width * height > 4096 * (at - start):
+                raise EOFError(f"{at - start} bytes cannot hold a frame of {width}x{height}")
+            (settings, delay, clear_id), control = control, (0, 0, 0)
+            alpha, disposal = bool(settings & 1), _DISPOSALS.get(settings >> 2 & 7, "keep")
+            alphas = b"\xff" * clear_id + b"\0" if alpha else b""
+            entries = palette.from_rgb((own or shared or _GRAYS).ljust(3 * len(alphas), b"\0"), alphas)
+            patch = Patch(left, top, width, height, 10 * delay, disposal, True, alpha)
+            frames.append(_Frame(patch, entries, flags & _INTERLACED, data[start:at]))
+        elif kind == 0:  # Padding, from some old writers.
+            at += 1
+        else:
+            raise ValueError(f"{kind:#x} does not start a block")
+    if at >= len(data):  # Without the trailer, there is no telling how many frames are missing.
+        raise EOFError("it ends too soon")
+    return frames, plays, icc, text
+
+
+def _ids(frame: _Frame) -> np.ndarray:
+    size = frame.patch.width, frame.patch.height
+    alone = struct.pack("<6sHH3xB4xHHB", b"GIF89a", *size, _IMAGE, *size, frame.interlaced) + frame.coded
+    with Image.open(io.BytesIO(alone), formats=["GIF"]) as image:
+        return np.array(image)
+
+
+def open_reader(content: Content, options: ReadOptions) -> GifReader:
+    return GifReader(content, options)
+
+
+def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
+    header, pixels = pictures[0].header, pictures[0].array
+    height, width = header.shape[-3:-1]
+    timing, warnings = header.animation, list[str]()
+    frames = pixels.reshape(-1, *header.shape[-3:])
+    transparent = header.alpha and frames[..., -1].min() < 128
+    if header.alpha and (frames[..., -1] % 255).any():
+        _lose("GIF has no partial transparency, so each pixel became opaque or clear", options, warnings)
+    if header.alpha and not transparent:
+        frames = frames[..., :-1]
+
+    shared, blocks = b"", []
+    if timing and timing.plays != 1:
+        blocks.append(struct.pack("<16sHx", b"\x21\xff\x0bNETSCAPE2.0\3\1", min(max(timing.plays - 1, 0), 0xFFFF)))
+    if comment := header.metadata.text.get("Comment", "").encode(errors="replace"):
+        parts = (comment[at : at + 255] for at in range(0, len(comment), 255))
+        blocks += [bytes([_EXTENSION, _COMMENT]), *(bytes([len(part)]) + part for part in parts), b"\0"]
+    # A pixel can only turn clear again if the whole frame before it is cleared.
+    patches = ((0, 0, frame) for frame in frames) if transparent else animation.changes(frames)
+    for delay, (left, top, patch) in zip(
+        animation.ticks(timing.delays, 10, 0xFFFF) if timing else [0], patches, strict=True
+    ):
+        ids, entries = (patch[..., 0], header.palette) if header.palette else _quantise(patch, options, warnings)
+        table = palette.entries(entries, int(ids.max()) + 1)[:256]
+        clear = np.flatnonzero(table[:, 3] == 0)
+        if timing or len(clear):
+            settings = (2 if transparent else 1) << 2 | bool(len(clear))
+            blocks.append(
+                struct.pack("<4BHBx", _EXTENSION, _CONTROL, 4, settings, delay, clear[0] if len(clear) else 0)
+            )
+        size_code = max((len(table) - 1).bit_length() - 1, 0)
+        colors = bytes([_HAS_TABLE | size_code]) + table[:, :3].tobytes().ljust(6 << size_code, b"\0")
+        shared = shared or colors
+        blocks.append(struct.pack("<BHHHH", _IMAGE, left, top, ids.shape[1], len(ids)))
+        blocks += [b"\0" if colors == shared else colors, _pack(ids)]
+    screen = struct.pack("<6sHHB2x", b"GIF89a", width, height, shared[0] | 0x70)
+    target.write(b"".join([screen, shared[1:], *blocks, bytes([_TRAILER])]))
+    return warnings
+
+
+def _lose(what: str, options: WriteOptions, warnings: list[str]) -> None:
+    if options.labels or options.lossless:
+        raise FormatError(f"{what}, which --{'labels' if options.labels else 'lossless'} forbids", "write PNG")
+    warnings.append(what)
+
+
+def _quantise(pixels: np.ndarray, options: WriteOptions, warnings: list[str]) -> tuple[np.ndarray, bytes]:
+    """Ids and their palette: exact where the colours fit, and otherwise chosen by median cut."""
+    samples = pixels.shape[-1]
+    if samples == 1:
+        return pixels[..., 0], palette.from_rgb(_GRAYS)
+    alpha = samples % 2 == 0
+    image = to_image(pixels[..., : samples - alpha]).convert("RGB")
+    shown = pixels[..., -1] >= 128 if alpha else np.ones(pixels.shape[:2], bool)
+    visible = to_image(np.asarray(image)[shown][None]) if alpha and shown.any() else image
+    room = 256 - (not shown.all())
+    if counted := visible.getcolors(room):
+        colors = np.array(sorted(color for _, color in counted), np.uint8)
+        weights = np.array([1 << 16, 1 << 8, 1], np.uint32)
+        ids = np.searchsorted(colors @ weights, np.asarray(image) @ weights).astype(np.uint8)
+        table = colors.tobytes()
+    else:
+        _lose("GIF holds 256 colours a frame, so others became the nearest of those", options, warnings)
+        shrink = max(visible.width * visible.height / _SAMPLED_PIXELS, 1) ** (1 if visible.height == 1 else 0.5)
+        size = max(round(visible.width / shrink), 1), max(round(visible.height / shrink), 1)
+        chosen = visible.resize(size, Image.Resampling.NEAREST).quantize(room)
+        ids, table = (
+            np.array(image.quantize(palette=chosen, dither=Image.Dither.NONE)),
+            bytes(chosen.getpalette() or ()),
+        )
+    if room == 256:
+        return ids, palette.from_rgb(table)
+    ids[~shown] = len(table) // 3
+    return ids, palette.from_rgb(table) + bytes(4)
+
+
+def _pack(ids: np.ndarray) -> bytes:
+    return _parse(encode(to_image(ids[..., None]), "GIF", optimize=False, interlace=False))[0][0].coded

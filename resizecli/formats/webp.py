@@ -1,0 +1,157 @@
+"""WebP, lossy or lossless, still or animated."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import BinaryIO
+
+import imagecodecs
+import numpy as np
+
+from resizecli.formats import animation, exif, profiles
+from resizecli.formats.adapt import is_lossless
+from resizecli.formats.animation import Patch
+from resizecli.formats.catalog import FORMATS
+from resizecli.formats.content import Content, PictureReader
+from resizecli.formats.header import Animation, Header, Metadata, Picture
+from resizecli.formats.options import ReadOptions, WriteOptions
+
+DEFAULT_QUALITY = 85
+
+_METHODS = {None: 2, "fast": 0, "best": 6}
+_LOSSLESS_EFFORTS = {None: (25, 1), "fast": (0, 0), "best": (90, 5)}  # libwebp's quality and method.
+_ANIMATED, _XMP, _EXIF, _ALPHA, _ICC = 2, 4, 8, 16, 32
+_CLEARS, _REPLACES = 1, 2
+
+
+class WebpReader(PictureReader):
+    format = "webp"
+
+    def __init__(self, content: Content) -> None:
+        super().__init__(content)
+        data = content.whole()
+        end = 8 + int.from_bytes(data[4:8], "little")
+        if end > len(data):
+            raise EOFError("it ends too soon")
+        listed = list(_chunks(memoryview(data)[12:end]))
+        chunks = dict(reversed(listed))
+        self.frames = [body for name, body in listed if name == b"ANMF"]
+        self.patches = [_patch(body) for body in self.frames]
+        frames = None
+        if self.frames:
+            width, height = (1 + side for side in _triples(chunks[b"VP8X"][4:10]))
+            if any(p.left + p.width > width or p.top + p.height > height for p in self.patches):
+                raise ValueError("a frame lies outside the picture")
+            alpha = animation.shows_through(self.patches, width, height)
+            lossless = all(b"VP8L" in dict(_chunks(body[16:])) for body in self.frames)
+            if len(self.frames) > 1:
+                frames = Animation(
+                    tuple(p.delay for p in self.patches), struct.unpack_from("<H", chunks[b"ANIM"], 4)[0]
+                )
+        else:
+            (width, height, alpha), lossless = _image_facts(chunks), b"VP8L" in chunks
+
+        icc, block, xmp = (bytes(chunks.get(name, b"")) or None for name in (b"ICCP", b"EXIF", b"XMP "))
+        block = block and block.removeprefix(b"Exif\0\0")
+        orientation, dpi = exif.display(block, self.notes)
+        metadata = Metadata(
+            icc=profiles.checked(icc, "rgb", self.notes),
+            exif=block,
+            xmp=xmp,
+            dpi=dpi,
+            native={"webp": {"lossless": True}} if lossless else {},
+        )
+        shape = (*([len(self.frames)] if frames else []), height, width, 3 + alpha)
+        axes, dtype = "TYXS" if frames else "YXS", np.dtype(np.uint8)
+        self.headers = [Header(shape, axes, dtype, "rgb", alpha, orientation, animation=frames, metadata=metadata)]
+
+    def decode(self, series: int, reduction: int) -> np.ndarray:
+        header = self.headers[0]
+        if not self.frames:
+            return imagecodecs.webp_decode(self.content.whole(), hasalpha=header.alpha)
+        images = (
+            imagecodecs.webp_decode(_riff(_canvas(_ALPHA * p.alpha, p.width, p.height), body[16:]), hasalpha=p.alpha)
+            for p, body in zip(self.patches, self.frames, strict=True)
+        )
+        return animation.compose(self.patches, images, header.shape, header.dtype, header.alpha)
+
+
+def _chunks(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
+    at = 0
+    while at + 8 <= len(data):
+        name, length = struct.unpack_from("<4sI", data, at)
+        if at + 8 + length > len(data):
+            raise EOFError("it ends too soon")
+        yield name, data[at + 8 : at + 8 + length]
+        at += 8 + length + length % 2
+
+
+def _triples(data: memoryview) -> list[int]:
+    return [int.from_bytes(data[at : at + 3], "little") for at in range(0, len(data), 3)]
+
+
+def _image_facts(chunks: dict[bytes, memoryview]) -> tuple[int, int, bool]:
+    """The width and height of one coded image, and whether it has alpha."""
+    if b"VP8L" in chunks:
+        (bits,) = struct.unpack_from("<I", chunks[b"VP8L"], 1)
+        return 1 + (bits & 0x3FFF), 1 + (bits >> 14 & 0x3FFF), bool(bits >> 28 & 1)
+    width, height = struct.unpack_from("<HH", chunks[b"VP8 "], 6)
+    return width & 0x3FFF, height & 0x3FFF, b"ALPH" in chunks
+
+
+def _patch(frame: memoryview) -> Patch:
+    (left, top, _, _, delay), flags = _triples(frame[:15]), frame[15]
+    width, height, alpha = _image_facts(dict(_chunks(frame[16:])))
+    return Patch(
+        2 * left, 2 * top, width, height, delay, "clear" if flags & _CLEARS else "keep", not flags & _REPLACES, alpha
+    )
+
+
+def open_reader(content: Content, options: ReadOptions) -> WebpReader:
+    return WebpReader(content)
+
+
+def _chunk(name: bytes, body: bytes | memoryview | None) -> bytes:
+    return b"".join([name, len(body).to_bytes(4, "little"), body, bytes(len(body) % 2)]) if body else b""
+
+
+def _riff(*chunks: bytes | memoryview) -> bytes:
+    return _chunk(b"RIFF", b"".join([b"WEBP", *chunks]))
+
+
+def _pack_triples(*values: int) -> bytes:
+    return b"".join(value.to_bytes(3, "little") for value in values)
+
+
+def _canvas(flags: int, width: int, height: int) -> bytes:
+    return _chunk(b"VP8X", flags.to_bytes(4, "little") + _pack_triples(width - 1, height - 1))
+
+
+def _encode(pixels: np.ndarray, lossless: bool, options: WriteOptions) -> bytes:
+    """The chunks of one coded image."""
+    if lossless:
+        quality, method = _LOSSLESS_EFFORTS[options.compression]
+    else:
+        quality, method = DEFAULT_QUALITY if options.quality is None else options.quality, _METHODS[options.compression]
+    encoded = imagecodecs.webp_encode(np.ascontiguousarray(pixels), quality, lossless=lossless, method=method)
+    return b"".join(_chunk(name, body) for name, body in _chunks(memoryview(encoded)[12:]) if name != b"VP8X")
+
+
+def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
+    header, pixels = pictures[0].header, pictures[0].array
+    metadata, timing = header.metadata, header.animation
+    encode = partial(_encode, lossless=is_lossless(FORMATS["webp"], header, options), options=options)
+    if timing:
+        body = [_chunk(b"ANIM", struct.pack("<IH", 0, min(timing.plays, 0xFFFF)))]
+        delays = animation.ticks(timing.delays, 1, 2**24 - 1)
+        for delay, (left, top, patch) in zip(delays, animation.changes(pixels, step=2), strict=True):
+            place = _pack_triples(left // 2, top // 2, patch.shape[1] - 1, len(patch) - 1, delay)
+            body.append(_chunk(b"ANMF", place + bytes([_REPLACES]) + encode(patch)))
+    else:
+        body = [encode(pixels)]
+    alpha = header.alpha and pixels[..., -1].min() < 255
+    parts = ((_ANIMATED, timing), (_XMP, metadata.xmp), (_EXIF, metadata.exif), (_ALPHA, alpha), (_ICC, metadata.icc))
+    if flags := sum(flag for flag, part in parts if part):
+        body = [_canvas(flags, header.shape[-2], header.shape[-3]), _chunk(b"ICCP", metadata.icc), *body]
+    target.write(_riff(*body, _chunk(b"EXIF", metadata.exif), _chunk(b"XMP ", metadata.xmp)))
+    return []
