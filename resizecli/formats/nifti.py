@@ -156,7 +156,7 @@ def _native(found: Any, grid: Grid | None, notes: list[str]) -> dict[str, Any]:
             intercept = 0.0
         if (slope, intercept) != (1, 0):
             native["values"] = [slope, intercept]
-    if found["dim"][0] > 3 and np.isfinite(step := found["pixdim"][4].item()):
+    if np.isfinite(step := found["pixdim"][4].item()):
         native["time"] = {"step": step, "unit": _TIME_UNITS.get(int(found["xyzt_units"]) & 56)}
     return native
 

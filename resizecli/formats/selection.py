@@ -97,7 +97,7 @@ def relabelled(view: View, letters: str) -> View:
     stored = list(range(len(header.shape)))
     if header.metadata.native.get("tiff", {}).get("planar"):
         stored.insert(-2, stored.pop())
-    if header.shape[-1] == 1 and len(letters) < len(stored):
+    if header.shape[-1] == 1 and len(letters) != len(stored):
         stored.remove(len(stored) - 1)
     if len(letters) != len(stored):
         shape = tuple(header.shape[axis] for axis in stored)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -44,7 +44,7 @@ def narrow(plan: Plan, region: Region) -> tuple[Region, Plan]:
             continue
         if isinstance(step, Gather) and step.transpose:
             parts[X], parts[Y] = parts[Y], parts[X]
-        tables: dict = {}
+        tables: Any = {}
         for axis, table in step.tables.items():
             parts[axis], tables[axis] = _window(table, parts[axis])
         steps[number] = replace(step, tables=tables)
@@ -133,7 +133,7 @@ class Computed:
         return block_shape(self, self.budget if in_order else min(self.budget, _AMPLE), unit, in_order)
 
     def cost(self, block: Shape) -> tuple[int, int]:
-        sizes = [self.source.dtype.itemsize]
+        block, sizes = (*block[:-1], self.shape[-1]), [self.source.dtype.itemsize]
         for step in self.plan:
             sizes.append(sizes[-1] if isinstance(step, Gather) else step.dtype.itemsize)
         # Writers may copy the result once.
@@ -145,7 +145,8 @@ class Computed:
         held, moved = self.source.cost(block)
         return held + total, moved + total
 
-    def _compute(self, region: Region) -> np.ndarray:
+    def _compute(self, asked: Region) -> np.ndarray:
+        region = (*asked[:-1], slice(0, self.shape[-1]))  # Channels depend on each other, through alpha.
         for number, step in enumerate(self.plan):
             if isinstance(step, Gather) and any(len(_jumps(picks)) for picks in step.tables.values()):
                 pixels = self._across_jumps(number, step, region)
@@ -153,8 +154,8 @@ class Computed:
         else:
             pixels = self._run(self.source, self.plan, region, self.operand)
         if self.finished:
-            self.finished(region)
-        return pixels
+            self.finished(asked)
+        return pixels[..., asked[-1]]
 
     def _run(self, source: Callable, plan: Plan, region: Region, operand: Lazy | None = None) -> np.ndarray:
         needed, part = narrow(plan, region)

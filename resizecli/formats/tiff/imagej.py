@@ -32,7 +32,7 @@ def described(header: Header, page: Any, found: dict[str, Any]) -> Header:
     """The header, with what ImageJ's metadata adds."""
     unit = science.unit_symbol(_unescaped(found.get("unit")))
     resolution, spacing = tags.resolution_of(page), {}
-    if resolution and (unit or (page.resolutionunit == 1 and resolution != (1, 1))):
+    if resolution and (unit or (page.resolutionunit == 1 and (resolution != (1, 1) or "spacing" in found))):
         spacing = {"X": 1 / resolution[0], "Y": 1 / resolution[1]}
     # ImageJ leaves out a spacing of 1; other writers leave out one they do not know.
     if "spacing" in found or (unit and "Z" in header.axes and found["ImageJ"] != _TIFFFILE_VERSION):
@@ -104,7 +104,7 @@ def arguments(header: Header, options: WriteOptions) -> dict[str, Any]:
         for axis, corner in science.corner_of(grid).items():
             if corner:
                 settings[f"{axis.lower()}origin"] = round(-corner / spacing[axis], 9)
-    if time := native.get("time"):
+    if "T" in header.axes and (time := native.get("time")):
         settings["finterval"] = time["step"]
         if time["unit"] not in ("s", None):
             settings["tunit"] = time["unit"]

@@ -125,7 +125,7 @@ def _add_pixels(image: Element, index: int, header: Header, first_page: int) -> 
         unit = header.grid.unit if header.grid.unit in science.METRES else None
     for axis, step in spacing.items():
         attributes |= {f"PhysicalSize{axis}": f"{step:.15g}", f"PhysicalSize{axis}Unit": unit}
-    if (time := native.get("time")) and time["unit"] in science.SECONDS:
+    if "T" in lead and (time := native.get("time")) and time["step"] > 0 and time["unit"] in science.SECONDS:
         attributes |= {"TimeIncrement": time["step"], "TimeIncrementUnit": time["unit"]}
     pixels = _add(
         image, "Pixels", None, ID=f"Pixels:{index}", DimensionOrder=order, Type=_TYPES[header.dtype.name], **attributes

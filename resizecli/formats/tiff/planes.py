@@ -12,6 +12,8 @@ from resizecli.formats.tiff.damage import damaged
 from resizecli.ops.blocks import Region, Shape, extent
 
 _GDAL_NODATA = 42113
+# By compression, the most bytes of pixels that one byte of the file can stand for.
+_MOST_GROWTH = {1: 1, 5: 4096, 8: 1032, 32946: 1032, 32773: 64, 50000: 1 << 16}
 
 
 class Planes:
@@ -42,17 +44,19 @@ class Planes:
                 self._check(page, size)
 
     def _check(self, page: Any, size: int) -> None:
-        offsets, counts = page.dataoffsets, page.databytecounts
+        key, offsets, counts = self.key, page.dataoffsets, page.databytecounts
+        growth = _MOST_GROWTH.get(key.compression, math.inf)
         if self._is_raw(page):
-            end = offsets[0] + self.key.nbytes
+            end = offsets[0] + key.nbytes
         else:
             if min(len(offsets), len(counts)) < self.shape[1] * math.prod(self._counts):
                 raise damaged("a page lists too few strips or tiles")
             # Maps and slide scans leave out blank tiles on purpose.
-            if not (all(offsets) and all(counts)) and not (
-                self.key.is_tiled or self.key.is_geotiff or _GDAL_NODATA in self.key.tags
-            ):
-                raise damaged("a strip of pixels is missing")
+            if not (all(offsets) and all(counts)):
+                if not (key.is_tiled or key.is_geotiff or _GDAL_NODATA in key.tags):
+                    raise damaged("a strip of pixels is missing")
+            elif np.min(key.bitspersample).item() * key.size // 8 > sum(counts) * growth and not key.is_subsampled:
+                raise damaged(f"{sum(counts)} bytes cannot hold {key.imagewidth}x{key.imagelength} pixels")
             end = max(map(sum, zip(offsets, counts, strict=False)))
         if end > size:
             raise truncated(size, end)

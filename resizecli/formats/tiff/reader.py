@@ -45,7 +45,7 @@ class TiffReader(Reader):
                 )
                 for series in self.series
             ]
-            first_exif = tags.exif_of(tiff, stream, self.notes)
+            first_exif = tags.exif_of(tiff, self.notes)
             self.headers = [self._header(number, first_exif) for number in range(len(self.series))]
             try:
                 self.headers = _with_dialect(tiff, self.series, self.headers)

@@ -1,8 +1,8 @@
 """The profile, resolution, EXIF, XMP and IPTC of a page, which TIFF keeps in tags."""
 
 import io
-import mmap
 import struct
+from collections.abc import Container
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -47,23 +47,36 @@ def metadata_of(page: Any, first_exif: bytes | None, plain: bool) -> Metadata:
     )
 
 
-def exif_of(tiff: Any, stream: BinaryIO, notes: list[str]) -> bytes | None:
+def exif_of(tiff: Any, notes: list[str]) -> bytes | None:
     """The EXIF of the first page."""
-    page = tiff.pages.first
-    if not any(code in _DESCRIPTIVE or code in (_PHOTO, _GPS) for code in page.tags.keys()):  # noqa: SIM118
-        return None
-    if tiff.is_bigtiff or not (_PHOTO in page.tags or _GPS in page.tags):
-        tables = exif.Exif()
-        tables.main = {code: (2, len(text), text) for code in _TEXT_TAGS if (text := _raw(page, code))}
-        return exif.build(tables)
-    if isinstance(stream, io.BytesIO):
-        tables = exif.parse(stream.getvalue())
-    else:
-        with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as whole_file:
-            tables = exif.parse(whole_file)
-    if tables.faulty:
-        notes.append(exif.FAULTY)
-    tables.main = {code: entry for code, entry in tables.main.items() if code in _DESCRIPTIVE}
+    tables, file, layout = exif.Exif(tiff.byteorder), tiff.filehandle, tiff.tiff
+
+    def read(table: exif.Table, start: int, wanted: Container[int]) -> None:
+        file.seek(start)
+        (count,) = struct.unpack(layout.tagnoformat, file.read(layout.tagnosize))
+        for number in range(min(count, 4096)):
+            tag = tifffile.TiffTag.fromfile(
+                tiff, offset=start + layout.tagnosize + number * layout.tagsize, validate=False
+            )
+            if tag.code in links:
+                file.seek(tag.offset + layout.tagsize - layout.offsetsize)
+                size = 8 if tag.dtype >= 16 else 4
+                pending.append(
+                    (links.pop(tag.code), struct.unpack(tiff.byteorder + "IQ"[size // 8], file.read(size))[0])
+                )
+            elif tag.code in wanted and 1 <= tag.dtype <= 12 and tag.valueoffset + tag.valuebytecount <= file.size:
+                file.seek(tag.valueoffset)
+                table[tag.code] = int(tag.dtype), tag.count, file.read(tag.valuebytecount)
+
+    links = {_PHOTO: tables.photo, _GPS: tables.gps, _INTEROP: tables.interop}
+    pending: list[tuple[exif.Table, int]] = []
+    if any(code in _DESCRIPTIVE or code in links for code in tiff.pages.first.tags.keys()):  # noqa: SIM118
+        try:
+            read(tables.main, tiff.pages.first.offset, _DESCRIPTIVE)
+            for table, start in pending:
+                read(table, start, range(1 << 16))
+        except (struct.error, ValueError, OverflowError):
+            notes.append(exif.FAULTY)
     return exif.build(tables)
 
 
@@ -120,7 +133,7 @@ def append_exif_tables(target: BinaryIO, metadata: Metadata, big: bool) -> None:
                 )
             entries += entry.pack(code, kind, count, value)
         target.write(bytes(end % 2) + entries + bytes(word) + values)
-        return 18 if big else 4, 1, start.to_bytes(word, "little")
+        return 16 if big else 4, 1, start.to_bytes(word, "little")
 
     if tables.photo and tables.interop:
         tables.photo[_INTEROP] = append(tables.interop)

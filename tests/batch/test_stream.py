@@ -1,0 +1,147 @@
+"""Within a small --memory, a file goes in blocks and comes out byte for byte as it does whole."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from resizecli.batch import stream
+from tests.shell import tree
+from tests.volumes import noise, run
+
+VOLUME = noise((24, 60, 80))
+
+
+@pytest.fixture
+def fractions(monkeypatch):
+    """The progress that streaming reports."""
+    seen, original = [], stream.stream_resize
+    monkeypatch.setattr(stream, "stream_resize", lambda *given: original(*given[:-1], seen.append))
+    return seen
+
+
+def contents(path):
+    return path.read_bytes() if path.is_file() else tree(path)
+
+
+def compare(fractions, source, output, operation, memory="200K"):
+    command, *flags = operation.split()
+    run(command, source, *flags, "-o", output)
+    expected = contents(output)
+    assert not fractions
+
+    run(command, source, *flags, "--memory", memory, "-o", output)
+
+    assert contents(output) == expected
+    assert fractions == sorted(fractions)
+    assert fractions[-1] == 1
+
+
+@pytest.mark.parametrize(
+    "output", ["a.npy", "a.nii", "a.nii.gz", "a.tif", "a.ome.tif", "a.tif --compression zstd", "a.ome.zarr"]
+)
+def test_every_format_is_written_in_blocks(output, fractions, tmp_path):
+    pytest.importorskip("zarr" if "zarr" in output else "nibabel" if "nii" in output else "numpy")
+    name, *flags = output.split()
+    tifffile.imwrite(tmp_path / "in.tif", noise((24, 2, 60, 80)), imagej=True, metadata={"axes": "ZCYX"})
+
+    compare(fractions, tmp_path / "in.tif", tmp_path / name, " ".join(["resize -s 50x41x17", *flags]))
+
+    assert len(fractions) > 4
+
+
+@pytest.mark.parametrize("source", ["in.nii", "in.nii.gz", "in.tif", "in.zarr"])
+def test_every_format_is_read_in_blocks(source, fractions, tmp_path):
+    pytest.importorskip("zarr" if "zarr" in source else "nibabel" if "nii" in source else "numpy")
+    np.save(tmp_path / "in.npy", VOLUME)
+    run("resize", tmp_path / "in.npy", "-s", "100%", "--compression", "fast", "-o", tmp_path / source)
+
+    compare(fractions, tmp_path / source, tmp_path / "out.npy", "resize -s 90x70x30")
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        "resize -s 50%x50%x50% --border wrap",
+        "resize -s 40x40x10 --roi 70,-5,2:3,50.5,20 --border constant --fill 9",
+        "resize -s 30% --dtype uint8 --range auto",
+        "resize -s 30x30x7 --labels",
+        "crop --box 90x50x20+-5+20+10 --fill 7",
+        "crop --corners 70,50,20:3,4,5",
+    ],
+)
+def test_every_operation_streams(operation, fractions, device, tmp_path):
+    np.save(tmp_path / "in.npy", VOLUME // 2 + 99)
+
+    compare(fractions, tmp_path / "in.npy", tmp_path / "out.npy", f"{operation} --device {device}", "400K")
+
+
+@pytest.mark.parametrize("output", ["out.tif", "out.png", "out.jpg"])
+@pytest.mark.parametrize("planar", [False, True])
+def test_one_large_turned_plane_streams(output, planar, fractions, tmp_path):
+    pixels = noise((4, 300, 410) if planar else (300, 410, 4), "uint8")
+    arguments = {"planarconfig": "separate" if planar else "contig", "extratags": [(274, 3, 1, 6, True)]}
+    tifffile.imwrite(tmp_path / "in.tif", pixels, photometric="rgb", tile=(32, 32), compression="zlib", **arguments)
+
+    compare(fractions, tmp_path / "in.tif", tmp_path / output, "resize -s 60%")
+
+    assert len(fractions) > 4
+
+
+def test_a_small_picture_streams_into_a_large_one(fractions, tmp_path):
+    Image.fromarray(noise((30, 40, 3), "uint8")).save(tmp_path / "in.png")
+
+    compare(fractions, tmp_path / "in.png", tmp_path / "out.tif", "resize -s 600")
+
+
+def test_a_folder_of_slices_streams(fractions, tmp_path):
+    (tmp_path / "scan").mkdir()
+    for number, plane in enumerate(VOLUME):
+        tifffile.imwrite(tmp_path / f"scan/{number}.tif", plane)
+
+    compare(fractions, tmp_path / "scan", tmp_path / "out.tif", "resize --stack -s 50%x50%x50%")
+
+
+def test_values_that_do_not_fit_are_found_before_anything_is_written(tmp_path):
+    pixels = np.zeros_like(VOLUME)
+    pixels[-1, -1, -1] = 300
+    np.save(tmp_path / "in.npy", pixels)
+
+    said = run(
+        "resize",
+        tmp_path / "in.npy",
+        "-s",
+        "50%",
+        "--dtype",
+        "uint8",
+        "--memory",
+        "50K",
+        "-o",
+        tmp_path / "o.npy",
+        status=1,
+    )
+
+    assert "--range" in said
+    assert not (tmp_path / "o.npy").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.parametrize("shape", [(200, 1000, 1000), (14000, 14000)])
+def test_the_peak_is_the_budget_and_not_the_file(shape, tmp_path):
+    np.lib.format.open_memmap(tmp_path / "in.npy", "w+", np.uint16, shape).flush()  # 400 MB, but sparse.
+    size = "25%x25%x25%" if len(shape) > 2 else "25%"
+    script = (
+        "import atexit, resizecli.cli\n"
+        "atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))\n"
+        "resizecli.cli.main()"
+    )
+    flags = ["-s", size, "--memory", "32M", "-j", "1", "--device", "cpu", "-o", tmp_path / "out.tif"]
+
+    done = subprocess.run(
+        [sys.executable, "-c", script, "resize", tmp_path / "in.npy", *flags], capture_output=True, check=True
+    )
+
+    assert int(done.stdout) * 1024 < (32 + 200) * 10**6
