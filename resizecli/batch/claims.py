@@ -46,9 +46,10 @@ class Claims:
 
     def claim(self, path: str, source: str, variant: Variant) -> os.stat_result | bool:
         """The status of the file already there; else True; or False if this very result is claimed already."""
-        cut = path.rfind("/") + 1
-        name = path[cut:].casefold() if _IGNORES_CASE else path[cut:]
-        _, present, claimed = self._spelled.get(path[:cut]) or self.folder(path[:cut])
+        parent, slash, name = path.rpartition("/")
+        if _IGNORES_CASE:
+            name = name.casefold()
+        _, present, claimed = self._spelled.get(parent + slash) or self.folder(parent + slash)
         if name in claimed:
             self._refuse_unless_same(path, claimed[name], (source, variant))
             return False

@@ -15,7 +15,6 @@ from resizecli.errors import ResizeError
 
 NAME = ".resizecli-journal"
 IN_PLACE_NAME = ".resizecli-in-place"
-VERSION = 1
 _lock = Lock()
 
 
@@ -47,13 +46,16 @@ class Journal:
     def _take(self, content: bytes) -> None:
         if newer := re.search(rb"\n([2-9]|[1-9]\d+)\t", b"\n" + content):
             raise ResizeError(
-                f"{self.path} has records of format {int(newer[1])}, and this release reads only format {VERSION}",
+                f"{self.path} has records of format {int(newer[1])}, and this release reads only format 1",
                 "upgrade resizecli",
             )
         # A record that a crash or a full disk cut short lacks its closing brackets.
-        records = [line.rsplit("\t", 1) for line in os.fsdecode(content).split("\n") if line[-2:] == "]]"]
-        self.entries.update(record for record in records if len(record) == 2)  # type: ignore[misc]
-        if records:
+        lines = os.fsdecode(content).split("\n")
+        for line in lines:
+            if line[-2:] == "]]" and line.count("\t") == 4:
+                mark, _, entry = line.rpartition("\t")
+                self.entries[mark] = entry
+        if content:
             self._by_key = self._by_folder = None
 
     def wrote(self, path: str, stamp: Stamp) -> bool:
@@ -74,7 +76,13 @@ class Journal:
             _, name, size, modified = mark.split("\t")
             entry = self.entries[mark]
             count = entry.partition(" ")[0].rpartition("/")[2]
-            yield os.path.join(self.root, _unescape(name)), (int(size), int(modified)), int(count), entry
+            path = os.path.join(self.root, _unescape(name))
+            yield (
+                os.path.normpath(path) if name.startswith("../") else path,
+                (int(size), int(modified)),
+                int(count),
+                entry,
+            )
 
     def names_in(self, folder: str) -> Collection[str]:
         """The outputs in a folder, which is given relative to the root: "" or "a/b"."""
@@ -92,13 +100,14 @@ class Journal:
 
 
 def label(name: str, stamp: Stamp) -> str:
-    if not name.isprintable() or "\\" in name:
+    if "\\" in name or "\n" in name or "\t" in name:
         name = name.replace("\\", "\\\\").replace("\n", "\\n").replace("\t", "\\t")
-    return f"{VERSION}\t{name}\t{stamp[0]}\t{stamp[1]}"
+    return f"1\t{name}\t{stamp[0]}\t{stamp[1]}"
 
 
 def name_of(root: str, path: str) -> str:
-    return path[len(root) :] if path.startswith(root) else os.path.relpath(path, root)
+    name = path.removeprefix(root)
+    return os.path.relpath(path, root) if root and name == path else name
 
 
 def record(name: str, stamp: Stamp, keys: str, geometry: Geometry) -> str:

@@ -25,7 +25,8 @@ class Template:
         self.text = text
         self.fields = frozenset(name for name in names if name in FIELDS)
         self.unknown = [name for name in names if name and name not in FIELDS]
-        self._pattern, self._bound = "", (None, "")
+        self._pattern = ""
+        self._bound: tuple[str | None, str] = None, ""  # The latest folder, and the pattern for it.
         start = None
         for position, token in enumerate(tokens):
             name = names[position // 2] if position % 2 else None
@@ -34,19 +35,18 @@ class Template:
                 self._pattern += token.replace(":", ":0>")  # {index:04} pads with zeros.
             else:
                 self._pattern += _escape(token[0] if self.fields and token in ("{{", "}}") else token)
-        self.root = as_prefix(os.path.dirname(self._pattern[:start].format()))
+        self.root = as_prefix(_tidy(os.path.dirname(self._pattern[:start].format())))
         self._pattern = self._pattern.replace(".{ext}", "{suffix}")  # A source may have no suffix.
 
-    def fill(self, source: Source, suffix: str, fields: Mapping[str, str]) -> str:
-        if source.folder != self._bound[0]:
-            self._bound = source.folder, self._in_folder(source.folder)  # type: ignore[assignment]
-        return self._bound[1].format(stem=source.stem, suffix=suffix, ext=suffix[1:], **fields)
+    def around_stem(self, folder: str, suffix: str, fields: Mapping[str, str]) -> list[str]:
+        """The path in pieces, for a source's stem to join. Sources of one folder and suffix share them."""
+        if folder != self._bound[0]:
+            self._bound = folder, self._in_folder(folder)
+        return self._bound[1].format(stem="\0", suffix=suffix, ext=suffix[1:], **fields).split("\0")
 
     def _in_folder(self, folder: str) -> str:
         pieces = re.split(r"(\{\{|\}\}|\{dir\})", self._pattern)
-        path = "".join(_escape(folder[:-1] or ".") if piece == "{dir}" else piece for piece in pieces)
-        # Not normpath, which would change the meaning of ".." after a link.
-        return "/" * path.startswith("/") + "/".join(name for name in path.split("/") if name not in ("", "."))
+        return _tidy("".join(_escape(folder[:-1] or ".") if piece == "{dir}" else piece for piece in pieces))
 
 
 class Destination:
@@ -114,7 +114,7 @@ class Destination:
             template = self._others[part.template]
         height, width = part.headers[0].shape[-3:-1] if part.headers else ("", "")
         fields = {**fields, "width": str(width), "height": str(height), **(part.fields or {})}
-        path = template.fill(source, self.kind(source.suffix)[0], fields)
+        path = source.stem.join(template.around_stem(source.folder, self.kind(source.suffix)[0], fields))
         if part.suffix is None:
             return path
         folder, name = os.path.split(path)
@@ -155,6 +155,11 @@ def safe_name(text: str) -> str:
 
 def _is_store(path: str) -> bool:
     return path.rstrip("/").lower().endswith(FORMATS["zarr"].suffixes)
+
+
+def _tidy(path: str) -> str:
+    """Not normpath, which would change the meaning of ".." after a link."""
+    return "/" * path.startswith("/") + "/".join(name for name in path.split("/") if name not in ("", "."))
 
 
 def _escape(text: str) -> str:

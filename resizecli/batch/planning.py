@@ -41,6 +41,9 @@ class Planner:
         self.claims = Claims(one_file=destination is not None and destination.root is None)
         self.unmatched = set(variants) if isinstance(variants, Mapping) else set()
         self.ours = True  # Whether the source in hand is in this run's shard.
+        # By suffix, what the sources of one folder share: each variant, its text, its format and its path in pieces.
+        self.lanes: dict[str, list[tuple[Variant, str, str | None, list[str]]]] = {}
+        self.lanes_for: tuple[str, Described] = "", []
         self.options = journal.describe(replace(task, read=replace(task.read, max_pixels=ReadOptions.max_pixels)))
         self.root: str | None = None
         if destination is not None:
@@ -55,7 +58,7 @@ class Planner:
     def plan(self, selection: Selection) -> Schedule:
         task, schedule, add_input = self.task, self.schedule, self.claims.add_input
         share, shares = self.settings.shard or (0, 1)
-        common = None if isinstance(self.variants, Mapping) else self._describe(self.variants)
+        common = None if isinstance(self.variants, Mapping) else [self._describe(self.variants)]
         suffixes = task.source_suffixes or sources.IMAGE_SUFFIXES
         found: Iterable[sources.Found] = sources.find(selection, task.read.stack, suffixes, self._unwanted)
         inputs: dict[str, str] = {}
@@ -70,15 +73,14 @@ class Planner:
                 if position % shares == share:
                     schedule.failures.append(source)
                 continue
-            status = source.status
-            add_input(source.path, status)
-            groups = [common] if common is not None else self._rows_of(source)
-            position += bool(groups)
-            self.ours = position % shares == share
-            identity = (
-                f"\0{source.folder}{source.stem}{source.suffix}\0{status.st_size} {status.st_mtime_ns} "
-                f"{status.st_ctime_ns}{inputs.get(source.path, '')}"
-            )
+            path, folder, stem, suffix, status, _, _ = source
+            add_input(path, status)
+            if groups := common or self._rows_of(source):
+                position += 1
+                self.ours = position % shares == share
+            identity = f"{folder}{stem}{suffix}/{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}"
+            if inputs:
+                identity += inputs.get(path, "")
             for described in groups:
                 self.add(source, identity, described)
 
@@ -99,19 +101,25 @@ class Planner:
             self.claims.sweep()
 
     def add(self, source: Source, identity: str, described: Described) -> None:
-        destination = self.destination
-        suffix, format = destination.kind(source.suffix)
-        if destination.needs_headers:
-            self._add_by_headers(source, identity, described, format)
+        origin, folder, stem, suffix, _, _, _ = source
+        if self.destination.needs_headers:
+            self._add_by_headers(source, identity, described, self.destination.kind(suffix)[1])
             return
+        if folder != self.lanes_for[0] or described is not self.lanes_for[1]:
+            self.lanes, self.lanes_for = {}, (folder, described)
+        if suffix not in self.lanes:
+            new_suffix, format = self.destination.kind(suffix)
+            pieces = self.destination.template.around_stem
+            self.lanes[suffix] = [(v, text, format, pieces(folder, new_suffix, v.fields)) for v, text in described]
+
         outputs, pending = [], False
-        for variant, text in described:
-            path = destination.template.fill(source, suffix, variant.fields)
-            status = self.claims.claim(path, source.path, variant)
+        for variant, text, format, around_stem in self.lanes[suffix]:
+            path = stem.join(around_stem)
+            status = self.claims.claim(path, origin, variant)
             if status is False or not self.ours:
                 continue
             key = _hash(text + identity)
-            needed = status is True or self._must_replace(source, path, status, key)
+            needed = status is True or self._must_replace(origin, path, status, key)
             outputs.append((variant, (path,) if needed else (), format, key))
             pending |= needed
         if pending:
@@ -121,18 +129,18 @@ class Planner:
         stamp = source.status.st_size, source.status.st_mtime_ns
         self.schedule.jobs.append(Job(source.path, tuple(outputs), stamp, root, source.data))
 
-    def _must_replace(self, source: Source, path: str, status: os.stat_result, key: str | None) -> bool:
+    def _must_replace(self, source: str, path: str, status: os.stat_result, key: str | None) -> bool:
         """Of an output that exists. Where the answer is no, the schedule says why."""
         if self.journal is None or self.settings.overwrite:
             return True
         stamp = status.st_size, status.st_mtime_ns
         entry = self.journal.entries.get(journal.label(journal.name_of(self.journal.root, path), stamp))
         if key and entry and entry.startswith(key):
-            self.schedule.up_to_date.append((source.path, path, entry))
+            self.schedule.up_to_date.append((source, path, entry))
         elif entry or self.journal.wrote(path, stamp):
             return True
         else:
-            self.schedule.failures.append(Outcome.failure(source.path, path, not_ours(path)))
+            self.schedule.failures.append(Outcome.failure(source, path, not_ours(path)))
         return False
 
     def _add_by_headers(self, source: Source, identity: str, described: Described, format: str | None) -> None:
@@ -155,7 +163,7 @@ class Planner:
                     raise RequestError(f"two files of {source.path} would be written to {clash}", "choose another name")
                 claims = [self.claims.claim(path, source.path, variant) for path in paths]
                 allowed = self.ours and all(
-                    status if isinstance(status, bool) else self._must_replace(source, path, status, None)
+                    status if isinstance(status, bool) else self._must_replace(source.path, path, status, None)
                     for path, status in zip(paths, claims, strict=True)
                 )
                 outputs.append(Output(variant, paths if allowed else (), format, key))
@@ -174,8 +182,7 @@ class Planner:
         for path, stamp, count, entry in self.journal.recall(key):
             try:
                 if stamp_of(path) == stamp:
-                    files[os.path.normpath(path) if "/../" in path[len(self.journal.root) - 1 :] else path] = entry
-                    expected = count
+                    files[path], expected = entry, count
             except OSError:
                 continue
         return files if len(files) == expected else {}
@@ -301,4 +308,4 @@ class InPlacePlanner(Planner):
 
 
 def _hash(text: str) -> str:
-    return blake2b(text.encode("utf-8", "surrogateescape"), digest_size=10).hexdigest()
+    return blake2b(text.encode("utf-8", "surrogateescape")).hexdigest()[:20]

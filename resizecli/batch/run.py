@@ -44,6 +44,7 @@ class Run:
         try:
             self.schedule = planner.plan(selection)
         finally:
+            gc.freeze()
             gc.enable()
         self.total = sum(len(output.paths) for job in self.schedule.jobs for output in job.outputs)
 

@@ -16,6 +16,7 @@ from resizecli.formats.catalog import FORMATS, split_suffix
 
 IMAGE_SUFFIXES = frozenset(suffix for row in FORMATS.values() for suffix in row.suffixes)
 STORE_SUFFIXES = FORMATS["zarr"].suffixes  # Folders that count as one file.
+_ENDINGS_OF_DOUBLES = {suffix.rpartition(".")[2] for suffix in IMAGE_SUFFIXES if suffix.count(".") > 1}
 
 
 class Source(NamedTuple):
@@ -137,21 +138,29 @@ class _Finder:
             yield Outcome.failure(prefix or ".", None, error)
             return
         unwanted, suffixes, filters = self.unwanted(real), self.suffixes, self.filters
-        entries = [entry for entry in entries if entry.name[0] != "." and entry.name not in unwanted]
+        single: dict[str, str] = {}  # The wanted suffixes met so far, by what follows the last dot.
+        entries = [entry for entry in entries if (name := entry.name)[0] != "." and name not in unwanted]
         if self.stack and any(split_suffix(e.name)[1].lower() in suffixes and e.is_file() for e in entries):
             yield from self._stack(prefix, folder, base)
             return
 
         for entry in entries:
             name = entry.name
-            stem, suffix = split_suffix(name)
+            stem, _, ending = name.rpartition(".")
+            if not (stem and (suffix := single.get(ending))):
+                stem, suffix = split_suffix(name)
+                if suffix.lower() not in suffixes:
+                    suffix = ""
+                elif ending.lower() not in _ENDINGS_OF_DOUBLES:
+                    single[ending] = suffix
             try:
-                if suffix.lower() in suffixes:
+                if suffix:
                     if filters and not self._wanted(folder + name):
                         continue
                     status = entry.stat()
                     if stat.S_ISREG(status.st_mode):
-                        yield Source(prefix + name, folder, stem, suffix, status, base)
+                        # Source(...), less the call that a rerun over a million files would feel.
+                        yield tuple.__new__(Source, (prefix + name, folder, stem, suffix, status, base, None))
                         continue
                     if suffix.lower() in STORE_SUFFIXES:
                         yield Source(prefix + name, folder, stem, suffix, status_of(prefix + name), base)

@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 import click
 
 from resizecli import __version__
-from resizecli.batch.outcome import ClosedPipe
+from resizecli.batch.outcome import ClosedPipe, explain
 from resizecli.cli.usage import LazyGroup
-from resizecli.errors import RequestError, ResizeError
+from resizecli.errors import RequestError
 
 _COMMANDS = {
     "resize": "resizecli.cli.resize",
@@ -32,13 +32,15 @@ class _Program(LazyGroup):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except ResizeError as error:
-            from resizecli.cli.report import complain
-
-            complain(None, error)
-            ctx.exit(2 if isinstance(error, RequestError) else 1)
+        except (click.ClickException, click.Abort, click.exceptions.Exit):
+            raise
         except BrokenPipeError:
             raise ClosedPipe from None
+        except Exception as error:
+            from resizecli.cli.report import complain
+
+            complain(getattr(error, "filename", None), explain(error))
+            ctx.exit(2 if isinstance(error, RequestError) else 1)
 
 
 @click.group(

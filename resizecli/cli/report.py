@@ -32,6 +32,10 @@ def complain(name: str | None, error: ResizeError) -> None:
     click.echo(_complaint(name, error.message, error.hint), err=True)
 
 
+def remark(name: str | None, text: str) -> str:
+    return f"resizecli: {_styled('note', 'yellow')}: {printable(f'{name}: {text}' if name else text)}"
+
+
 def report(run: "Run", as_json: bool, quiet: bool, verbose: bool) -> int:
     """Carry out the run while telling of it, and return the exit status."""
     reporter = _Reporter(run, as_json, quiet, verbose and not quiet)
@@ -103,7 +107,7 @@ class _Reporter:
     def note(self, source: str | None, text: str) -> None:
         if not self.quiet and (self.verbose or text not in self.said):
             self.said.add(text)
-            self.say(f"resizecli: {_styled('note', 'yellow')}: {printable(f'{source}: {text}' if source else text)}")
+            self.say(remark(source, text))
 
     def say(self, text: str, once: bool = False) -> None:
         if once:

@@ -147,21 +147,25 @@ def _execute(flags: Mapping[str, Any], table: str | None, request: Callable[[Res
     task = ResizeTask(read=options.read_options(flags), write=options.write_options(flags))
     if table is None:
         options.execute(task, flags, [each._replace(request=request(each.request, None)) for each in sized])
-    variants = _from_table(table, flags["normalized"], sized, request)
+    variants = _from_table(table, flags, sized, request)
     numbered = "boxes" in flags or any(len(each) > len(sized) for each in variants.values())
     options.execute(task, flags, variants, numbered)
 
 
 def _from_table(
-    path: str, normalized: bool, sized: Sequence["Variant"], request: Callable[[Resize, Region | None], Request]
+    path: str, flags: Mapping[str, Any], sized: Sequence["Variant"], request: Callable[[Resize, Region | None], Request]
 ) -> dict[str, list["Variant"]]:
     from resizecli.batch.boxes import read_table
     from resizecli.batch.naming import safe_name
     from resizecli.batch.task import Variant
+    from resizecli.cli.report import remark
     from resizecli.formats.catalog import split_suffix
 
+    table = read_table(path, flags["normalized"])
+    for text in () if flags["quiet"] else table.notes:
+        click.echo(remark(path, text), err=True)
     variants: dict[str, list[Variant]] = {}
-    for file, rows in read_table(path, normalized).rows.items():
+    for file, rows in table.rows.items():
         stem = split_suffix(os.path.basename(file))[0]
         for index, row in enumerate(rows):
             fields = {"index": str(index), "name": safe_name(row.name or f"{stem}-{index}")}
