@@ -22,9 +22,12 @@ def each(name: str, value: Any, depth: int, count: int) -> list[Any]:
     for _ in range(depth):
         if not _is_sequence(inner) or not len(inner):
             return [value] * count
-        inner = next((item for item in inner if item is not None), ())
-    if not _is_sequence(inner):
-        return [value] * count
+        inner = inner[0]
+        if inner is None:  # Only a list of regions may leave some out.
+            break
+    else:
+        if not _is_sequence(inner):
+            return [value] * count
     if len(value) != count:
         raise RequestError(
             f"`{name}` has {len(value)} entries for {count} array{'s' * (count != 1)}",

@@ -1,6 +1,7 @@
 """`resize` and `crop`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -9,12 +10,20 @@ from numpy.typing import DTypeLike
 
 from resizecli.api import keywords
 from resizecli.api.arrays import Array, as_array, backend_for, deliver, on_gpu, python_notation, with_channels
+from resizecli.backends.plan import Plan
 from resizecli.errors import RequestError
 from resizecli.ops import planner
 from resizecli.ops.layout import Layout
 from resizecli.ops.requests import Corners, Crop, Request, Resize, Size
 
-_resize_request = lru_cache(maxsize=64)(Resize)
+
+@dataclass(frozen=True, eq=False)
+class _Task:
+    """Hashed by identity, for on a GPU the Python spent on each member of a batch can outlast the kernels."""
+
+    request: Request
+    rank: int
+    options: Resize
 
 
 def resize(
@@ -74,18 +83,18 @@ def resize(
             "dtype": keywords.dtype(dtype),
             "range": keywords.value_range(range),
         }
-        shapes = [keywords.lengths("shape", each) for each in keywords.each("shape", shape, 1, len(arrays))]
-        regions = keywords.each("roi", roi, 2, len(arrays))
-        requests = [
-            _resize_request(
-                Size(lengths[::-1]),
-                roi=keywords.region(region, len(lengths)),
-                crop=keywords.box(crop, len(lengths)),
-                **options,
-            )
-            for lengths, region in zip(shapes, regions, strict=True)
-        ]
-        results = _run(requests, arrays, [len(lengths) for lengths in shapes], alpha, device, threads)
+        made: dict[tuple[int, int], _Task] = {}  # A shape and region that serve the whole batch are read once.
+        tasks = []
+        for one, region in zip(
+            keywords.each("shape", shape, 1, len(arrays)), keywords.each("roi", roi, 2, len(arrays)), strict=True
+        ):
+            if (key := (id(one), id(region))) not in made:
+                lengths = keywords.lengths("shape", one)
+                rank = len(lengths)
+                place = {"roi": keywords.region(region, rank), "crop": keywords.box(crop, rank)}
+                made[key] = _resizing(lengths, **place, **options)
+            tasks.append(made[key])
+        results = _run(tasks, arrays, device, threads)
     return results if batch else results[0]
 
 
@@ -129,58 +138,63 @@ def crop(
             range=keywords.value_range(range),
             **{"fit": "fill", **resizing},
         )
-        requests, ranks = [], []
+        tasks = []
         pairs = zip(
             keywords.each("start", start, 1, len(arrays)), keywords.each("end", end, 1, len(arrays)), strict=True
         )
         for first, last in pairs:
             first = keywords.integers("start", first, len(size.values) if size else None)
             corners = Corners(first[::-1], keywords.integers("end", last, len(first))[::-1])
-            requests.append(Crop(corners=corners, overhang=overhang, fill=keywords.fill(fill), resize=scaling))
-            ranks.append(len(first))
-        results = _run(requests, arrays, ranks, alpha, device, threads)
+            request = Crop(corners=corners, overhang=overhang, fill=keywords.fill(fill), resize=scaling)
+            tasks.append(_cropping(request, len(first), scaling))
+        results = _run(tasks, arrays, device, threads)
         if out is not None:
-            return _paste(results[0], out, keywords.integers("at", (0,) * ranks[0] if at is None else at, ranks[0]))
+            return _paste(
+                results[0], out, keywords.integers("at", (0,) * tasks[0].rank if at is None else at, tasks[0].rank)
+            )
     return results if batch else results[0]
 
 
-def _run(
-    requests: Sequence[Request],
-    arrays: list[Array],
-    ranks: list[int],
-    alpha: bool,
-    device: str | None,
-    threads: int | None,
-) -> list[Array]:
-    sources, layouts = [], []
-    for request, array, rank in zip(requests, arrays, ranks, strict=True):
-        source = with_channels(array, rank)
-        if source.dtype.kind == "b":
-            source = source.view(np.uint8)
-        if alpha and source.shape[-1] < 2:
-            raise RequestError(
-                f"alpha=True, but an array of shape {array.shape} has one channel",
-                hint="put alpha last, after the colour",
-            )
-        layout = Layout(source.shape, source.dtype.newbyteorder("="), -4 if rank == 3 else None, alpha)
-        planner.outline(request, layout)  # Refuse what is impossible before anything is copied.
-        sources.append(source)
-        layouts.append(layout)
+_cropping = lru_cache(maxsize=256)(_Task)
+
+
+@lru_cache(maxsize=256)
+def _resizing(lengths: tuple[int, ...], **options: Any) -> _Task:
+    request = Resize(Size(lengths[::-1]), **options)
+    return _Task(request, len(lengths), request)
+
+
+@lru_cache(maxsize=256)
+def _prepared(task: _Task, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Layout, Plan | None]:
+    """The plan is None if it depends on the values."""
+    alpha = bool(task.options.premultiply)
+    if alpha and shape[-1] < 2:
+        raise RequestError("alpha=True, but the array has one channel", hint="put alpha last, after the colour")
+    layout = Layout(shape, dtype.newbyteorder("="), -4 if task.rank == 3 else None, alpha)
+    return layout, None if planner.outline(task.request, layout).needs_extrema else planner.plan(task.request, layout)
+
+
+def _run(tasks: list[_Task], arrays: list[Array], device: str | None, threads: int | None) -> list[Array]:
+    sources = [
+        with_channels(array.view(np.uint8) if array.dtype.kind == "b" else array, task.rank)
+        for task, array in zip(tasks, arrays, strict=True)
+    ]
+    prepared = [_prepared(task, source.shape, source.dtype) for task, source in zip(tasks, sources, strict=True)]
     backend = backend_for(arrays, device, threads)
     uploaded = backend.upload(sources)
     plans = [
-        planner.plan(request, layout, 1, planner.extrema(request, layout, backend, array))
-        for request, layout, array in zip(requests, layouts, uploaded, strict=True)
+        planner.plan(task.request, layout, 1, planner.extrema(task.request, layout, backend, array))
+        if plan is None
+        else plan
+        for task, (layout, plan), array in zip(tasks, prepared, uploaded, strict=True)
     ]
-    results = deliver(backend, backend.run(plans, uploaded), sources)
-    return [_shaped_like(*each) for each in zip(results, arrays, requests, ranks, strict=True)]
+    return list(map(_shaped_like, deliver(backend, backend.run(plans, uploaded), sources), arrays, tasks))
 
 
-def _shaped_like(result: Array, array: Array, request: Request, rank: int) -> Array:
-    options = request.resize if isinstance(request, Crop) else request
-    if array.dtype.kind == "b" and options and not (options.dtype or options.range):
+def _shaped_like(result: Array, array: Array, task: _Task) -> Array:
+    if array.dtype.kind == "b" and not (task.options.dtype or task.options.range):
         result = result.astype(bool)  # A filtered mask has been rounded to 0 or 1.
-    return result if array.ndim > rank else result.reshape(result.shape[:-1])
+    return result if array.ndim > task.rank else result.reshape(result.shape[:-1])
 
 
 def _paste(result: Array, out: Array, at: tuple[int, ...]) -> Array:

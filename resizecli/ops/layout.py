@@ -16,6 +16,7 @@ class Layout:
     orientation: int = 1  # EXIF's. Requests refer to the picture as displayed, and results are upright.
     spacing: tuple[float | None, ...] = (None, None, None)  # x, y, z
     color: str = "data"  # As in a header. It says what a colour's name means as a fill.
+    even_chroma: bool = False  # Known not to be a JPEG whose colour is coarser one way than the other, as in 4:2:2.
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,23 @@ from resizecli.sampling.presets import Preset
 from resizecli.sampling.windows import Method
 
 
-def methods_for(resize: Resize, preset: Preset, spans: list[Span], precision: Precision) -> list[Method]:
+def methods_for(
+    resize: Resize, preset: Preset, spans: list[Span], precision: Precision, eight_bit: bool
+) -> list[Method]:
     antialias = preset.antialias if resize.antialias is None else resize.antialias
     cubic_a = preset.cubic_a if resize.cubic_a is None else resize.cubic_a
     border = resize.border or preset.border
     border = ALIASES.get(border, border)
-    centres = "exact" if precision == "float64" else preset.centres
+    fixed_point = preset.passes if eight_bit else None
+    centres = "exact" if precision == "float64" or fixed_point else preset.centres
     methods = []
     for span in spans:
         name = _filter(resize, preset, span, spans)
         own_grid = name == "nearest" and not resize.roi and preset.nearest_coords
         coords = resize.coords or own_grid or preset.coords
         rounding = resize.rounding or preset.rounding or ("floor" if coords == "asymmetric" else "half-up")
-        methods.append(Method(name, antialias, cubic_a, coords, rounding, border, preset.nearest, centres, precision))
+        habits = preset.nearest, centres, precision, fixed_point
+        methods.append(Method(name, antialias, cubic_a, coords, rounding, border, *habits))
     return methods
 
 

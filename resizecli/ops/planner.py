@@ -1,5 +1,6 @@
 """A request and a layout become an outline of the result, or the plan that makes it."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -66,39 +67,42 @@ def plan(request: Request, layout: Layout, reduction: int = 1, extrema: values.E
         picks, weights = sample(span, method, axis.rows or range(1))
         parts.append(placement.Part(length, window, flipped, picks, weights, axis.rows, axis.shift, axis.total))
     before, tables, after = placement.arrange(parts, layout)
+    dtype = job.outline.dtype
+    if dtype == layout.dtype and job.resize.range is None:
+        return *_filled(before, job, dtype), *_sums(tables, job, layout, dtype), *_filled(after, job, dtype)
+    return *_converting(before, tables, job, layout, extrema), *_filled(after, job, dtype)
 
-    source, dtype = layout.dtype, job.outline.dtype
-    scale, offset = values.mapping(job.resize, layout, extrema)
-    converts = dtype != source or job.resize.range is not None
-    if not converts:
-        return (
-            *_filled(before, job, layout, dtype),
-            *_sums(tables, job, layout, dtype),
-            *_filled(after, job, layout, dtype),
-        )
 
+def _converting(
+    before: Gather | None, tables: dict[int, Weights], job: _Resolved, layout: Layout, extrema: values.Extrema | None
+) -> Plan:
+    """The gather and the sum, with a change of type or range put where it touches the fewest samples."""
+    resize, source, dtype = job.resize, layout.dtype, job.outline.dtype
+    scale, offset = values.mapping(resize, layout, extrema)
     working = summing_type(source, dtype) if tables else dtype
-    if before and (not tables or placement.pads(before)):  # The fill is of the result's type, so it comes second.
-        take, pad = placement.split(before)
-        converted = values.conversion(job.resize, layout, scale, offset, source, working)
-        steps = (take, *converted, *_filled(pad, job, layout, working), *_sums(tables, job, layout, dtype, True))
-    elif tables and source.itemsize == 8 and source.kind != "f":
-        converted = values.conversion(job.resize, layout, scale, offset, source, working)
-        steps = (*_filled(before, job, layout, source), *converted, *_sums(tables, job, layout, dtype, True))
-    elif tables and job.resize.range is None:
-        steps = (*_filled(before, job, layout, source), *_sums(tables, job, layout, dtype))
-    else:
-        converted = values.conversion(job.resize, layout, scale, offset, working if tables else source, dtype)
-        steps = (*_filled(before, job, layout, source), *_sums(tables, job, layout, working), *converted)
-    return (*steps, *_filled(after, job, layout, dtype))
+    # The fill is of the result's type, and the sRGB curve is of its range: both need converted samples.
+    padded = before and placement.pads(before)
+    if not tables or padded or _is_wide_integer(source) or (resize.range and resize.linear_light):
+        take, pad = placement.split(before) if before else (None, None)
+        converted = values.conversion(resize, layout, scale, offset, source, working)
+        summed = _sums(tables, job, layout, dtype, mapped=True)
+        return *_filled(take, job, source), *converted, *_filled(pad, job, working), *summed
+    if resize.range is None:
+        return *_filled(before, job, source), *_sums(tables, job, layout, dtype)
+    converted = values.conversion(resize, layout, scale, offset, working, dtype)
+    return *_filled(before, job, source), *_sums(tables, job, layout, working), *converted
 
 
-def _filled(gather: Gather | None, job: _Resolved, layout: Layout, dtype: np.dtype) -> Plan:
+def _is_wide_integer(dtype: np.dtype) -> bool:
+    return dtype.itemsize == 8 and dtype.kind != "f"
+
+
+def _filled(gather: Gather | None, job: _Resolved, dtype: np.dtype) -> Plan:
     if gather is None:
         return ()
     if not placement.pads(gather):
         return (gather,)
-    fill = np.zeros(layout.shape[CHANNELS], dtype) if job.fill is None else job.fill.astype(dtype)
+    fill = np.zeros(job.outline.shape[CHANNELS], dtype) if job.fill is None else job.fill.astype(dtype)
     return (Gather(gather.tables, fill, gather.transpose),)
 
 
@@ -112,18 +116,20 @@ def _sums(tables: dict[int, Weights], job: _Resolved, layout: Layout, dtype: np.
     if alpha or resize.linear_light:
         white = values.full_span(dtype if mapped and resize.range else layout.dtype)[1]
         light = Light(white, layout.alpha, resize.linear_light)
-    if (
-        preset.passes
-        and tables.keys() == {X, Y}
-        and dtype == layout.dtype
-        and dtype.kind != "f"
-        and not resize.linear_light
-    ):
-        narrower, shorter = (span.length - span.outputs for span in job.spans[:2])
-        y_first = preset.passes == "pillow" and shorter > max(0, 2 * narrower)
-        order = reversed(tables) if y_first else tables  # They are listed as displayed, x first.
-        return tuple(Sum({axis: tables[axis]}, dtype, job.precision, light=light) for axis in order)
-    return (Sum(tables, dtype, job.precision, light=light),)
+    rounds_between = preset.passes and dtype == layout.dtype and dtype.kind != "f" and not resize.linear_light
+    if not rounds_between or not tables.keys() <= {X, Y}:
+        return (Sum(tables, dtype, job.precision, light=light),)
+
+    narrower, shorter = (span.length - span.outputs for span in job.spans[:2])
+    y_first = preset.passes == "pillow" and shorter > max(0, 2 * narrower)
+    order = reversed(tables) if y_first else tables  # They are listed as displayed, x first.
+    passes = tuple(Sum({axis: tables[axis]}, dtype, job.precision) for axis in order)
+    if light is None:
+        return passes
+    premultiply, restore = (
+        Sum({}, dtype, job.precision, light=replace(light, loads=up, stores=not up)) for up in (True, False)
+    )
+    return premultiply, *passes, restore
 
 
 @lru_cache(maxsize=256)
@@ -136,11 +142,12 @@ def _resolve(request: Request, layout: Layout) -> _Resolved:
     preset = preset_for(resize.like, resize.antialias, resize.coords)
     axes = lay_out(crop, resize, preset, layout, fill is not None)
     dtype = values.result_type(resize, layout)
-    precision = _precision(resize, layout.dtype, dtype)
+    precision = _precision(resize, preset, layout.dtype, dtype)
     spans = [Span(len(axis.window), axis.scaled, axis.lo, axis.hi) for axis in axes]
     resampled = [span for span, axis in zip(spans, axes, strict=True) if axis.resampled]
-    methods = methods_for(resize, preset, resampled, precision) + [_COPY] * (len(axes) - len(resampled))
-    if dtype.itemsize == 8 and dtype.kind != "f" and not all(map(copies, spans, methods)):
+    methods = methods_for(resize, preset, resampled, precision, layout.dtype == dtype == _UINT8)
+    methods += [_COPY] * (len(axes) - len(resampled))
+    if _is_wide_integer(dtype) and not all(map(copies, spans, methods)):
         raise RequestError(
             f"{dtype} values cannot be filtered without losing precision",
             hint="pass --labels or --filter nearest to copy them, or --dtype float64 to filter them",
@@ -169,7 +176,9 @@ def _resolve(request: Request, layout: Layout) -> _Resolved:
     return _Resolved(resize, preset, axes, spans, methods, precision, fill_values, promise)
 
 
-def _precision(resize: Resize, source: np.dtype, dtype: np.dtype) -> Precision:
+def _precision(resize: Resize, preset: Preset, source: np.dtype, dtype: np.dtype) -> Precision:
+    if preset.passes == "pillow" and dtype.kind != "f":  # An error of 1 after the first pass can be 2 after the second.
+        return "float64"
     if source == dtype == _UINT8:
         return "float32" if resize.like or resize.range else "fixed"
     return "float64" if summing_type(source, dtype) == np.float64 else "float32"

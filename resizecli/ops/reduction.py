@@ -5,8 +5,10 @@ from resizecli.ops.requests import Resize
 from resizecli.sampling.coordinates import Span
 from resizecli.sampling.windows import Method
 
-# Reduced pixels needed for each output pixel, to keep the quality floor.
-MARGINS = {8: 2.0, 4: 2.0, 2: 1.1}
+# By reduction: the reduced pixels that each output pixel needs, for a median of 50 dB and a worst of 42 dB against a
+# full decode. libjpeg reduces 4:2:2 colour as much as it does brightness, which leaves it twice as coarse.
+EVEN_MARGINS = {8: 1.33, 4: 1.17, 2: 1.05}
+UNEVEN_MARGINS = {8: 2.6, 4: 3.25, 2: 1.05}
 
 _SMOOTHING = {"lanczos", "lanczos2", "lanczos4", "lanczos5", "cubic", "mitchell"}
 
@@ -20,7 +22,8 @@ def max_reduction(resize: Resize, layout: Layout, spans: list[Span], methods: li
         if not plain or method.filter not in _SMOOTHING or span.overhangs:
             return 1
     step = min(abs(spans[0].step), abs(spans[1].step))
-    return next((reduction for reduction, margin in MARGINS.items() if step >= reduction * margin), 1)
+    margins = EVEN_MARGINS if layout.even_chroma else UNEVEN_MARGINS
+    return next((reduction for reduction, margin in margins.items() if step >= reduction * margin), 1)
 
 
 def reduced(span: Span, method: Method, reduction: int, flipped: bool) -> tuple[Span, Method]:

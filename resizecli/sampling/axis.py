@@ -25,7 +25,7 @@ def sample(span: Span, method: Method, rows: range) -> tuple[Picks | None, Weigh
     first, weights = windows(span, method, rows)
     if method.deblur:
         weights = _deblurred(weights, method.deblur)
-    if not np.count_nonzero(weights[-1]):
+    while not np.count_nonzero(weights[-1]):
         weights = weights[:-1]
     weights /= np.add.reduce(weights)
     dtype = np.float64 if method.precision == "float64" else np.float32
@@ -39,8 +39,12 @@ def sample(span: Span, method: Method, rows: range) -> tuple[Picks | None, Weigh
     )
     # Reflected windows far outside the source would run to and fro, which no kernel is tuned for.
     if method.border in ("constant", "wrap") or (method.border == "reflect" and span.overhangs):
-        return tables.pad(*arguments)
-    return None, tables.fold(*arguments)
+        picks, table = tables.pad(*arguments)
+    else:
+        picks, table = None, tables.fold(*arguments)
+    if method.fixed_point:
+        _round_weights(table.weights, method.fixed_point)
+    return picks, table
 
 
 def _picked(span: Span, method: Method, rows: range) -> Picks | None:
@@ -54,6 +58,14 @@ def _picked(span: Span, method: Method, rows: range) -> Picks | None:
     return tables.picks(
         tables.inside(index, span.length, method.border if span.overhangs else "replicate"), span.length
     )
+
+
+def _round_weights(weights: np.ndarray, library: str) -> None:
+    """Pillow keeps 22 bits of each weight, and PyTorch as many as let the largest fit in an int16."""
+    bits = 22
+    while library == "torch" and bits and int(0.5 + float(weights.max()) * 2**bits) >= 2**15:
+        bits -= 1
+    weights[:] = np.trunc(weights * 2**bits + np.copysign(0.5, weights)) / 2**bits
 
 
 def _deblurred(weights: np.ndarray, variance: float) -> np.ndarray:

@@ -43,8 +43,7 @@ def _mitchell(d: NDArray) -> NDArray:
     return np.where(d < 1, (7 / 6 * d - 2) * d * d + 8 / 9, (2 - d) ** 2 * (4 / 9 - 7 / 18 * d))
 
 
-def _gaussian(steepness: float, radius: float) -> Filter:
-    return Filter(radius, lambda d: np.exp(-steepness * d * d) * (d < radius), interpolates=False)
+_GAUSSIAN_CUT = 1 + 2**-14  # Just past 1, so that a tap exactly there is kept on both sides.
 
 
 FILTERS = {
@@ -56,6 +55,5 @@ FILTERS = {
     "lanczos5": _lanczos(5),
     "hamming": Filter(1, lambda d: np.sin(pi * d) / d * (0.54 + 0.46 * np.cos(pi * d))),
     "mitchell": Filter(2, _mitchell, interpolates=False),
-    "gaussian": _gaussian(4, 1 + 2**-14),  # Cut at 1, with a tap exactly there kept on both sides.
-    "tensorflow-gaussian": _gaussian(2, 1.5),
+    "gaussian": Filter(_GAUSSIAN_CUT, lambda d: np.exp(-4 * d * d) * (d < _GAUSSIAN_CUT), interpolates=False),
 }

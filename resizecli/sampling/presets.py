@@ -17,8 +17,8 @@ class Preset(NamedTuple):
     nearest: str = "exact"  # A key of `coordinates.NEAREST_RECIPES`: the arithmetic that decides ties.
     centres: str = "exact"  # A key of `coordinates.CENTRE_RECIPES`: the same for the other filters.
     stand_ins: tuple[tuple[str, str], ...] = ()  # The library's own version of a filter, by our name for it.
-    # Where integers are rounded and clipped between the passes, the order of the passes matters.
-    passes: Literal["x-first", "pillow"] | None = None
+    # These round and clip integers between the passes, so the passes' order and the weights' rounding both show.
+    passes: Literal["pillow", "torch"] | None = None
     torchvision_rounding: bool = False  # Sizes are truncated, and a centred crop's offset rounds halves to even.
 
 
@@ -50,7 +50,7 @@ PRESETS = {
         nearest="float32",
         centres="float32",
         stand_ins=(("area", "torch-area"),),
-        passes="x-first",
+        passes="torch",
     ),
     "torchvision": _PILLOW._replace(filter="linear", torchvision_rounding=True),
     "tensorflow": Preset(

@@ -32,6 +32,7 @@ class Method(NamedTuple):
     nearest: str = "exact"
     centres: str = "exact"
     precision: Precision = "float32"
+    fixed_point: str | None = None  # The library whose rounding of the weights is reproduced.
     deblur: float = 0.0  # The variance, in pixels squared, of a blur that the source has already had.
 
 
@@ -40,7 +41,7 @@ def windows(span: Span, method: Method, rows: range) -> Windows:
 
 
 def interpolates(name: str) -> bool:
-    base = FILTERS.get(name) or FILTERS.get(name.removeprefix("hqresize-"))
+    base = FILTERS.get(name.rpartition("-")[2])  # A library's own version has its name in front.
     return base is None or base.interpolates
 
 
@@ -61,8 +62,9 @@ def _filtered(span: Span, method: Method, rows: range) -> Windows:
 def _under(shape: Filter, centres: NDArray, stretch: float, rough: bool = False) -> Windows:
     reach = shape.radius * stretch
     first = np.floor(centres + (1 + TIE - reach))
-    dtype = float32 if rough else np.float64
-    distance = np.arange(math.ceil(2 * reach - TIE), dtype=dtype)[:, None] + (first - centres).astype(dtype, copy=False)
+    dtype, offset = float32 if rough else np.float64, first - centres
+    taps = math.ceil(reach - TIE - np.minimum.reduce(offset))
+    distance = np.arange(taps, dtype=dtype)[:, None] + offset.astype(dtype, copy=False)
     distance *= 1 / stretch
     np.abs(distance, out=distance)
     distance.clip(dtype(1e-15), dtype(shape.radius), out=distance)
@@ -128,6 +130,18 @@ def _tensorflow_cubic(span: Span, method: Method, rows: range) -> Windows:
     )
 
 
+def _tensorflow_gaussian(span: Span, method: Method, rows: range) -> Windows:
+    """Wider than ours, and float32 decides whether a tap at its cut is in."""
+    step = 1 / (span.outputs / float32(span.hi - span.lo))
+    stretch = max(abs(step), float32(1)) if method.antialias else float32(1)
+    middle = (np.arange(rows.start, rows.stop, dtype=float32) + 0.5) * step + span.lo
+    if method.coords != "half-pixel":
+        middle = _centres(span, method, rows) + 0.5
+    first = np.ceil(middle - 1.5 * stretch - 0.5)
+    distance = np.abs((np.arange(int(3 * stretch) + 2, dtype=float32)[:, None] + first + 0.5 - middle) * (1 / stretch))
+    return first, np.exp(-2 * distance**2, dtype=np.float64) * (distance < 1.5)
+
+
 @lru_cache(maxsize=16)
 def _hqresize_samples(name: str, cubic_a: float) -> tuple[float, NDArray]:
     shape = cubic(cubic_a) if name == "cubic" else FILTERS[name]
@@ -165,5 +179,6 @@ RULES: dict[str, Callable[[Span, Method, range], Windows]] = {
     "opencv-area": _opencv_enlarging_area,
     "torch-area": _torch_area,
     "tensorflow-cubic": _tensorflow_cubic,
+    "tensorflow-gaussian": _tensorflow_gaussian,
     **{f"hqresize-{name}": partial(_hqresize, name) for name in ("linear", "cubic", "lanczos", "gaussian")},
 }
