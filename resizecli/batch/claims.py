@@ -3,6 +3,7 @@
 import os
 import stat
 import sys
+from contextlib import suppress
 from typing import NamedTuple
 
 from resizecli.batch import temporaries
@@ -31,6 +32,12 @@ class Claims:
 
     def add_input(self, path: str, status: os.stat_result) -> None:
         self._inputs[status.st_dev << 64 | status.st_ino] = path
+
+    def add_slices(self, folder: str) -> None:
+        with suppress(OSError), os.scandir(folder) as entries:  # Reading the stack will report a failure.
+            for entry in entries:
+                if entry.is_file():
+                    self.add_input(entry.path, entry.stat())
 
     def folder(self, prefix: str) -> Folder:
         if prefix not in self._spelled:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import MISSING, fields, is_dataclass
 from functools import lru_cache
+from itertools import islice
 from threading import Lock
 from typing import Any
 
@@ -26,7 +27,8 @@ class Journal:
         self.entries: dict[str, str] = {}
         self._read = 0
         self._by_key: dict[str, set[str]] | None = None
-        self._by_folder: dict[str, set[str]] | None = None
+        self._by_folder: dict[str, set[str]] = {}
+        self._in_folders = 0  # How many entries that covers.
         self.refresh()
 
     def refresh(self) -> None:
@@ -56,7 +58,7 @@ class Journal:
                 mark, _, entry = line.rpartition("\t")
                 self.entries[mark] = entry
         if content:
-            self._by_key = self._by_folder = None
+            self._by_key = None
 
     def wrote(self, path: str, stamp: Stamp) -> bool:
         """Whether the file is as some run left it."""
@@ -87,11 +89,10 @@ class Journal:
     def names_in(self, folder: str) -> Collection[str]:
         """The outputs in a folder, which is given relative to the root: "" or "a/b"."""
         self.refresh()
-        if self._by_folder is None:
-            self._by_folder = {}
-            for mark in self.entries:
-                parent, _, name = _unescape(mark.partition("\t")[2].partition("\t")[0]).rpartition("/")
-                self._by_folder.setdefault(parent, set()).add(name)
+        for mark in islice(reversed(self.entries), len(self.entries) - self._in_folders):
+            parent, _, name = _unescape(mark.split("\t")[1]).rpartition("/")
+            self._by_folder.setdefault(parent, set()).add(name)
+        self._in_folders = len(self.entries)
         return self._by_folder.get(folder, ())
 
     def stamped_keys(self) -> set[str]:

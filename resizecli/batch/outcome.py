@@ -57,6 +57,7 @@ class ClosedPipe(BaseException):
 
 # What runners yield. A string is a warning about the run as a whole.
 Event = list[Outcome] | Progress | str
+HEARTBEAT = 0.1  # Seconds after which a runner with no news yields an empty list, so that the progress bar moves.
 
 
 def explain(error: Exception, doing: str = "") -> ResizeError:

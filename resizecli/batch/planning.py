@@ -75,6 +75,8 @@ class Planner:
                 continue
             path, folder, stem, suffix, status, _, _ = source
             add_input(path, status)
+            if task.read.stack:
+                self.claims.add_slices(path)
             if groups := common or self._rows_of(source):
                 position += 1
                 self.ours = position % shares == share
@@ -127,6 +129,8 @@ class Planner:
 
     def add_job(self, source: Source, outputs: list[Output], root: str | None) -> None:
         stamp = source.status.st_size, source.status.st_mtime_ns
+        if self.settings.dry_run:  # What only writing needs is a third of a job's memory.
+            stamp, outputs = (0, 0), [output._replace(key="") for output in outputs]
         self.schedule.jobs.append(Job(source.path, tuple(outputs), stamp, root, source.data))
 
     def _must_replace(self, source: str, path: str, status: os.stat_result, key: str | None) -> bool:

@@ -6,20 +6,21 @@ import os
 import signal
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from threading import Lock
+from typing import NamedTuple
 
 from resizecli.batch import stages, temporaries
-from resizecli.batch.outcome import Event, Outcome, Progress
+from resizecli.batch.outcome import HEARTBEAT, Event, Outcome, Progress
 from resizecli.batch.stages import Context
 from resizecli.batch.task import Job
 from resizecli.errors import ResizeError
 
 # Forking keeps the parent's imports. It is safe because no thread or GPU has been started.
 START = "fork" if sys.platform == "linux" else "spawn"
-HEARTBEAT = 0.1  # Seconds between events at most, so that a progress bar keeps moving.
 _CHUNK_BYTES = 3 << 20  # Of source files: some 50 ms of work, beside which a message costs nothing.
 _OUTPUT_BYTES = 30 << 10  # What an output costs, however small, in the same unit.
 _FREE_SHARE = 256 << 20  # A job that needs more memory asks the parent first.
@@ -41,8 +42,17 @@ def chunks(jobs: Sequence[Job], workers: int) -> Iterator[list[Job]]:
         yield chunk
 
 
-def run(context: Context, jobs: Sequence[Job]) -> Iterator[Event]:
-    pool = _Pool(context, jobs)
+class Crew(NamedTuple):
+    """What kind of workers to start."""
+
+    run_jobs: Callable[..., list[Outcome]] = stages.run_jobs  # Or another picklable function with its parameters.
+    devices: Sequence[str] = ("cpu",)  # A new worker gets the one that has fewest.
+    start: str = START
+    chunks: Callable[[Sequence[Job], int], Iterator[list[Job]]] = chunks
+
+
+def run(context: Context, jobs: Sequence[Job], crew: Crew | None = None) -> Iterator[Event]:
+    pool = _Pool(context, jobs, crew or Crew(start=START))
     try:
         pool.deal()
         while any(worker.chunk for worker in pool.workers):
@@ -57,11 +67,12 @@ def run(context: Context, jobs: Sequence[Job]) -> Iterator[Event]:
 
 
 class _Worker:
-    def __init__(self, context: Context, share: int) -> None:
-        processes = multiprocessing.get_context(START)
+    def __init__(self, context: Context, share: int, crew: Crew) -> None:
+        self.device = context.device
+        processes = multiprocessing.get_context(crew.start)
         self.connection, far_end = processes.Pipe()
         self.process = processes.Process(  # type: ignore[attr-defined]
-            target=_serve, args=(far_end, context, share, os.getpid()), daemon=True
+            target=_serve, args=(far_end, context, crew.run_jobs, share, os.getpid()), daemon=True
         )
         self.process.start()
         far_end.close()
@@ -83,10 +94,10 @@ class _Worker:
 
 
 class _Pool:
-    def __init__(self, context: Context, jobs: Sequence[Job]) -> None:
-        self.context = context
+    def __init__(self, context: Context, jobs: Sequence[Job], crew: Crew) -> None:
+        self.context, self.crew = context, crew
         self.share = min(context.memory // context.workers, _FREE_SHARE)
-        self.fresh = chunks(jobs, context.workers)
+        self.fresh = crew.chunks(jobs, context.workers)
         self.retries: deque[Job] = deque()
         self.workers: list[_Worker] = []
         self.waiting: deque[_Worker] = deque()
@@ -132,9 +143,10 @@ class _Pool:
 
     def _hire(self) -> _Worker:
         gc.freeze()  # Or each worker's collector would touch, and so copy, every page of the parent's objects.
+        device = min(self.crew.devices, key=[worker.device for worker in self.workers].count)
         _mask(signal.SIG_BLOCK)
         try:
-            self.workers.append(_Worker(self.context, self.share))
+            self.workers.append(_Worker(replace(self.context, device=device), self.share, self.crew))
         except OSError as error:
             raise ResizeError(f"cannot start a worker: {error.strerror}", "lower -j") from error
         finally:
@@ -159,8 +171,11 @@ class _Pool:
         return [[Outcome.failure(job.source, output.paths[0], error) for output in job.outputs if output.paths]]
 
 
-def _serve(connection: Connection, context: Context, share: int, parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its workers, and clears up after them.
+def _serve(
+    connection: Connection, context: Context, run_jobs: Callable[..., list[Outcome]], share: int, parent: int
+) -> None:
+    # The parent ends its workers, and clears up after them. A compiler started here would inherit SIG_IGN.
+    signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if sys.platform == "linux":
         import ctypes
@@ -185,7 +200,7 @@ def _serve(connection: Connection, context: Context, share: int, parent: int) ->
     with suppress(EOFError, BrokenPipeError):
         while os.getppid() == parent:
             chunk, holds = connection.recv(), share
-            connection.send(stages.run_jobs(context, chunk, reserve, progress))
+            connection.send(run_jobs(context, chunk, reserve, progress))
 
 
 def _mask(how: int) -> None:

@@ -43,9 +43,16 @@ class ResizeTask(Task):
 
         uploaded = iter(backend.upload([array for work in works for array in work.arrays]))
         parts, plans, arrays = [], [], []
+        links: list[tuple[Part, Part]] = []
         for work in works:
             sources = [next(uploaded) for _ in work.arrays]
-            for result in work.results:
+            direct = work.results
+            if len(work.outlined) > 1 and len(work.reader.reductions) > 1:
+                from resizecli.batch import cascade
+
+                direct, own_links = cascade.split(work)
+                links += own_links
+            for result in direct:
                 request, part, own = result.output.variant.request, result.parts[0], []
                 try:
                     for (layout, outline), source in zip(part.detail, sources, strict=True):
@@ -60,6 +67,8 @@ class ResizeTask(Task):
         computed = iter(backend.run(plans, arrays))
         for part in parts:
             part.pixels = [next(computed) for _ in part.headers]
+        if links:
+            cascade.follow(backend, links)
 
     def streamed_memory(self, work: Work) -> int | None:
         from resizecli.batch.stream import streamed_memory

@@ -4,10 +4,8 @@ import gc
 import os
 import sys
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
-from queue import Empty, SimpleQueue
-from threading import Thread
 
 from resizecli.batch import journal, machine, stages
 from resizecli.batch.naming import Destination
@@ -16,9 +14,8 @@ from resizecli.batch.planning import InPlacePlanner, Planner, Variants
 from resizecli.batch.settings import Selection, Settings
 from resizecli.batch.stages import Context
 from resizecli.batch.task import Job, Task
+from resizecli.batch.threads import Emit, on_thread
 from resizecli.errors import RequestError
-
-Emit = Callable[[Event], None]
 
 
 class Run:
@@ -78,7 +75,7 @@ class Run:
         elif devices := self._choose_gpus():
             from resizecli.batch import gpu
 
-            yield from _on_thread(lambda emit: _relay(gpu.run(context, jobs, devices), emit))
+            yield from gpu.run(context, jobs, devices)
         elif jobs:
             yield from self._on_cpu()
 
@@ -99,7 +96,7 @@ class Run:
         context = replace(self.context, workers=workers, threads=cpus // workers)
         machine.keep_freed_memory(context.memory // workers)
         if workers == 1:
-            return _on_thread(lambda emit: _one_by_one(context, jobs, emit))
+            return on_thread(lambda emit: _one_by_one(context, jobs, emit))
 
         from resizecli.batch import pool
 
@@ -157,34 +154,3 @@ def _destination(
 def _one_by_one(context: Context, jobs: Sequence[Job], emit: Emit) -> None:
     for job in jobs:
         emit(stages.run_jobs(context, (job,), progress=emit))
-
-
-def _relay(events: Iterable[Event], emit: Emit) -> None:
-    for event in events:
-        emit(event)
-
-
-def _on_thread(work: Callable[[Emit], None]) -> Iterator[Event]:
-    """Signals reach only the main thread, and only between calls to a codec, so that thread just waits."""
-    events: SimpleQueue[Event] = SimpleQueue()
-    ending: SimpleQueue[BaseException | None] = SimpleQueue()
-
-    def main() -> None:
-        try:
-            work(events.put)
-            ending.put(None)
-        except BaseException as error:
-            ending.put(error)
-
-    Thread(target=main, daemon=True).start()
-    while True:
-        # Waking for each small file would cost the worker its hold on the interpreter.
-        try:
-            error, ended = ending.get(timeout=0.1), True
-        except Empty:
-            error, ended = None, False
-        yield from [events.get() for _ in range(events.qsize())] or [[]]
-        if error:
-            raise error
-        if ended:
-            return

@@ -144,7 +144,9 @@ class _Finder:
             yield from self._stack(prefix, folder, base)
             return
 
-        for entry in entries:
+        entries.reverse()
+        while entries:
+            entry = entries.pop()  # Each keeps its status once asked, which a million of them must not.
             name = entry.name
             stem, _, ending = name.rpartition(".")
             if not (stem and (suffix := single.get(ending))):

@@ -12,12 +12,11 @@ from resizecli.backends import open_backend
 from resizecli.batch import delivery
 from resizecli.batch.machine import format_bytes
 from resizecli.batch.outcome import Geometry, Outcome, Progress
-from resizecli.batch.task import Job, Part, Result, Task, Work
+from resizecli.batch.task import Job, Part, Result, Task, Work, displayed_size
 from resizecli.errors import RequestError
 
 if TYPE_CHECKING:
     from resizecli.backends.base import Backend
-    from resizecli.formats.header import Header
 
 RESULTS_AT_ONCE = 64  # Of one source: a table may hold thousands of boxes for it.
 
@@ -55,13 +54,14 @@ def begin(context: Context, job: Job) -> Work:
             parts = task.outline(reader, output.variant, format, context.fields)
             for part in parts:
                 _check_pixels(part, task.read.max_pixels)
-                allowed = min(allowed, part.max_reduction)
+                allowed, part.format = min(allowed, part.max_reduction), part.format or format
+            work.outlined.append(result := Result(output, parts))
             if output.paths:
                 if len(parts) != len(output.paths):
                     raise RequestError("it changed during the run", "run again")
                 for part, path in zip(parts, output.paths, strict=True):
-                    part.path, part.format = path, part.format or format
-                work.results.append(Result(output, parts))
+                    part.path = path
+                work.results.append(result)
         except Exception as error:
             if output.paths:
                 work.outcomes.append(Outcome.failure(job.source, output.paths[0], error))
@@ -99,12 +99,14 @@ def compute(context: Context, backend: "Backend", works: Sequence[Work]) -> None
     try:
         if works:
             context.task.compute(backend, works)
+        return
     except Exception as error:
         if len(works) == 1:
             works[0].fail(error)
-        else:
-            compute(context, backend, works[: len(works) // 2])
-            compute(context, backend, works[len(works) // 2 :])
+            return
+    # Not while the exception is alive, since its traceback holds the failed batch's memory.
+    compute(context, backend, works[: len(works) // 2])
+    compute(context, backend, works[len(works) // 2 :])
 
 
 def download(backend: "Backend", works: Sequence[Work]) -> None:
@@ -208,17 +210,7 @@ shared_backend = cache(open_backend)
 
 
 def geometry(work: Work, part: Part) -> Geometry:
-    return _size(work.reader.headers), _size(part.headers), part.scale, part.offset
-
-
-def _size(headers: Sequence["Header"]) -> tuple[int, ...]:
-    """Of the first picture as displayed: x, y and any z."""
-    if not headers:
-        return ()
-    header = headers[0]
-    height, width = header.shape[-3:-1]
-    plane = (height, width) if header.orientation > 4 else (width, height)
-    return (*plane, header.shape[header.axes.index("Z")]) if "Z" in header.axes else plane
+    return displayed_size(work.reader.headers), displayed_size(part.headers), part.scale, part.offset
 
 
 def _check_pixels(part: Part, limit: int) -> None:

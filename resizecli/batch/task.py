@@ -87,6 +87,7 @@ class Work:
     job: Job
     reader: Any = None  # What `Task.open` gave.
     results: list[Result] = field(default_factory=list)  # Those still to be written.
+    outlined: list[Result] = field(default_factory=list)  # Those, and the ones that are up to date.
     reduction: int = 1  # The smallest decode that the reader offers and every part allows.
     arrays: list[Any] = field(default_factory=list)  # Decoded, on the host or the device.
     outcomes: list[Outcome] = field(default_factory=list)
@@ -182,3 +183,13 @@ def pixel_bytes(headers: Sequence["Header"]) -> int:
 @cache
 def _with_suffix(options: WriteOptions, suffix: str) -> WriteOptions:
     return replace(options, suffix=suffix.lower() or options.suffix)
+
+
+def displayed_size(headers: Sequence["Header"]) -> tuple[int, ...]:
+    """Of the first picture as displayed: x, y and any z."""
+    if not headers:
+        return ()
+    header = headers[0]
+    height, width = header.shape[-3:-1]
+    plane = (height, width) if header.orientation > 4 else (width, height)
+    return (*plane, header.shape[header.axes.index("Z")]) if "Z" in header.axes else plane

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+import time
 from typing import Any, NoReturn
 
 import click
@@ -62,23 +63,24 @@ def cli() -> None:
 def main() -> None:
     # No matrix product here is large enough for threads, which are slow to start and unsafe to fork.
     os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
-    stopping = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    ending, since = 0, -1.0  # The signal to end by, and when it came.
 
-    def stop(number: int, _: object) -> NoReturn:
-        for each in stopping:
-            signal.signal(each, signal.SIG_IGN)
-        raise Stopped(number)
+    def stop(number: int, _: object) -> None:
+        nonlocal ending, since
+        if time.monotonic() - since > 1:  # An impatient second Ctrl-C must not cut the clearing up short.
+            ending, since = number, time.monotonic()
+            raise Stopped
 
     try:
-        for number in stopping:
-            if signal.getsignal(number) != signal.SIG_IGN:
+        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+            if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, stop)
         cli(prog_name="resizecli", windows_expand_args=False)
-    except Stopped as stopped:
-        _die(stopped.args[0])
     except ClosedPipe:
-        _die(getattr(signal, "SIGPIPE", signal.SIGTERM))
+        ending = ending or getattr(signal, "SIGPIPE", signal.SIGTERM)
     finally:
+        if ending:
+            _die(ending)
         gc.freeze()  # Spares the interpreter a last collection, which a process for each file would feel.
 
 

@@ -177,6 +177,7 @@ def test_each_folder_of_slices_is_a_stack():
     run("resize scans --stack -s 20x15x2 -o out")
 
     assert [tifffile.imread(f"out/{name}.tif").shape for name in "ab"] == [(2, 15, 20, 3)] * 2
+    assert "is the input" in run("resize scans/a --stack -s 20 --page 0 -o scans/a/001.png", status=2).stderr
     picture("scans/b/004.png")
     assert [record["status"] for record in records("resize scans --stack -s 20x15x2 -o out")] == ["skipped", "written"]
 
