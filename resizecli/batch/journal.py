@@ -3,8 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Collection, Iterator
-from dataclasses import MISSING, fields, is_dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import fields, is_dataclass
 from functools import lru_cache
 from itertools import islice
 from threading import Lock
@@ -134,15 +134,18 @@ def append(path: str, records: str, lock: bool, sync: bool) -> None:
         os.close(descriptor)
 
 
-def describe(value: Any) -> str:
-    """Options as text to hash. Defaults are left out, so an option added by a later release changes nothing."""
-    if not is_dataclass(value):
-        return repr(value)
-    given = ((field, getattr(value, field.name)) for field in fields(value))
-    pairs = (f"{f.name}={describe(v)}" for f, v in given if f.compare and (f.default is MISSING or v != f.default))
-    return f"({','.join(sorted(pairs))})"
+def describe(options: Any) -> str:
+    """A frozen dataclass as text to hash. Defaults are left out, so a later release's new option changes nothing."""
+    pairs = []
+    for field in fields(options) if is_dataclass(options) else ():
+        value = getattr(options, field.name)
+        if field.compare and value != field.default:
+            pairs.append(f"{field.name}={_describe_part(value) if is_dataclass(value) else repr(value)}")
+    return f"({','.join(sorted(pairs))})" if is_dataclass(options) else repr(options)
 
 
+# A table's boxes share their other options.
+_describe_part: Callable[[Any], str] = lru_cache(maxsize=16)(describe)
 shared = lru_cache(maxsize=16)(Journal)  # A forked worker inherits what planning has read.
 _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 

@@ -27,7 +27,7 @@ _FREE_SHARE = 256 << 20  # A job that needs more memory asks the parent first.
 _STOPPING = {signal.SIGINT, signal.SIGTERM}
 
 
-def chunks(jobs: Sequence[Job], workers: int) -> Iterator[list[Job]]:
+def chunks(jobs: Sequence[Job], workers: int, most: int = _CHUNK_BYTES) -> Iterator[list[Job]]:
     """Runs of jobs in order, which get shorter towards the end so that workers finish together."""
     left = sum(map(_cost, jobs))
     chunk: list[Job] = []
@@ -35,7 +35,7 @@ def chunks(jobs: Sequence[Job], workers: int) -> Iterator[list[Job]]:
     for job in jobs:
         chunk.append(job)
         weight += _cost(job)
-        if weight >= min(_CHUNK_BYTES, left / (4 * workers)):
+        if weight >= min(most, left / (4 * workers)):
             yield chunk
             chunk, left, weight = [], left - weight, 0
     if chunk:

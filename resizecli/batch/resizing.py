@@ -75,6 +75,13 @@ class ResizeTask(Task):
 
         return streamed_memory(work)
 
+    def reads_little(self, work: Work) -> bool:
+        if not work.reader.streams:
+            return False
+        from resizecli.batch.stream import reads_little
+
+        return reads_little(work)
+
     def stream(self, work: Work, backend: "Backend", memory: int, progress: Callable[[float], None]) -> None:
         from resizecli.batch.stream import stream_resize
 

@@ -74,9 +74,14 @@ def size_up(context: Context, work: Work) -> tuple[int, bool]:
     """The bytes that the work will hold, and whether it must stream. It fails if the machine cannot hold them."""
     if not work.results:
         return 0, False
-    need, streams = max(map(context.task.memory, _pieces(work))), False
-    if need > context.memory and (whole := context.task.streamed_memory(work)) is not None:
-        need, streams = whole, True
+    task, streams = context.task, False
+    try:
+        need = max(map(task.memory, _pieces(work)))
+        if (need > context.memory or task.reads_little(work)) and (whole := task.streamed_memory(work)) is not None:
+            need, streams = whole, True
+    except Exception as error:
+        work.fail(error)
+        return 0, False
     if need > context.memory_limit:
         message = f"it needs {format_bytes(need)} of memory, but {format_bytes(context.memory_limit)} is available"
         hint = f"TIFF, NIfTI, .npy and Zarr stream in blocks; or pass --memory {format_bytes(need * 1.1)} to try anyway"

@@ -168,6 +168,10 @@ class Task(ABC):
         """Bytes that must be held whole even when the rest goes in blocks. None: this work cannot stream."""
         return None
 
+    def reads_little(self, work: Work) -> bool:
+        """Whether streaming is best even though the work would fit, as for a small crop of a huge file."""
+        return False
+
     def stream(self, work: Work, backend: "Backend", memory: int, progress: Callable[[float], None]) -> None:
         """Instead of `decode` and `compute`: set each part's `pixels` to host arrays or to functions of a region.
 

@@ -65,6 +65,12 @@ class LazyGroup(click.Group):
             ctx.fail(f"{args[0]!r} is not a command. {suggest(args[0], list(self.modules))}")
         return super().resolve_command(ctx, args)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Each summary in full, wrapped where Click would cut it short."""
+        commands = {name: self.get_command(ctx, name) for name in self.modules}
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, each.get_short_help_str(200)) for name, each in commands.items() if each])
+
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         _write_examples(formatter, self.examples)
         super().format_epilog(ctx, formatter)

@@ -1,6 +1,7 @@
 import os
 import resource
 import struct
+import tracemalloc
 import zlib
 from pathlib import Path
 
@@ -105,6 +106,22 @@ def test_max_pixels_holds_for_inputs_and_outputs(flags, message):
 
     assert message in errors and "--max-pixels" in errors
     assert os.listdir() == ["a.png"]
+
+
+def test_a_dry_run_holds_well_under_a_kilobyte_a_name():
+    picture("few/a.jpg")
+    os.mkdir("many")
+    for index in range(2000):
+        os.link("few/a.jpg", f"many/a-name-of-ordinary-length-{index:08}.jpg")
+
+    peaks = []
+    for folder in ("few", "few", "many"):
+        tracemalloc.start()
+        run(f"resize {folder} -s 9 -o out -n -q")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+
+    assert (peaks[2] - peaks[1]) / 2000 < 700
 
 
 VERSION_2 = {
