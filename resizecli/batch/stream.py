@@ -15,6 +15,7 @@ from resizecli.ops.layout import Layout
 from resizecli.ops.requests import Crop, Request
 
 _GRAINS_AT_ONCE = 4  # A budget below a few strips or chunks would decode each of them many times over.
+_WORTH_SKIPPING = 1 << 25
 
 
 def stored(reader: Reader, series: int, reduction: int = 1) -> Stored:
@@ -59,6 +60,22 @@ def streamed_memory(work: Work) -> int | None:
         return None
     # Results are written one after another.
     return least_memory(work.reader, work.reduction) + 2 * max((pixel_bytes(part.headers) for part in held), default=0)
+
+
+def reads_little(work: Work) -> bool:
+    """Whether the results need so little of a large source, as a crop may, that it is best read by region."""
+    reader = work.reader
+    if not reader.streams or (size := pixel_bytes(reader.headers)) < _WORTH_SKIPPING:
+        return False
+    needed = 0
+    for result in work.results:
+        for series, (layout, outline) in enumerate(result.parts[0].detail):
+            if outline.needs_extrema or needed > size // 2:
+                return False
+            plan = planner.plan(result.output.variant.request, layout, work.reduction, None)
+            region, _ = blocks.narrow(plan, blocks.whole(outline.shape))
+            needed += stored(reader, series).cost(blocks.extent(region))[1]
+    return needed <= size // 2
 
 
 def _skips_alpha(request: Request, layout: Layout) -> bool:

@@ -5,6 +5,8 @@ import zlib
 from collections.abc import Iterable
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from resizecli.errors import FormatError
 from resizecli.formats.content import DAMAGE_HINT
 
@@ -83,6 +85,20 @@ class Inflated:
         """Go on to the end, where the checksum is."""
         while self._next(_OUTPUT):
             pass
+
+
+def inflate_whole(stream: BinaryIO, size: int) -> np.ndarray | None:
+    """All the bytes, through libdeflate, which is faster than zlib. None unless one sound member holds exactly these."""
+    import imagecodecs
+
+    resume, out = stream.tell(), np.empty(size, np.uint8)
+    stream.seek(0)
+    try:
+        return out if len(imagecodecs.gzip_decode(stream.read(), out=out.data)) == size else None
+    except RuntimeError:
+        return None
+    finally:
+        stream.seek(resume)
 
 
 def write(target: BinaryIO, parts: Iterable[bytes | memoryview], level: int) -> None:

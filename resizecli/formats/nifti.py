@@ -67,7 +67,11 @@ class NiftiReader(Reader):
         ]
 
     def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
-        pixels = self._array.read(whole(self._array.shape))
+        array = self._array
+        plain = self._gzipped and array.dtype.isnative and array.offset % 16 == 0
+        if plain and (data := gzipped.inflate_whole(self._file, array.end)) is not None:
+            return data[array.offset :].view(array.dtype).reshape(array.shape)
+        pixels = array.read(whole(array.shape))
         self._verify()
         return pixels
 

@@ -121,10 +121,13 @@ def relabelled(view: View, letters: str) -> View:
     if before.grid:
         # Each axis keeps its spacing under its new name.
         was = {new: before.axes[old] for new, old in zip(axes, order, strict=True) if old is not None}
-        moved = {new: old for new in "XYZ" if (old := was.get(new, new)) in "XYZ"}
+        moved = {new: was[new] for new in "XYZ" if was.get(new, "-") in "XYZ"}
         spare = [old for old in "XYZ" if old not in moved.values()]
-        columns = ["XYZ".index(moved.get(new) or spare.pop()) for new in "XYZ"]
-        known = "".join(new for new, old in moved.items() if old in before.grid.known)
+        sources = {new: moved.get(new) or spare.pop() for new in "XYZ"}
+        columns = ["XYZ".index(old) for old in sources.values()]
+        known = "".join(
+            new for new, old in sources.items() if old in before.grid.known and (new in moved or new == old)
+        )
         affine = np.array(before.grid.affine)[:, [*columns, 3]]
         header = replace(header, grid=science.grid_of(affine, before.grid.unit, known))
     if "npy" in header.metadata.native:

@@ -28,7 +28,10 @@ _CODECS: dict[str, tuple[dict | None, dict | None]] = {
     "best": ({"name": "zstd", "configuration": _ZSTD | {"level": 12}}, {"id": "zstd", "level": 12}),
     "blosc": ({"name": "blosc", "configuration": _BLOSC | {"shuffle": "shuffle"}}, {"id": "blosc", **_BLOSC}),
 }
-_PLANE_CHUNK, _VOLUME_CHUNK = {"Y": 1024, "X": 1024}, {"Z": 32, "Y": 256, "X": 256}
+_PLANE_CHUNK, _VOLUME_CHUNK = {"Y": 1024, "X": 1024}, {"Z": 16, "Y": 256, "X": 256}
+
+# Each chunk in flight is held twice, and each thread keeps what it has freed.
+zarr.config.set({"async.concurrency": 3, "threading.max_workers": 3})
 
 
 class ZarrReader(Reader):
@@ -85,12 +88,10 @@ def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
     reader, views = ZarrReader([array for array, _ in images]), []
     for number, (array, attributes) in enumerate(images):
         multiscale = attributes.get("multiscales", [{}])[0]
-        letters = "".join(str(name) for name in getattr(array.metadata, "dimension_names", None) or ()).upper()
         if attributes:
             letters = ngff.axes_of(multiscale, array.ndim)
-        elif not (len({*letters}) == len(letters) == array.ndim and {*"YX"} <= {*letters} <= {*"TCZYX"}):
-            letters = options.axes if options.axes and len(options.axes) == array.ndim else guesses[number]
-            options = replace(options, axes=None)
+        else:  # A guess keeps the stored order, to which --axes refers.
+            letters = (not options.axes and _dimension_letters(array)) or guesses[number]
         own = {"version": "0.4" if array.metadata.zarr_format == 2 else "0.5", "name": multiscale.get("name")}
         header = replace(reader.headers[number], metadata=Metadata(native={"zarr": own}))
         view = selection.relabelled(selection.View.of(header, number), letters)
@@ -103,10 +104,15 @@ def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
                 reader.notes.append(
                     "only the finest level of an OME-Zarr is read; pyramid --kind gaussian makes levels"
                 )
-        views.append(_colors_together(view))
+        views.append(view if options.axes else _colors_together(view))
     if isinstance(root, zarr.Group) and "labels" in root:
         reader.notes.append("the labels inside an OME-Zarr are not carried over; resize each with --labels")
     return selection.Selection(reader, views)
+
+
+def _dimension_letters(array: Any) -> str | None:
+    letters = [str(name).upper() for name in getattr(array.metadata, "dimension_names", None) or ()]
+    return "".join(letters) if len({*letters}) == array.ndim and {*"YX"} <= {*letters} <= {*"TCZYX"} else None
 
 
 def _colors_together(view: selection.View) -> selection.View:

@@ -145,3 +145,14 @@ def test_the_peak_is_the_budget_and_not_the_file(shape, tmp_path):
     )
 
     assert int(done.stdout) * 1024 < (32 + 200) * 10**6
+
+
+def test_a_small_crop_of_a_large_file_reads_only_its_box(fractions, tmp_path):
+    volume = np.lib.format.open_memmap(tmp_path / "in.npy", "w+", np.uint16, (100, 500, 500))
+    volume[50:74, 100:160, 200:280] = VOLUME
+    volume.flush()
+
+    run("crop", tmp_path / "in.npy", "--box", "80x60x24+200+100+50", "-o", tmp_path / "out.npy")
+
+    assert fractions == [1]
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), VOLUME)

@@ -189,3 +189,38 @@ def test_one_file_of_an_ome_data_set_gives_its_own_pages(tmp_path):
 
     assert header.grid.spacing == {"X": 2, "Y": 2}
     np.testing.assert_array_equal(pixels[..., 0], STACK[1, 0])
+
+
+@pytest.mark.parametrize(
+    ("description", "said"),
+    [
+        ('{"shape": [2, 64, 64]}', ""),
+        ('<?xml version="1.0"?><OME><Image></OME>', "faulty"),
+        (
+            '<?xml version="1.0"?><OME><Image><Pixels DimensionOrder="XYZCT" Type="uint16" SizeX="64" SizeY="64" '
+            'SizeZ="2" SizeC="1" SizeT="1" PhysicalSizeX="2"><TiffData/></Pixels></Image></OME>',
+            "another size",
+        ),
+    ],
+)
+def test_a_description_that_another_tool_left_stale_is_passed_over(description, said, tmp_path):
+    pixels = noise((2, 32, 32))
+    tifffile.imwrite(tmp_path / "in.tif", pixels, description=description, metadata=None)
+
+    assert said in run("resize", tmp_path / "in.tif", "-s", "100%", "-o", tmp_path / "out.tif")
+
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "out.tif"), pixels)
+    assert load(tmp_path / "out.tif")[0][0].grid is None
+
+
+def test_a_slide_keeps_its_spacing_and_loses_its_label(tmp_path):
+    slide = noise((64, 64, 3), "uint8")
+    with tifffile.TiffWriter(tmp_path / "in.tif") as writer:
+        writer.write(slide, tile=(16, 16), description="Aperio Image Library v1\n64x64|MPP = 0.25", metadata=None)
+        writer.write(slide[:8, :8], description="Aperio Image Library v1\n64x64 -> 8x8", metadata=None)
+        writer.write(slide[:9, :7], description="Aperio Image Library v1\nlabel 7x9", subfiletype=1, metadata=None)
+
+    run("resize", tmp_path / "in.tif", "-s", "50%", "-o", tmp_path / "out.tif")
+
+    (header,), _ = load(tmp_path / "out.tif")
+    assert (header.grid.spacing, header.grid.unit) == ({"X": 0.5, "Y": 0.5}, "µm")

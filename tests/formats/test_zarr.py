@@ -101,13 +101,16 @@ def test_a_colour_picture_goes_there_and_back(compression, tmp_path):
     np.testing.assert_array_equal(Image.open(tmp_path / "out.png"), Image.open(tmp_path / "in.png"))
 
 
-@pytest.mark.parametrize(("flags", "halves"), [((), (1, 2)), (("--axes", "YXC"), (0, 1))])
+@pytest.mark.parametrize(("flags", "halves"), [((), (1, 2)), (("--axes", "YXC"), (0, 1)), (("--axes", "YZX"), (0, 2))])
 def test_a_bare_array_is_read_like_npy(flags, halves, tmp_path):
     zarr.create_array(tmp_path / "in.zarr", data=noise((6, 8, 10)))
 
     run("resize", tmp_path / "in.zarr", "-s", "50%", "--filter", "area", *flags, "-o", tmp_path / "out.npy")
 
-    np.testing.assert_allclose(np.load(tmp_path / "out.npy"), halved(noise((6, 8, 10)), halves), atol=0.51)
+    expected = halved(noise((6, 8, 10)), halves)
+    np.testing.assert_allclose(
+        np.load(tmp_path / "out.npy"), expected.swapaxes(0, 1) if "YZX" in flags else expected, atol=0.51
+    )
 
 
 def test_levels_become_one_multiscale_image(tmp_path):

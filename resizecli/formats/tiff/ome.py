@@ -38,6 +38,8 @@ def spans_files(xml: str) -> bool:
 def described(header: Header, image: Element) -> Header:
     """The header, with what its Image element adds."""
     pixels = image.findall("{*}Pixels")[0]
+    if (pixels.get("SizeY"), pixels.get("SizeX")) != tuple(map(str, header.shape[-3:-1])):
+        raise ValueError("its OME-XML describes a picture of another size")
     units = {axis: science.unit_symbol(pixels.get(f"PhysicalSize{axis}Unit", "µm")) for axis in "XYZ"}
     unit = units["X"]
     spacing = {axis: science.in_unit(float(pixels.get(f"PhysicalSize{axis}", 0)), units[axis], unit) for axis in "XYZ"}

@@ -40,13 +40,14 @@ class Planes:
         elif len(pages) != count or any(page is None for page in pages):
             raise damaged(f"it describes {count} pages and holds {sum(page is not None for page in pages)}")
         else:
-            for page in pages:
-                self._check(page, size)
+            self._raw = [self._is_raw(page) for page in pages]
+            for page, raw in zip(pages, self._raw, strict=True):
+                self._check(page, raw, size)
 
-    def _check(self, page: Any, size: int) -> None:
+    def _check(self, page: Any, raw: bool, size: int) -> None:
         key, offsets, counts = self.key, page.dataoffsets, page.databytecounts
         growth = _MOST_GROWTH.get(key.compression, math.inf)
-        if self._is_raw(page):
+        if raw:
             end = offsets[0] + key.nbytes
         else:
             if min(len(offsets), len(counts)) < self.shape[1] * math.prod(self._counts):
@@ -80,10 +81,10 @@ class Planes:
         """Part of one page, along its five axes. `out` is contiguous."""
         if self._run:
             self._run.read((slice(page, page + 1), *region), out)
-        elif self._is_raw(stored := self._pages[page]):
-            RawArray(self._stream, stored.dataoffsets[0], self.shape[1:], self._stored).read(region, out)
+        elif self._raw[page]:
+            RawArray(self._stream, self._pages[page].dataoffsets[0], self.shape[1:], self._stored).read(region, out)
         else:
-            self._decode_into(out.reshape(extent(region)), stored, region)
+            self._decode_into(out.reshape(extent(region)), self._pages[page], region)
 
     def _decode_into(self, out: np.ndarray, page: Any, region: Region) -> None:
         spans = [

@@ -119,7 +119,9 @@ class TiffReader(Reader):
             page, sample = divmod(page, separate // channels)
             within = (slice(sample, sample + channels), slice(level, level + 1), rows, columns, slice(0, interleaved))
             planes.read_into(plane, page, within)
-        return np.moveaxis(out, 1, -2).reshape(*extent(region[:-1]), -1)
+        if channels > 1:  # A channel at a time, since NumPy transposes short axes slowly.
+            out = np.concatenate(list(out.swapaxes(0, 1)), axis=-1)
+        return out.reshape(*extent(region[:-1]), -1)
 
     def grain(self, series: int) -> Shape:
         return (1,) * len(self.series[series].lead) + self.series[series].planes.grain + self.headers[series].shape[-1:]

@@ -53,8 +53,8 @@ class Encoding:
 
     def arguments(self, header: Header) -> dict[str, Any]:
         """For `TiffWriter.write`."""
-        if self.raw:
-            return {}
+        if self.raw:  # Some programs load a strip whole.
+            return {"rowsperstrip": self.rows(header) * 64}
         shape = {"tile": (_TILE, _TILE)} if self.tiled else {"rowsperstrip": self.rows(header)}
         return {"compression": self.compression, "predictor": self.predictor, **shape}
 

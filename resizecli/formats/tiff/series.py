@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass
 from typing import Any
+from xml.etree.ElementTree import ParseError
 
 from resizecli.formats.tiff import ome
 from resizecli.formats.tiff.damage import damaged
@@ -11,22 +12,11 @@ from resizecli.ops.blocks import Shape
 
 _PREVIEW_OR_MASK, _DOCUMENT_PAGE = 0b101, 0b010
 _PAGE_NUMBER = 297
+_PAGE_TRAITS = (274, 282, 283, 292, 34675)  # Orientation, resolution, fax options and profile.
 _DIALECTS = (
-    "shaped",
-    "lsm",
-    "ome",
-    "imagej",
-    "fluoview",
-    "stk",
-    "sis",
-    "svs",
-    "scn",
-    "qpi",
-    "bif",
-    "philips",
-    "scanimage",
-    "nih",
-)
+    "shaped", "lsm", "ome", "imagej", "fluoview", "stk", "sis", "svs", "scn", "qpi", "bif", "philips", "scanimage", "nih",
+)  # fmt: skip
+_SLIDE_EXTRAS = ("Thumbnail", "Label", "Macro", "Overview")
 LEVELS_DROPPED = "the TIFF's previews and lower resolutions are not carried over"
 
 
@@ -36,7 +26,6 @@ class Series:
     kind: str  # tifffile's name for the dialect, or "plain".
     lead: Shape = ()  # The axes before Y: over the pages, then over the depth of each.
     letters: str = ""
-    index: int = 0  # Among those that the dialect's metadata describes.
     samples_lead: bool = False  # Separate samples are the last of `lead`, not channels of a pixel.
     stated_axes: str | None = None  # Where the file's own axes put Y and X elsewhere than its pages do.
 
@@ -45,21 +34,37 @@ def find_series(tiff: Any, stream: Any, notes: list[str]) -> list[Series]:
     size, count = tiff.filehandle.size, len(tiff.pages)
     if not count or tiff.pages.next_page_offset + tiff.tiff.offsetsize > size:
         raise damaged("its list of pages is incomplete")
-    if tiff.is_ome and ome.spans_files(tiff.ome_metadata):
-        notes.append("this is one file of an OME data set, and only its own pages were read")
-    elif any(getattr(tiff, f"is_{name}") for name in _DIALECTS) and tiff.series[0].kind not in ("generic", "uniform"):
-        if any(series.is_pyramidal for series in tiff.series):
-            notes.append(LEVELS_DROPPED)
-        found = [_described(series, index, stream, size) for index, series in enumerate(tiff.series)]
-        # Pages appended by a tool that left the description as it was belong to no series.
-        if tiff.series[0].kind not in ("shaped", "imagej") or count <= sum(
-            level.size // level.keyframe.size for series in tiff.series for level in series.levels
-        ):
-            return found
-    return _plain(tiff, stream, size, notes)
+    if not _has_own_series(tiff, notes):
+        return _plain(tiff, stream, size, notes)
+    every = tiff.series
+    kept = [series for series in every if not _is_extra(series)] or every
+    if len(kept) < len(every) or any(series.is_pyramidal for series in kept):
+        notes.append(LEVELS_DROPPED)
+    return [_described(series, stream, size) for series in kept]
 
 
-def _described(series: Any, index: int, stream: Any, size: int) -> Series:
+def _has_own_series(tiff: Any, notes: list[str]) -> bool:
+    """Whether the file's dialect says how its pages fit together."""
+    try:
+        if tiff.is_ome and ome.spans_files(tiff.ome_metadata):
+            notes.append("this is one file of an OME data set, and only its own pages were read")
+            return False
+    except ParseError:
+        return False  # The reader notes it, when it looks for the spacing.
+    if not any(getattr(tiff, f"is_{name}") for name in _DIALECTS) or tiff.series[0].kind in ("generic", "uniform"):
+        return False
+    # A tool may have appended pages and left the description as it was.
+    stated = sum(level.size // level.keyframe.size for series in tiff.series for level in series.levels)
+    return tiff.series[0].kind not in ("shaped", "imagej") or len(tiff.pages) <= stated
+
+
+def _is_extra(series: Any) -> bool:
+    """An instrument's preview, or its photograph of a slide's label."""
+    own = series.kind in ("shaped", "ome")
+    return not own and bool(series.name in _SLIDE_EXTRAS or series.keyframe.subfiletype & _PREVIEW_OR_MASK)
+
+
+def _described(series: Any, stream: Any, size: int) -> Series:
     key, shape, axes = series.keyframe, series.shape, series.axes
     count, offset = series.size // max(key.size, 1), series.dataoffset
     if series.kind in ("shaped", "imagej") and offset is not None:
@@ -73,20 +78,20 @@ def _described(series: Any, index: int, stream: Any, size: int) -> Series:
         del lead[-1], letters[-1]
     plane = [height, width] + [interleaved] * (interleaved > 1)
     if lead[-len(plane) :] != plane or (separate > 1 and separate not in lead[: -len(plane)]):
-        return _stacked(planes, series.kind, index)
+        return _stacked(planes, series.kind)
     if {*"YX"} <= {*letters} and len({*letters}) == len(letters) and letters[-len(plane) :][:2] != ["Y", "X"]:
         stated = "".join(letters)
     elif interleaved > 1 and letters[-1] not in "SCQ":
-        return _stacked(planes, series.kind, index)
+        return _stacked(planes, series.kind)
     del lead[-len(plane) :], letters[-len(plane) :]
     samples_lead = False
     if separate > 1:
         if depth > 1:
-            return _stacked(planes, series.kind, index)
+            return _stacked(planes, series.kind)
         samples_lead = letters[-1] not in "SQ" or stated is not None
         if not samples_lead:
             del lead[-1], letters[-1]
-    return Series(planes, series.kind, tuple(lead), _named(letters, stated), index, samples_lead, stated)
+    return Series(planes, series.kind, tuple(lead), _named(letters, stated), samples_lead, stated)
 
 
 def _named(letters: list[str], stated: str | None) -> str:
@@ -97,7 +102,7 @@ def _named(letters: list[str], stated: str | None) -> str:
     return "".join(next(spare) if number in unnamed else letter for number, letter in enumerate(letters))
 
 
-def _stacked(planes: Planes, kind: str, index: int = 0) -> Series:
+def _stacked(planes: Planes, kind: str) -> Series:
     """Pages that say nothing of their axes. Gray ones are slices, unless they are marked as a document's."""
     key = planes.key
     document = key.subfiletype & _DOCUMENT_PAGE or _PAGE_NUMBER in key.tags
@@ -106,7 +111,7 @@ def _stacked(planes: Planes, kind: str, index: int = 0) -> Series:
         {"Z": key.imagedepth} if key.imagedepth > 1 else {}
     )
     lead = {letter: length for letter, length in lead.items() if length > 1}
-    return Series(planes, kind, tuple(lead.values()), "".join(lead), index)
+    return Series(planes, kind, tuple(lead.values()), "".join(lead))
 
 
 def _plain(tiff: Any, stream: Any, size: int, notes: list[str]) -> list[Series]:
@@ -118,7 +123,7 @@ def _plain(tiff: Any, stream: Any, size: int, notes: list[str]) -> list[Series]:
 
     def likeness(page: Any) -> tuple:
         palette = None if page.colormap is None else page.colormap.tobytes()
-        return page.hash, palette, *(page.tags.valueof(code) for code in (274, 282, 283, 292))
+        return page.hash, palette, *(page.tags.valueof(code) for code in _PAGE_TRAITS)
 
     runs = (list(run) for _, run in itertools.groupby(pages, likeness))
     return [_stacked(Planes(stream, size, run, len(run)), "plain") for run in runs]

@@ -91,6 +91,10 @@ def _little_endian(metadata: Metadata) -> exif.Exif:
     return tables
 
 
+def caption(metadata: Metadata) -> str:
+    return metadata.text.get("Description") or _little_endian(metadata).text(_DESCRIPTION)
+
+
 def extra_tags(metadata: Metadata, with_exif_tables: bool) -> list[tuple]:
     """For tifffile's `extratags`. It will not write links to EXIF's tables, so the codes before theirs stand in."""
     tables = _little_endian(metadata)

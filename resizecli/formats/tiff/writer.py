@@ -85,8 +85,8 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
                 arguments["description"] = _json_description(header)
             elif dialect == "ome" and number == 0:
                 arguments["description"] = ome.description(headers, options)
-            elif dialect == "plain" and "Description" in header.metadata.text:
-                arguments["description"] = header.metadata.text["Description"].encode(errors="replace")
+            elif dialect == "plain" and (caption := tags.caption(header.metadata)):
+                arguments["description"] = caption.encode(errors="replace")
             arguments["extratags"] = [*arguments.get("extratags", ()), *tags.extra_tags(header.metadata, number == 0)]
             if dialect == "plain" and header.axes == "IYXS":
                 arguments["subfiletype"] = tifffile.FILETYPE.PAGE
