@@ -12,7 +12,7 @@ from resizecli.formats.adapt import is_lossless
 from resizecli.formats.avif_container import SAMPLE_ENTRY, XMP_TYPE
 from resizecli.formats.catalog import FORMATS
 from resizecli.formats.content import Content, PictureReader
-from resizecli.formats.depth import rescale, white_of
+from resizecli.formats.depth import packed, rescale, white_of
 from resizecli.formats.header import Animation, Color, Header, Metadata, Picture
 from resizecli.formats.heif_boxes import Box, Fields
 from resizecli.formats.options import ReadOptions, WriteOptions
@@ -72,7 +72,6 @@ class AvifReader(PictureReader):
     def _metadata(self, data: bytes, traits: Box, metas: list[Box], color: str) -> Metadata:
         colors = {box.data[:4]: box.data[4:] for box in traits.all(b"colr")}
         primaries, transfer, matrix, full = struct.unpack_from(">HHHB", colors.get(b"nclx", b"\0\2\0\2\0\2\x80"))
-        self.limited_range = not full >> 7
         exif_block = xmp = None
         for meta in metas:
             for item, kind in heif_boxes.item_types(meta).items():
@@ -94,9 +93,6 @@ class AvifReader(PictureReader):
         header = self.headers[0]
         pixels = imagecodecs.avif_decode(self.content.whole(), numthreads=1)
         pixels = pixels.reshape(*header.shape[:-3], *self.stored_size, -1)[(..., *self.window, slice(None))]
-        if header.color == "gray" and self.limited_range:  # imagecodecs hands over the luma as it is stored.
-            black, span = 16 << self.bits - 8, 219 << self.bits - 8
-            pixels[..., 0] = rescale(np.maximum(pixels[..., 0], black) - black, span, 2**self.bits - 1)
         return rescale(pixels, 2**self.bits - 1, white_of(header.dtype))
 
 
@@ -155,7 +151,7 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
         pixels = pixels[..., [0, 0, 0, 1][: 3 + header.alpha]]
     primaries, transfer, *_ = header.metadata.cicp or ((2, 2) if header.metadata.icc else (1, 13))
     encoded = imagecodecs.avif_encode(
-        np.ascontiguousarray(pixels),
+        packed(pixels),
         _LOSSLESS_QUALITY if lossless else quality,
         speed=_SPEEDS[options.compression],
         bitspersample=bits,

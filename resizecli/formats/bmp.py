@@ -152,7 +152,8 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
         extra = struct.pack("<4I4s48x", *_BGRA_MASKS, b"BGRs")
     elif header.palette:
         table = (
-            palette.entries(header.palette, int(pixels.max()) + 1)[:256, [2, 1, 0, 3]] * np.uint8([1, 1, 1, 0])
+            palette.entries(header.palette, int(pixels.max()) + 1)[:256, [2, 1, 0, 3]]
+            * np.array([1, 1, 1, 0], np.uint8)
         ).tobytes()
     elif samples == 1:
         table = b"".join(bytes((value, value, value, 0)) for value in range(256))

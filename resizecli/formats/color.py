@@ -16,6 +16,8 @@ from resizecli.ops.layout import Layout
 
 Step = Callable[[np.ndarray], np.ndarray]  # Works on any region that has every sample.
 
+RANGE_HINT = "map the values with --dtype uint8 (or uint16) --range auto (or LO:HI), or write TIFF"
+
 _PNG_UNIT = 100_000
 _TITLES = {"cmyk": "CMYK", "lab": "Lab"}
 
@@ -72,8 +74,9 @@ def settle_space(
     header = replace(header, metadata=_untagged(metadata))
     if options.labels or header.color == "data" or (row.colors is None and not options.srgb and not foreign):
         return header  # Ids and measurements keep their values.
-    if icc and not (asked or metadata.icc or metadata.cicp or foreign):  # Often spurious, so never worth the values.
-        warnings.append(f"{row.title} cannot hold PNG's gamma and chromaticity tags here; --srgb applies them")
+    only_gamma = icc and not (metadata.icc or metadata.cicp or foreign)
+    if only_gamma and not asked and "icc" not in row.carries:  # Such tags are often spurious, so the values stay.
+        warnings.append(f"{row.title} cannot hold PNG's gamma and chromaticity tags; --srgb applies them")
         return header
 
     differs = profiles.differs_from_srgb(icc) if icc and not hdr else False
@@ -84,7 +87,7 @@ def settle_space(
     if header.dtype.kind == "i":
         raise FormatError(f"the colours of {header.dtype} samples cannot be converted", RANGE_HINT)
     if hdr and metadata.cicp:
-        convert = partial(profiles.tone_map, cicp=metadata.cicp)
+        convert: Step = partial(profiles.tone_map, cicp=metadata.cicp)
         warnings.append("HDR colours were tone-mapped to sRGB; AVIF, HEIC and PNG can keep them")
     elif icc and differs:
         convert = partial(profiles.to_srgb, icc=icc)
@@ -96,9 +99,6 @@ def settle_space(
         warnings.append("CMYK with no profile was converted to RGB as red = (1 - cyan) x (1 - black), and so on")
     steps.append(partial(_beside_alpha, convert) if header.alpha else convert)
     return with_samples(header, "rgb", header.alpha) if foreign else header
-
-
-RANGE_HINT = "map the values with --dtype uint8 (or uint16) --range auto (or LO:HI), or write TIFF"
 
 
 def _beside_alpha(convert: Step, pixels: np.ndarray) -> np.ndarray:

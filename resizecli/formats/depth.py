@@ -1,8 +1,13 @@
-"""Scaling between sample depths, so that white stays white."""
+"""Samples as codecs want them: packed, and scaled between depths so that white stays white."""
 
 from functools import lru_cache
 
 import numpy as np
+
+
+def packed(pixels: np.ndarray) -> np.ndarray:
+    """Contiguous, and with the usual strides even on axes of length 1, which some codecs insist on."""
+    return pixels.ravel().reshape(pixels.shape)
 
 
 def white_of(dtype: np.dtype) -> int:

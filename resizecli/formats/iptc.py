@@ -34,7 +34,7 @@ def _records(block: bytes) -> list[Record]:
         else:
             records.append(((record, dataset), block[at : at + length]))
             at += length
-    if at > len(block) or block[at:].strip(b"\0"):
+    if at > len(block) or block[at + 4 :].strip(b"\0"):  # Photoshop may leave the start of a record at the end.
         raise ValueError("the records do not fill the block")
     return records
 

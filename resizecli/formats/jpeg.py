@@ -16,7 +16,7 @@ from resizecli.formats import exif, iptc, jpeg_segments, profiles
 from resizecli.formats.adapt import is_lossless
 from resizecli.formats.catalog import FORMATS
 from resizecli.formats.content import Content, PictureReader, refuse_absurd
-from resizecli.formats.depth import rescale, white_of
+from resizecli.formats.depth import packed, rescale, white_of
 from resizecli.formats.header import Color, Header, Metadata, Picture
 from resizecli.formats.jpeg_segments import END, START, with_metadata
 from resizecli.formats.options import ReadOptions, WriteOptions
@@ -154,7 +154,7 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
     else:
         pixels = ~pixels if header.color == "cmyk" else pixels
         encoded = simplejpeg.encode_jpeg(
-            np.ascontiguousarray(pixels), quality, _SPACES[header.color], _SUBSAMPLING[header.color], False
+            packed(pixels), quality, _SPACES[header.color], _SUBSAMPLING[header.color], False
         )
     target.write(b"".join(with_metadata(encoded, header.metadata, warnings)))
     return warnings
@@ -168,7 +168,7 @@ def _encode_deep(header: Header, pixels: np.ndarray, quality: int, lossless: boo
     space = "GRAYSCALE" if header.color == "gray" else _SPACES[header.color]
     return bytes(
         imagecodecs.jpeg8_encode(
-            np.ascontiguousarray(pixels), quality, colorspace=space, outcolorspace=space if lossless else None,
+            packed(pixels), quality, colorspace=space, outcolorspace=space if lossless else None,
             lossless=lossless, bitspersample=bits, optimize=True,
         )
     )  # fmt: skip

@@ -34,7 +34,8 @@ class PngReader(PictureReader):
 
     def __init__(self, content: Content, options: ReadOptions) -> None:
         super().__init__(content)
-        self.data = memoryview(content.whole())  # Metadata may follow the pixels.
+        self.data: Buffer = memoryview(content.whole())  # Metadata may follow the pixels.
+        self.images: list[list[Span]] = [[]]
         structure, ancillary, controls = self._walk()
         width, height, self.depth, self.kind, *methods, self.interlaced = struct.unpack(">IIBBBBB", structure[b"IHDR"])
         if self.depth not in _DEPTHS.get(self.kind, ()) or any(methods) or self.interlaced > 1:
@@ -86,7 +87,6 @@ class PngReader(PictureReader):
     def _walk(self) -> tuple[dict[bytes, bytes], list[tuple[bytes, bytes]], list[bytes]]:
         structure: dict[bytes, bytes] = {}
         ancillary, controls = [], []
-        self.images: list[list[Span]] = [[]]
         for name, span in self._chunks():
             if name in (b"IDAT", b"fdAT"):
                 self.images[0 if name == b"IDAT" else -1].append(span)

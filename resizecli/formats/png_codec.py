@@ -3,6 +3,7 @@
 import struct
 import zlib
 from collections.abc import Sequence
+from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -11,7 +12,7 @@ SIGNATURE = b"\x89PNG\r\n\x1a\n"
 GRAY, RGB, PALETTE, GRAY_ALPHA, RGB_ALPHA = 0, 2, 3, 4, 6
 SAMPLES = {GRAY: 1, RGB: 3, PALETTE: 1, GRAY_ALPHA: 2, RGB_ALPHA: 4}
 
-Buffer = bytes | bytearray | memoryview
+Buffer = Any  # Anything with the buffer protocol, which has no name before Python 3.12.
 
 _NONE, _PAETH = 0, 4
 _BAND_BYTES = 1 << 16  # Filtering this much at a time keeps the temporaries in cache.
@@ -82,7 +83,7 @@ def _choose(rows: np.ndarray, step: int) -> tuple[int, int]:
     return _PAETH, 6 if predicted < trial.size / 8 or rows.size < _BAND_BYTES else 1
 
 
-def _filter(rows: np.ndarray, step: int, method: int) -> np.ndarray:
+def _filter(rows: np.ndarray, step: int, method: int) -> Buffer:
     height, length = rows.shape
     out = np.empty((height, 1 + length), np.uint8)
     out[:, 0] = method

@@ -48,7 +48,7 @@ class PnmReader(PictureReader):
         kind, *numbers = (group for group in match.groups() if group)
         width, height, limit = int(numbers[0]), int(numbers[1]), float(numbers[2]) if numbers[2:] else 1
         if kind in _FLOAT:
-            stored = np.dtype("<f4" if limit < 0 else ">f4")
+            stored: np.dtype = np.dtype("<f4" if limit < 0 else ">f4")
         elif 1 <= limit <= 0xFFFF:
             stored = np.dtype(">u2" if limit > 255 else "u1")
         else:
@@ -79,9 +79,9 @@ class PnmReader(PictureReader):
             values = np.frombuffer(data, raster.stored, count, raster.start)
         if raster.kind in _FLOAT:
             return values.reshape(header.shape)[::-1].astype(header.dtype)  # Its rows run upward.
-        if raster.kind in _PLAIN or raster.maxval != white_of(header.dtype):
-            if not 0 <= values.min() <= values.max() <= raster.maxval:
-                raise ValueError(f"a sample is outside 0 to {raster.maxval}")
+        may_exceed = raster.kind in _PLAIN or raster.maxval != white_of(header.dtype)
+        if may_exceed and not 0 <= values.min() <= values.max() <= raster.maxval:
+            raise ValueError(f"a sample is outside 0 to {raster.maxval}")
         values = values.astype(header.dtype, copy=False)
         if raster.kind in _BILEVEL:
             return (1 - values) * np.uint8(255)  # A set bit is black.

@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from resizecli.errors import FormatError
-from resizecli.formats.depth import from_unit, to_unit
+from resizecli.formats.depth import from_unit, packed, to_unit
 
 Cicp = tuple[int, int, int, int]
 
@@ -59,7 +59,7 @@ def _space_of(icc: bytes) -> str | None:
 
 def notable(cicp: Cicp) -> Cicp | None:
     """The tags, unless they say only sRGB or nothing."""
-    return None if cicp[0] in (0, 1, 2) and cicp[1] in (0, 2, 13) else cicp
+    return None if max(cicp) > 255 or (cicp[0] in (0, 1, 2) and cicp[1] in (0, 2, 13)) else cicp
 
 
 def is_hdr(cicp: Cicp | None) -> bool:
@@ -110,7 +110,7 @@ def _transform(pixels: np.ndarray, source: bytes, target: bytes) -> np.ndarray:
     import imagecodecs
 
     spaces = _space_of(source), _space_of(target)
-    row = np.ascontiguousarray(pixels).reshape(-1, *pixels.shape[-2:])
+    row = packed(pixels).reshape(-1, *pixels.shape[-2:])
     result = imagecodecs.cms_transform(
         row[..., 0] if spaces[0] == "gray" else row, source, target, colorspace=spaces[0], outcolorspace=spaces[1],
         intent=imagecodecs.CMS.INTENT.PERCEPTUAL,
@@ -132,7 +132,7 @@ def differs_from_srgb(icc: bytes) -> bool | None:
 
 def to_srgb(pixels: np.ndarray, icc: bytes) -> np.ndarray:
     """Colour samples, without alpha, in sRGB and in the same type. Gray stays gray."""
-    if pixels.dtype in (np.uint8, np.uint16):
+    if pixels.dtype == np.uint16 or (pixels.dtype == np.uint8 and _space_of(icc) != "lab"):  # 8-bit Lab is coarse.
         result = _transform(pixels, icc, _srgb())
     else:
         deep = from_unit(to_unit(pixels), np.dtype(np.uint16))

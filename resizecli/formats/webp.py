@@ -13,6 +13,7 @@ from resizecli.formats.adapt import is_lossless
 from resizecli.formats.animation import Patch
 from resizecli.formats.catalog import FORMATS
 from resizecli.formats.content import Content, PictureReader
+from resizecli.formats.depth import packed
 from resizecli.formats.header import Animation, Header, Metadata, Picture
 from resizecli.formats.options import ReadOptions, WriteOptions
 
@@ -22,6 +23,7 @@ _METHODS = {None: 2, "fast": 0, "best": 6}
 _LOSSLESS_EFFORTS = {None: (25, 1), "fast": (0, 0), "best": (90, 5)}  # libwebp's quality and method.
 _ANIMATED, _XMP, _EXIF, _ALPHA, _ICC = 2, 4, 8, 16, 32
 _CLEARS, _REPLACES = 1, 2
+_MAX_SIDE = 16384
 
 
 class WebpReader(PictureReader):
@@ -40,6 +42,8 @@ class WebpReader(PictureReader):
         frames = None
         if self.frames:
             width, height = (1 + side for side in _triples(chunks[b"VP8X"][4:10]))
+            if max(width, height) > _MAX_SIDE:
+                raise ValueError(f"it claims {width}x{height} pixels, and no frame can pass {_MAX_SIDE} a side")
             if any(p.left + p.width > width or p.top + p.height > height for p in self.patches):
                 raise ValueError("a frame lies outside the picture")
             alpha = animation.shows_through(self.patches, width, height)
@@ -133,7 +137,7 @@ def _encode(pixels: np.ndarray, lossless: bool, options: WriteOptions) -> bytes:
         quality, method = _LOSSLESS_EFFORTS[options.compression]
     else:
         quality, method = DEFAULT_QUALITY if options.quality is None else options.quality, _METHODS[options.compression]
-    encoded = imagecodecs.webp_encode(np.ascontiguousarray(pixels), quality, lossless=lossless, method=method)
+    encoded = imagecodecs.webp_encode(packed(pixels), quality, lossless=lossless, method=method)
     return b"".join(_chunk(name, body) for name, body in _chunks(memoryview(encoded)[12:]) if name != b"VP8X")
 
 

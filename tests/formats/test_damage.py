@@ -1,0 +1,152 @@
+"""Cut, fuzzed and absurd files of every picture format."""
+
+import contextlib
+import struct
+import tracemalloc
+import zlib
+from functools import cache
+
+import imagecodecs
+import numpy as np
+import pytest
+from PIL import Image
+
+from resizecli.errors import FormatError
+from tests import shell
+from tests.pictures import DISPLAY_P3, decode, described, encode, noise, png_chunk, saved, smooth
+
+TAGS = Image.Exif()
+TAGS.update({0x10F: "Maker", 0x11A: 72.0})
+PIXELS = smooth(24, 32) + noise(24, 32, 3) // 8
+STILL = described(PIXELS, exif=TAGS.tobytes()[6:])
+MOVING = described(noise(3, 10, 12, 4), delays=[10, 20, 30], plays=2)
+RUNS = struct.pack("<2s8xIIiiHHI20x", b"BM", 62, 40, 4, 2, 1, 4, 2) + b"abc\0def\0" + b"\4\1\0\0\0\4\x10\1\0\1"
+MAKERS = {
+    "jpeg": lambda: encode("jpeg", STILL),
+    "progressive jpeg": lambda: encode("jpeg", STILL, progressive=True),
+    "jpeg with restarts": lambda: saved(PIXELS, "JPEG", restart_marker_blocks=1),
+    "cmyk jpeg": lambda: encode("jpeg", described(noise(16, 16, 4), "cmyk")),
+    "12-bit jpeg": lambda: bytes(imagecodecs.jpeg8_encode(PIXELS.astype(np.uint16) * 16, bitspersample=12)),
+    "png": lambda: encode("png", STILL),
+    "palette png": lambda: saved(Image.fromarray(PIXELS).quantize(9), "PNG", transparency=2, icc_profile=DISPLAY_P3),
+    "apng": lambda: encode("png", MOVING),
+    "webp": lambda: encode("webp", STILL),
+    "lossless webp": lambda: encode("webp", noise(9, 9, 4), lossless=True),
+    "animated webp": lambda: encode("webp", MOVING),
+    "avif": lambda: encode("avif", STILL),
+    "animated avif": lambda: encode("avif", MOVING),
+    "heic": lambda: encode("heic", STILL),
+    "gif": lambda: encode("gif", PIXELS // 64),
+    "animated gif": lambda: encode("gif", MOVING),
+    "bmp": lambda: encode("bmp", noise(5, 7, 4)),
+    "run-length bmp": lambda: RUNS,
+    "ppm": lambda: encode("pnm", noise(5, 7, 3, dtype=np.uint16)),
+    "pbm": lambda: saved(noise(5, 19) > 99, "PPM"),
+    "plain pgm": lambda: b"P2\n# note\n3 2\n255\n1 22 133\n4 55 166\n",
+    "pfm": lambda: encode("pfm", PIXELS[:4, :5]),
+}
+made = cache(lambda kind: MAKERS[kind]())
+
+
+@pytest.mark.parametrize("kind", MAKERS)
+def test_a_cut_fails_or_gives_the_whole_picture(kind, capfd):
+    data = made(kind)
+    whole = decode(data).pixels
+    ends = {
+        *np.random.default_rng(0).integers(0, len(data), 150),
+        *range(max(len(data) - 30, 0), len(data)),
+        *range(20),
+    }
+    ends |= {at + step for at in range(len(data)) if data[at : at + 2] == b"\xff\xda" for step in (0, 1, 2)}
+
+    for end in ends:
+        with contextlib.suppress(FormatError):
+            np.testing.assert_array_equal(decode(data[:end]).pixels, whole, f"cut at {end} of {len(data)}")
+    assert capfd.readouterr() == ("", "")
+
+
+def with_fresh_checksums(png):
+    out, at = png[:8], 8
+    while at + 12 <= len(png):
+        end = at + 8 + int.from_bytes(png[at : at + 4])
+        out, at = out + png_chunk(png[at + 4 : at + 8], png[at + 8 : end]), end + 4
+    return out
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", MAKERS)
+def test_a_fuzzed_file_fails_cleanly_or_can_be_written_again(kind, capfd):
+    data, rng = made(kind), np.random.default_rng(1)
+    for _ in range(150):
+        changed = np.frombuffer(data, np.uint8).copy()
+        places = rng.integers(0, min(len(data), rng.choice([40, 300, len(data)])), rng.integers(1, 4))
+        changed[places] = rng.choice([0, 1, 127, 255, *rng.integers(0, 256, 4)], len(places))
+        try:
+            picture = decode(
+                with_fresh_checksums(changed.tobytes()) if "png" in kind else changed.tobytes(), max_pixels=10**5
+            )
+        except FormatError as error:
+            assert error.hint
+            continue
+        if picture.pixels.dtype.kind == "u":
+            assert decode(encode("png", picture, metadata="all")).pixels.size
+    assert capfd.readouterr() == ("", "")
+
+
+def absurd_jpeg():
+    data = made("progressive jpeg")
+    at = data.index(b"\xff\xc2") + 5
+    return data[:at] + struct.pack(">HH", 65000, 65000) + data[at + 4 :]
+
+
+def absurd_png(side):
+    chunks = (b"IHDR", struct.pack(">IIBB3x", side, side, 8, 2)), (b"IDAT", zlib.compress(bytes(99))), (b"IEND", b"")
+    return b"\x89PNG\r\n\x1a\n" + b"".join(png_chunk(*chunk) for chunk in chunks)
+
+
+def absurd_avif():
+    at = made("avif").index(b"ispe") + 8
+    return made("avif")[:at] + struct.pack(">II", 90000, 90000) + made("avif")[at + 8 :]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        absurd_jpeg,
+        absurd_avif,
+        lambda: absurd_png(90_000),
+        lambda: absurd_png(2**31 - 1),
+        lambda: made("gif")[:6] + b"\xff" * 4 + made("gif")[10:],
+        lambda: made("bmp")[:18] + struct.pack("<ii", 90000, 90000) + made("bmp")[26:],
+        lambda: RUNS[:18] + struct.pack("<ii", 90000, 90000) + RUNS[26:],
+        lambda: made("animated webp")[:24] + (90000).to_bytes(3, "little") * 2 + made("animated webp")[30:],
+        lambda: b"P6 90000 90000 255\n" + bytes(99),
+        lambda: b"P5 0 0 255\n",
+    ],
+)
+def test_an_absurd_size_is_refused_before_pixels_are_allocated(make):
+    data = make()
+    tracemalloc.start()
+    try:
+        with pytest.raises(FormatError):
+            decode(data)
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_pixel_limit_names_the_amount_and_the_flag():
+    with pytest.raises(FormatError, match=r"768 pixels.* 767.*--max-pixels"):
+        decode(made("png"), max_pixels=767)
+
+
+def test_bad_files_fail_alone_and_content_decides_the_format(tmp_path):
+    (tmp_path / "in").mkdir()
+    contents = {"cut.jpg": made("jpeg")[:-99], "cut.png": made("png")[:-99], "empty.gif": b"", "text.webp": b"hello"}
+    for name, data in (contents | {"png.jpg": made("png")}).items():
+        (tmp_path / "in" / name).write_bytes(data)
+
+    said = shell.run(f"resize {tmp_path}/in -s 16 -o {tmp_path}/out/", status=1).stderr
+
+    assert all(name in said for name in contents)
+    assert list(shell.tree(tmp_path / "out")) == ["png.jpg"]
