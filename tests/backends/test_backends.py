@@ -156,6 +156,12 @@ def test_light(backend, rng, dtype, light):
     check(backend, [resize(s, to, dtype, precision_of(dtype), light, lobes=1) for s, to in cases], arrays)
 
 
+@pytest.mark.parametrize("light", [Light(255, alpha=True, loads=False), Light(255, alpha=True, stores=False)])
+def test_light_on_one_side_of_a_sum(backend, rng, light):
+    pixels = noise(rng, (9, 11, 4), "u1") | 128
+    check(backend, [resize(pixels.shape, to, "u1", light=light) for to in [(None, None), (4, 5)]], [pixels] * 2)
+
+
 def test_colour_under_zero_alpha_is_zero_and_does_not_bleed(backend):
     pixels = np.zeros((16, 32, 4), np.uint8)
     pixels[:, :16], pixels[:, 16:] = (200, 10, 10, 255), (0, 255, 0, 0)

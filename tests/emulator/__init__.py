@@ -8,10 +8,9 @@ import contextlib
 import sys
 from types import ModuleType
 
-from tests.emulator import arrays, kernels
-from tests.emulator import machine as model
+from tests.emulator import arrays, kernels, model
 from tests.emulator.kernels import KernelFault
-from tests.emulator.machine import current, machine
+from tests.emulator.model import current, machine
 
 __all__ = ["KernelFault", "cupy", "installed", "machine"]
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tests.emulator.machine import Device, Memory, MemoryPointer, current, get_current_stream, machine, pinned_view
+from tests.emulator.model import Device, Memory, MemoryPointer, current, get_current_stream, machine, pinned_view
 
 
 class ndarray:

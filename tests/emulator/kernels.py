@@ -6,16 +6,16 @@ import numpy as np
 
 from tests.emulator.arrays import ndarray
 from tests.emulator.builds import kernel_library, runtime
-from tests.emulator.machine import current, get_current_stream, machine
+from tests.emulator.model import current, get_current_stream, machine
 
 MAX_BLOCKS, MAX_THREADS, MAX_SHARED, MAX_ARGUMENT_BYTES = 2**31 - 1, 1024, 48 << 10, 4096
 
 # As CuPy spells them in an ElementwiseKernel.
 C_TYPES = {
-    **{"b1": "bool", "i1": "signed char", "i2": "short", "i4": "int", "i8": "long long"},
-    **{"u1": "unsigned char", "u2": "unsigned short", "u4": "unsigned int", "u8": "unsigned long long"},
-    **{"f2": "__half", "f4": "float", "f8": "double"},
-}
+    "i1": "signed char", "i2": "short", "i4": "int", "i8": "long long",
+    "u1": "unsigned char", "u2": "unsigned short", "u4": "unsigned int", "u8": "unsigned long long",
+    "b1": "bool", "f2": "__half", "f4": "float", "f8": "double",
+}  # fmt: skip
 
 
 class KernelFault(RuntimeError):
@@ -82,7 +82,7 @@ class RawModule:
 class ElementwiseKernel:
     """One output, which must be given. A type is a dtype's name, or a single letter that stands for any."""
 
-    def __init__(self, in_params, out_params, operation, name="kernel", preamble=""):
+    def __init__(self, in_params, out_params, operation, name="kernel", *, preamble=""):
         self._parameters = [parameter.split() for parameter in f"{in_params}, {out_params}".split(",")]
         self._operation, self._preamble = operation, preamble
 

@@ -10,18 +10,24 @@ import numpy as np
 
 from resizecli.backends.base import Array
 from resizecli.backends.cuda.gpu import Gpu
+from resizecli.backends.cuda.huffman import Scan, check_scans
 from resizecli.backends.cuda.programs import Member, Program
 from resizecli.backends.cuda.sources import THREADS, Variant, c_type
 from resizecli.backends.cuda.tasks import divide_up
 from resizecli.backends.cuda.transfers import download_packed, upload_packed
 from resizecli.backends.plan import Plan
+from resizecli.errors import DeviceError
 
 EXTREMA_BLOCKS = 1024
 PROGRAMS_KEPT = 64
 
 
+class DeviceMemoryError(DeviceError, MemoryError):
+    """The GPU has too little free memory."""
+
+
 class CudaBackend:
-    """Safe to share between threads. Running out of device memory raises a MemoryError."""
+    """Safe to share between threads."""
 
     def __init__(self, cupy: ModuleType, index: int) -> None:
         self.name, self.index, self.cupy = f"cuda:{index}", index, cupy
@@ -43,7 +49,7 @@ class CudaBackend:
         with self._current():
             arrays, operands = self._contiguous(arrays), self._contiguous(operands)
             forms = [(array.shape, array.dtype) for array in arrays]
-            operand_forms = [(array.shape, array.dtype) for array in operands] or [None] * len(arrays)
+            operand_forms = [(array.shape, array.dtype) for array in operands] if operands else [None for _ in arrays]
             members = tuple(zip(map(tuple, plans), forms, operand_forms, strict=True))
             return self._program(self._gpu.place(), members).run(arrays, operands)
 
@@ -80,14 +86,30 @@ class CudaBackend:
             f"{self.free_memory() / 2**30:.1f} of {card['totalGlobalMem'] / 2**30:.1f} GiB free"
         )
 
-    @contextlib.contextmanager
-    def own_stream(self) -> Iterator[Any]:
-        """Make this device current in the calling thread, with a new stream that overlaps every other."""
-        with self._current(), self.cupy.cuda.Stream(non_blocking=True) as stream:
-            yield stream
+    def check_scans(self, scans: Sequence[Scan]) -> list[bool]:
+        """Whether each JPEG scan is sound. This waits for the device."""
+        with self._current():
+            return check_scans(self._gpu, scans)
 
-    def _current(self) -> Any:
-        return self.cupy.cuda.Device(self.index)
+    def new_stream(self) -> Any:
+        """One that overlaps every other."""
+        with self._current():
+            return self.cupy.cuda.Stream(non_blocking=True)
+
+    @contextlib.contextmanager
+    def using(self, stream: Any) -> Iterator[None]:
+        """Make this device and that stream current in the calling thread."""
+        with self._current(), stream:
+            yield
+
+    @contextlib.contextmanager
+    def _current(self) -> Iterator[None]:
+        with self.cupy.cuda.Device(self.index):
+            try:
+                yield
+            except self.cupy.cuda.memory.OutOfMemoryError as error:
+                hint = "free some of its memory, lower --memory, or pass --device cpu"
+                raise DeviceMemoryError(f"{self.name} ran out of memory", hint) from error
 
     def _make_program(self, _place: tuple[Any, ...], members: tuple[Member, ...]) -> Program:
         return Program(self._gpu, members)

@@ -83,7 +83,7 @@ def _open(cupy: ModuleType, index: int) -> "CudaBackend":
         backend.extrema(backend.upload([np.zeros(1, np.uint8)])[0])  # A missing compiler shows only when it is used.
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
-        if isinstance(error, MemoryError) or "out of memory" in reason:
+        if "out of memory" in reason:
             raise DeviceError(
                 f"cuda:{index} has no free memory", f"see what uses it with nvidia-smi, {OR_CPU}"
             ) from error

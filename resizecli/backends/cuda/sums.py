@@ -77,8 +77,10 @@ class Pass:
     @property
     def light(self) -> tuple[int, int]:
         light = self.step.light
-        bits = ALPHA * light.alpha | LINEAR * light.linear if light else 0
-        return bits * self.first, bits * self.last
+        if not light:
+            return 0, 0
+        bits = ALPHA * light.alpha | LINEAR * light.linear
+        return bits * (self.first and light.loads), bits * (self.last and light.stores)
 
     @property
     def uses_operand(self) -> bool:

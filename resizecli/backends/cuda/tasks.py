@@ -21,7 +21,7 @@ class Table:
 class Task:
     variant: Variant
     layout: np.dtype  # Of the kernel's descriptor.
-    fields: tuple[int | float | Table, ...]  # The descriptor's. A table stands for its address on the device.
+    fields: tuple[Any, ...]  # The descriptor's numbers. A Table stands for its address on the device.
     blocks: int
     shape: Shape  # Of the result.
     dtype: np.dtype

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+from resizecli.backends.cuda.huffman import HUFFMAN
 from resizecli.backends.cuda.sources import POINTWISE, Variant, elementwise_kernel, read_source
 from resizecli.backends.cuda.sums import TILINGS
 
@@ -38,6 +39,7 @@ FAMILIES = {
         for name, tiling in TILINGS.items()
     },
     "axis_sum": [Variant("axis_sum", f"Pass<{kind}>") for kind in FLOAT_PASSES + DOUBLE_PASSES],
+    "huffman": [HUFFMAN],
     "gather": [Variant("gather", unit) for unit in ("u8", "u16", "u32", "u64")],
     "extrema": [Variant("extrema", kind) for kind in ("u8", "i64", "__half", "float", "double")],
 }

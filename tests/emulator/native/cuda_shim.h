@@ -6,14 +6,15 @@
 #define __launch_bounds__(...)
 // Only `extern __shared__ uint4 shared[]` is modelled. Static shared memory cannot be weak, so it does not compile.
 #define __shared__ __attribute__((weak))
-#define __syncthreads() emulator_barrier(__LINE__)
+#define __syncthreads() emulator_barrier(__LINE__, false)
+#define __syncthreads_or(vote) emulator_barrier(__LINE__, vote)
 
 struct uint3 { unsigned x, y, z; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 
 extern "C" {
 extern uint3 threadIdx, blockIdx, blockDim, gridDim;
-void emulator_barrier(int line);
+int emulator_barrier(int line, bool vote);
 }
 
 template <class T> T min(T a, T b) { return b < a ? b : a; }

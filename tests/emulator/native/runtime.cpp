@@ -7,14 +7,14 @@
 #include <stdio.h>
 #include <ucontext.h>
 
-enum { STACK = 64 << 10, MAX_THREADS = 1024, MAX_SHARED = 48 << 10, WORD = 4, DONE = -1, SEVERAL = -1 };
+enum { STACK = 64 << 10, MAX_THREADS = 1024, MAX_SHARED = 48 << 10, CELL = 2, DONE = -1, SEVERAL = -1 };
 
 struct uint3 { unsigned x, y, z; };
 struct Range {
   uintptr_t start, size;
   bool holds(uintptr_t address, size_t n) const { return address - start < size && n <= size - (address - start); }
 };
-// A word of shared memory. An epoch is the stretch between two barriers.
+// Two bytes of shared memory. An epoch is the stretch between two barriers.
 struct Cell { uint64_t written, read; int writer, reader; };
 
 extern "C" {
@@ -25,12 +25,13 @@ alignas(16) char shared[2 * MAX_SHARED];  // The slack lets an overrun be named 
 static char stacks[MAX_THREADS][STACK], message[256];
 static jmp_buf scheduler, fibers[MAX_THREADS], fiber_starts[MAX_THREADS];
 static int current, started, stopped_at[MAX_THREADS];
+static bool votes, last_votes;
 static uint64_t epoch, block_epoch;
 static void (*body)(void**);
 static void** arguments;
 static const Range *allocations, *last_hit;
 static size_t allocation_count, shared_bytes;
-static Cell cells[MAX_SHARED / WORD];
+static Cell cells[MAX_SHARED / CELL];
 
 static void fail(const char* what) {
   snprintf(message, sizeof message, "%s (block %u, thread %d)", what, blockIdx.x, current);
@@ -39,7 +40,7 @@ static void fail(const char* what) {
 
 static void access_shared(size_t offset, size_t size, bool write) {
   if (offset + size > shared_bytes) fail("out-of-bounds shared access");
-  for (Cell* cell = cells + offset / WORD; cell <= cells + (offset + size - 1) / WORD; cell++) {
+  for (Cell* cell = cells + offset / CELL; cell <= cells + (offset + size - 1) / CELL; cell++) {
     if (cell->written == epoch && cell->writer != current) fail("shared race: no barrier after a write");
     if (write) {
       if (cell->read == epoch && cell->reader != current) fail("shared race: no barrier after a read");
@@ -89,7 +90,7 @@ static const char* run_block(bool reverse) {
   const int threads = blockDim.x;
   block_epoch = epoch + 1;
   do {
-    epoch++;
+    epoch++, last_votes = votes, votes = false;
     for (int i = 0; i < threads; i++) {
       threadIdx = {unsigned(current = reverse ? threads - 1 - i : i), 0, 0};
       resume(epoch == block_epoch ? fiber_starts[current] : fibers[current]);
@@ -114,9 +115,10 @@ void __ubsan_handle_out_of_bounds() { fail("out-of-bounds array index"); }
 #define OVERFLOW_HOOK(name) void __ubsan_handle_##name##_overflow() { fail("signed overflow or division by zero"); }
 OVERFLOW_HOOK(add) OVERFLOW_HOOK(sub) OVERFLOW_HOOK(mul) OVERFLOW_HOOK(negate) OVERFLOW_HOOK(divrem)
 
-void emulator_barrier(int line) {
-  stopped_at[current] = line;
+int emulator_barrier(int line, bool vote) {
+  stopped_at[current] = line, votes |= vote;
   if (!_setjmp(fibers[current])) _longjmp(scheduler, 1);
+  return last_votes;
 }
 
 // `ranges` are sorted, and are all the memory that the kernel may touch. Returns the fault, or null.

@@ -1,0 +1,63 @@
+"""A small job for every kernel, whose results on one back end are compared with the CPU's."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from resizecli.backends.base import Backend
+from resizecli.backends.plan import Convert, Gather, Light, Picks, Plan, Precision, Sum, Weights, X, Y
+
+Z = -4
+
+
+class Case(NamedTuple):
+    name: str
+    plan: Plan
+    pixels: np.ndarray
+    tolerance: float
+    operand: np.ndarray | None = None
+
+
+def _binomial(length: int, outputs: int, precision: Precision = "float32") -> Weights:
+    first = np.linspace(0, length - 5, outputs).round().astype(np.int32)
+    weights = np.tile(np.array([1, 4, 6, 4, 1], precision) / 16, (outputs, 1))
+    return Weights(length, first, weights, length / outputs, 1.0)
+
+
+def _cases() -> Iterator[Case]:
+    noise = np.random.default_rng(0).random((6, 40, 300, 4))
+    picture = (noise[0] * 256).astype(np.uint8)
+    down, up = {Y: _binomial(40, 20), X: _binomial(300, 150)}, {Y: _binomial(40, 61), X: _binomial(300, 451)}
+    for name, scale, tolerance in (("uint8", 256, 0), ("uint16", 65536, 0), ("float16", 1, 1e-3), ("float32", 1, 1e-5)):
+        pixels = (noise[0] * scale).astype(name)
+        yield Case(f"shrink {name}", (Sum(down, pixels.dtype),), pixels, tolerance)
+    yield Case("enlarge", (Sum(up, picture.dtype),), picture[..., :3], 0)
+    volume = noise.astype(np.float32)
+    yield Case("volume", (Sum({**down, Z: _binomial(6, 3)}, volume.dtype),), volume, 1e-5)
+    yield Case("float64", (Sum({X: _binomial(300, 99, "float64")}, noise.dtype, "float64"),), noise[0], 1e-12)
+    yield Case("alpha and linear light", (Sum(down, picture.dtype, light=Light(255, True, True)),), picture, 1)
+    yield Case("pyramid band", (Sum(up, np.dtype(np.int16), sign=-1),), picture, 0, np.resize(picture, (61, 451, 4)))
+    flip = {X: Picks(300, np.arange(299, -2, -1, dtype=np.int32))}
+    yield Case("gather", (Gather(flip, np.arange(4, dtype=np.uint8), transpose=True),), picture, 0)
+    yield Case("convert", (Convert(np.dtype(np.int16), 100.5, -3000),), picture, 0)
+
+
+def _results(backend: Backend) -> Iterator[tuple[str, np.ndarray, float]]:
+    for case in _cases():
+        operands = backend.upload([] if case.operand is None else [case.operand])
+        (result,) = backend.download(backend.run([case.plan], backend.upload([case.pixels]), operands))
+        yield case.name, result, case.tolerance
+    a, b, mask = backend.upload(list(np.random.default_rng(0).random((3, 40, 300, 3), np.float32)))
+    yield "mix", backend.download([backend.mix(a, b, mask)])[0], 1e-5
+    yield "extrema", np.array(backend.extrema(a)), 0
+
+
+def disagreements(backend: Backend, cpu: Backend) -> tuple[int, list[str]]:
+    """How many checks were run, and what went wrong in any."""
+    count, faults = 0, []
+    for (name, actual, tolerance), (_, expected, _) in zip(_results(backend), _results(cpu), strict=True):
+        count += 1
+        if not (error := abs(actual.astype(np.float64) - expected).max()) <= tolerance:
+            faults.append(f"{name} differs from the CPU by {error:g}, where {tolerance:g} is allowed")
+    return count, faults

@@ -1,0 +1,154 @@
+"""What the CUDA back end promises beyond the results: shared launches, streams, and memory."""
+
+import numpy as np
+import pytest
+
+from resizecli.backends import open_backend
+from resizecli.backends.cuda import sums, transfers
+from resizecli.backends.cuda.backend import CudaBackend
+from resizecli.backends.plan import Gather, Light, Sum, X, Y
+from resizecli.errors import DeviceError
+from tests.backends.tables import lanczos, noise, picks
+from tests.backends.test_backends import check, resize, run
+from tests.reference import ReferenceBackend
+
+rng = np.random.default_rng(0)
+
+
+def kernels_of(plan, pixels):
+    return [task.variant.kernel for task in sums.sum_tasks(plan[0], pixels.shape, pixels.dtype, None)]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "light"), [("u1", None), ("u2", None), ("f4", None), ("u1", Light(255, alpha=True))], ids=str
+)
+def test_fused_and_plain_kernels_give_the_same_bits(cuda, monkeypatch, dtype, light):
+    arrays = [noise(rng, (*rng.integers(20, 150, 2), 4 if light else 3), dtype) for _ in range(8)]
+    lengths = rng.integers(10, 150, (8, 2))
+
+    def plans():
+        return [resize(array.shape, to, dtype, light=light) for array, to in zip(arrays, lengths, strict=True)]
+
+    assert {kernel for pair in zip(plans(), arrays, strict=True) for kernel in kernels_of(*pair)} >= {"plane_sum"}
+    fused = run(open_backend(cuda), plans(), arrays)
+    monkeypatch.setattr(sums, "plane_task", lambda *_: None)
+    for actual, expected in zip(fused, run(open_backend(cuda), plans(), arrays), strict=True):
+        np.testing.assert_array_equal(actual, expected)
+
+
+def test_results_do_not_depend_on_the_order_of_blocks_and_threads(emulator):
+    pixels = noise(rng, (70, 400, 3), "u1")
+    plans = [resize(pixels.shape, to, "u1") for to in [(35, 200), (90, 500), (35, None)]]
+    forwards = run(open_backend("cuda"), plans, [pixels] * 3)
+    emulator.reverse = True
+    assert all(map(np.array_equal, forwards, run(open_backend("cuda"), plans, [pixels] * 3)))
+
+
+def test_a_ragged_batch_of_volumes_shares_its_launches(emulator):
+    backend = open_backend("cuda")
+    arrays = [noise(rng, (*rng.integers(12, 20, 3), 1), "u2") for _ in range(10)]
+    emulator.cards[0].launches = 0
+    check(backend, [resize(array.shape, (9, 7, 8), "u2") for array in arrays], arrays)
+    assert emulator.cards[0].launches == 2
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+def test_device_arrays_are_used_in_place_at_any_alignment(cuda, dtype):
+    backend, flat = open_backend(cuda), noise(rng, 30 * 200 * 3 + 3, dtype)
+    (memory,) = backend.upload([flat])
+    for start, shape in [(1, (30, 200, 3)), (2, (30, 199, 3)), (3, (30, 200, 3))]:
+        view, host = (each[start : start + np.prod(shape)].reshape(shape) for each in (memory, flat))
+        assert backend.upload([view])[0] is view
+        plan = resize(shape, (11, 90), dtype)
+        np.testing.assert_array_equal(backend.download(backend.run([plan], [view])), run(backend, [plan], [host]))
+
+
+def test_strided_device_arrays(cuda):
+    backend, pixels = open_backend(cuda), noise(rng, (30, 40, 3), "u1")
+    view, plan = backend.upload([pixels])[0][::-2, 3:], resize((15, 37, 3), (7, 9), "u1")
+    expected = run(backend, [plan], [pixels[::-2, 3:]])
+    np.testing.assert_array_equal(run(backend, [plan], [view]), expected)
+    np.testing.assert_array_equal(backend.download(backend.run([plan], [view])), expected)
+
+
+def test_work_is_queued_on_the_current_stream_without_waiting(emulator):
+    backend, pixels = open_backend("cuda"), noise(rng, (5, 30, 40, 3), "u1")
+    plan, stream = resize(pixels.shape, (3, 7, 9), "u1"), backend.new_stream()
+    emulator.cards[0].synchronize()
+    with stream:
+        results = backend.run([plan], backend.upload([pixels]))
+    assert not stream.done
+    assert emulator.cards[0].default_stream.done
+    assert (results[0].get() == 0xFF).all()  # Read from another stream, nothing has been written yet.
+    stream.synchronize()
+    assert abs(results[0].get().astype(int) - run(ReferenceBackend(), [plan], [pixels])[0]).max() <= 1
+
+
+def test_one_plan_serves_several_streams(cuda):
+    backend, pixels = open_backend(cuda), noise(rng, (30, 40, 3), "u1")
+    plan, streams, queued = resize(pixels.shape, (7, 9), "u1"), [backend.new_stream() for _ in range(3)], []
+    for stream in streams:
+        with stream:
+            queued.append(backend.run([plan], backend.upload([pixels])))
+    for stream, results in reversed(list(zip(streams, queued, strict=True))):
+        with stream:
+            np.testing.assert_array_equal(backend.download(results), run(backend, [plan], [pixels]))
+
+
+def test_a_steady_loop_allocates_nothing_new(cuda):
+    backend = open_backend(cuda)
+    arrays = backend.upload([noise(rng, (9, 20 + i, 30, 1), "u2") for i in range(4)])
+    plans, totals = [resize(array.shape, (4, 9, 11), "u2") for array in arrays], []
+    for _ in range(5):
+        backend.run(plans, arrays)
+        totals.append(backend.cupy.get_default_memory_pool().total_bytes())
+    assert len(set(totals[1:])) == 1
+
+
+def test_transfers_in_many_pieces(cuda, monkeypatch):
+    monkeypatch.setattr(transfers, "STAGING_BYTES", 1024)
+    backend = open_backend(cuda)
+    arrays = [noise(rng, shape, "u2") for shape in [(3, 1), (2000, 3), (0, 3), (512, 1), (7, 7), (5000,)]]
+    originals, uploaded = [array.copy() for array in arrays], backend.upload(arrays)
+    for array in arrays:
+        array[...] = 0
+    for order in (slice(None), slice(None, None, -1), slice(None, None, 2)):
+        assert all(map(np.array_equal, backend.download(uploaded[order]), originals[order]))
+
+
+def test_running_out_of_memory_is_a_clear_error(emulator):
+    backend = open_backend("cuda")
+    emulator.memory = emulator.cards[0].total_bytes() + 100_000
+    with pytest.raises(DeviceError, match=r"cuda:0 ran out of memory.*--device cpu") as raised:
+        run(backend, [resize((10, 10, 3), (400, 400), "u1")], [np.zeros((10, 10, 3), np.uint8)])
+    assert isinstance(raised.value, MemoryError)
+
+
+def test_a_second_gpu_takes_arrays_from_the_first(emulator):
+    emulator.count = 2
+    first, second, pixels = open_backend("cuda:0"), open_backend("cuda:1"), noise(rng, (30, 40, 3), "u1")
+    plan = resize(pixels.shape, (7, 9), "u1")
+    (result,) = second.run([plan], second.upload(first.upload([pixels])))
+    assert isinstance(second, CudaBackend)
+    assert result.device.id == 1
+    np.testing.assert_array_equal(second.download([result]), run(first, [plan], [pixels]))
+
+
+def test_offsets_past_four_gigabytes(gpu):
+    backend, (height, width) = open_backend("cuda"), (70_000, 65_000)
+    if backend.free_memory() < 24 << 30:
+        pytest.skip("this needs 24 GiB of GPU memory")
+    corner, huge = noise(rng, (200, 200, 1), "u1"), backend.cupy.zeros((height, width, 1), np.uint8)
+    huge[-200:, -200:] = backend.cupy.asarray(corner)
+
+    def steps(rows, columns):
+        tables = {Y: lanczos(rows, rows), X: lanczos(columns, columns)}
+        yield Sum(tables, corner.dtype)
+        yield Sum({Y: tables[Y]}, corner.dtype)
+        yield Gather({X: picks(columns, range(columns))})
+
+    for step in steps(height, width):
+        np.testing.assert_array_equal(backend.run([(step,)], [huge])[0][-200:, -200:].get(), corner)
+    assert backend.extrema(huge) == (0, corner.max())
+    del huge
+    backend.cupy.get_default_memory_pool().free_all_blocks()

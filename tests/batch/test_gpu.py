@@ -1,0 +1,149 @@
+"""Whole folder jobs on the CUDA back end, with the ordinary codecs."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from resizecli.backends import open_backend
+from resizecli.batch import gpu
+from resizecli.batch.task import Job
+from resizecli.formats import nvjpeg
+from tests.shell import picture, records, run, tree
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(nvjpeg, "library", lambda: None)
+    for i in range(14):
+        picture(f"in/{i % 3}/{i:02}{('.png', '.jpg', '.tif')[i % 3]}", 60 + 7 * i, 90 - 3 * i, i)
+
+
+def assert_like_the_cpu(command):
+    run(f"{command} -o cpu --device cpu")
+    assert tree("gpu").keys() == tree("cpu").keys()
+    for name in tree("cpu"):
+        actual, expected = (np.asarray(Image.open(f"{side}/{name}"), int) for side in ("gpu", "cpu"))
+        assert abs(actual - expected).max() <= 1
+
+
+@pytest.mark.parametrize("command", ["resize in -s 40 -s 25x --format png", "crop in --box 20x30+5+6 --format png"])
+def test_a_folder_matches_the_cpu(cuda, command):
+    assert {record["device"] for record in records(f"{command} -o gpu --device cuda:0 -j3")} == {"cuda:0"}
+    assert_like_the_cpu(command)
+
+
+def test_a_batch_shares_its_launches(emulator):
+    open_backend("cuda")
+    emulator.cards[0].launches = 0
+    run("resize in -s 40 -o gpu --device cuda")
+    assert 1 <= emulator.cards[0].launches <= 3
+
+
+def test_bytes_do_not_depend_on_workers_batches_or_memory(cuda, monkeypatch):
+    run("resize in -s 40 -o one --device cuda")
+    run("resize in -s 40 -o small --device cuda -j2 --memory 200K")
+    monkeypatch.setattr(gpu, "BATCH_FILES", 2)
+    run("resize in -s 40 -o many --device cuda -j4")
+    assert tree("one") == tree("small") == tree("many")
+
+
+def test_a_batch_that_does_not_fit_is_halved(emulator, monkeypatch):
+    backend = open_backend("cuda")
+    backend._program.cache_clear()
+    emulator.memory = emulator.cards[0].used_bytes() + 150_000
+    monkeypatch.setattr(backend, "free_memory", lambda: 1 << 30)  # As when another program takes it meanwhile.
+    run("resize in -s 40 --format png -o gpu --device cuda")
+    assert emulator.refusals
+    assert_like_the_cpu("resize in -s 40 --format png")
+
+
+def test_batches_are_sized_to_free_memory(emulator):
+    open_backend("cuda")._program.cache_clear()
+    emulator.memory = emulator.cards[0].used_bytes() + 400_000
+    run("resize in -s 40 -o gpu --device cuda")
+    assert not emulator.refusals
+    assert len(tree("gpu")) == 14
+
+
+def test_a_file_too_large_for_the_gpu_fails_alone_unless_it_streams(emulator):
+    picture("in/big.png", 700, 600)
+    np.save("in/big.npy", np.random.default_rng(0).integers(0, 256, (600, 700, 3), np.uint8))
+    open_backend("cuda")._program.cache_clear()
+    emulator.memory = emulator.cards[0].used_bytes() + 1_000_000
+    result = run("resize in -s 40 -o gpu --device cuda", status=1)
+    assert "big.png: cuda:0 ran out of memory" in result.stderr
+    assert len(tree("gpu")) == 15
+    assert np.load("gpu/big.npy").shape == (34, 40, 3)
+
+
+def test_a_damaged_file_fails_alone(cuda):
+    with open("in/1/01.jpg", "r+b") as file:
+        file.truncate(1500)
+    result = run("resize in -s 40 -o gpu --device cuda", status=1)
+    assert "01.jpg: truncated or damaged" in result.stderr
+    assert len(tree("gpu")) == 13
+
+
+def test_two_gpus_share_the_batches(emulator, monkeypatch):
+    run("resize in -s 40 -o one --device cuda")
+    emulator.count = 2
+    monkeypatch.setattr(gpu, "BATCH_FILES", 2)
+    assert {record["device"] for record in records("resize in -s 40 -o two --device cuda -j4")} == {"cuda:0", "cuda:1"}
+    assert tree("one") == tree("two")
+    assert {record["device"] for record in records("resize in -s 40 -o second --device cuda:1")} == {"cuda:1"}
+
+
+def test_worker_processes_give_the_same_bytes(cuda, monkeypatch, request):
+    from resizecli.batch import pool
+
+    run("resize in -s 40 -o threads --device cuda:0")
+    monkeypatch.setattr(gpu, "FILES_PER_PROCESS", 2)
+    if request.node.get_closest_marker("emulated"):  # Only a fork inherits the emulator.
+        crew = pool.Crew
+        monkeypatch.setattr(pool, "Crew", lambda **settings: crew(**settings | {"start": "fork"}))
+    run("resize in --exclude *.jpg -s 40 -o processes --device cuda:0 -j2")
+    assert tree("processes") == {name: data for name, data in tree("threads").items() if not name.endswith(".jpg")}
+
+
+def test_a_pyramid_made_on_the_gpu_reconstructs_exactly(cuda):
+    run("pyramid in/0 --levels 3 -o levels --device cuda")
+    run("reconstruct levels --format png -o again --device cuda")
+    assert len(tree("again")) == 5
+    for name in tree("again"):
+        np.testing.assert_array_equal(Image.open(f"again/{name}"), Image.open(f"in/0/{name}"))
+
+
+def test_cuda_never_falls_back(emulator):
+    emulator.status = 100
+    assert "sees no GPU" in run("resize in -s 40 -o gpu --device cuda", status=1).stderr
+    assert not tree("gpu")
+
+
+def jobs(count, size, suffix=".jpg"):
+    return [Job(f"a{suffix}", (), (size, 0))] * count
+
+
+@pytest.mark.parametrize(
+    ("work", "cpus", "repays"),
+    [
+        (jobs(10, 2**22), 2, False),
+        (jobs(20_000, 2**20), 4, True),
+        (jobs(20_000, 2**20), 128, False),
+        (jobs(20_000, 2**20, ".png"), 4, False),
+        (jobs(100_000, 2**13), 8, False),
+    ],
+    ids=["few", "many", "many CPUs", "not JPEG", "tiny"],
+)
+def test_auto_weighs_the_job_against_the_cpus(work, cpus, repays):
+    assert gpu.repays(work, cpus) == repays
+
+
+def test_auto_takes_a_gpu_only_if_it_works(emulator, monkeypatch):
+    monkeypatch.setattr(gpu, "repays", lambda *_: True)
+    monkeypatch.setattr(gpu, "driver_is_installed", lambda: True)
+    assert gpu.choose("auto", None, []) == ([], "nvImageCodec is not installed, so a GPU could not decode these files")
+    monkeypatch.setattr(nvjpeg, "library", lambda: np)
+    assert gpu.choose("auto", None, [])[0] == ["cuda:0"]
+    emulator.status = 100
+    assert "on cpu: the NVIDIA driver sees no GPU" in run("resize in -s 40 -o out --device auto -v").stderr
