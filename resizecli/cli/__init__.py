@@ -63,6 +63,9 @@ def cli() -> None:
 def main() -> None:
     # No matrix product here is large enough for threads, which are slow to start and unsafe to fork.
     os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
+    for stream in ("stdin", "stdout", "stderr"):
+        if getattr(sys, stream) is None:  # Closed, as by 2>&-.
+            setattr(sys, stream, open(os.devnull, "r+"))  # noqa: SIM115
     ending, since = 0, -1.0  # The signal to end by, and when it came.
 
     def stop(number: int, _: object) -> None:

@@ -138,6 +138,12 @@ def test_bad_usage_says_the_way_out(arguments, message):
     assert os.listdir() == ["a.png"]
 
 
+def test_closed_streams_do_not_stop_the_work():
+    spawn("resize a.png -s 30 -o b.png --json", preexec_fn=lambda: os.closerange(0, 3))
+
+    assert size_of("b.png") == (30, 20)
+
+
 def test_cuda_never_falls_back():
     hidden = {**ENVIRONMENT, "CUDA_VISIBLE_DEVICES": "", "RESIZECLI_DEVICE": "cuda"}
 
