@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from resizecli.batch import journal, temporaries
 from resizecli.batch.outcome import ClosedPipe, Geometry, explain
-from resizecli.batch.sources import status_of
+from resizecli.batch.sources import STORE_MARKS, status_of
 from resizecli.batch.task import Part, Result, Stamp, Work
 from resizecli.errors import ResizeError
 
 if TYPE_CHECKING:
     from resizecli.batch.stages import Context
-
-_STORE_MARKS = {"zarr.json", ".zgroup", ".zarray"}
 
 
 def deliver(context: "Context", work: Work, result: Result, geometries: Sequence[Geometry]) -> list[str]:
@@ -106,7 +104,7 @@ def _replace_store(staged: str, path: str) -> None:
     if not os.path.lexists(path):
         os.rename(staged, path)
         return
-    if os.path.isdir(path) and (names := os.listdir(path)) and _STORE_MARKS.isdisjoint(names):
+    if os.path.isdir(path) and (names := os.listdir(path)) and STORE_MARKS.isdisjoint(names):
         raise ResizeError(f"{path} is a folder, but no Zarr store, so it was left alone", "choose another OUT")
     old = temporaries.name_beside(path)
     temporaries.forget(old)  # An interruption must not remove the only copy.

@@ -18,7 +18,6 @@ from resizecli.batch.settings import Selection, Settings
 from resizecli.batch.sources import Source
 from resizecli.batch.task import Job, Output, Task, Variant
 from resizecli.errors import RequestError, ResizeError
-from resizecli.formats.catalog import format_for_suffix
 from resizecli.formats.options import ReadOptions
 
 Variants = Sequence[Variant] | Mapping[str, Sequence[Variant]]  # For every source, or by its relative path.
@@ -270,45 +269,6 @@ class Planner:
             return self.journal.names_in(folder[len(self.real_root) :].lstrip("/"))
         parent, name = os.path.split(self.real_root)
         return (name,) if parent == folder else ()
-
-
-class InPlacePlanner(Planner):
-    """Each source is its own output. It is up to date if a journal in a folder above it records these options."""
-
-    def __init__(self, task: Task, variants: Variants, settings: Settings, root: str | None) -> None:
-        super().__init__(task, variants, settings, None)
-        self.listed_root = None if root is None else sources.as_prefix(root)
-        self.done: dict[str, list[set[str]]] = {}
-
-    def add(self, source: Source, identity: str, described: Described) -> None:
-        if source.data is not None or os.path.isdir(source.path):
-            raise RequestError(f"--in-place replaces only files, and {source.path} is not one", "pass -o instead")
-        path = os.path.realpath(source.path) if os.path.islink(source.path) else source.path
-        prefix = path[: path.rfind("/") + 1]
-        for variant, key in described:
-            if not self.claims.claim(path, source.path, variant) or not self.ours:
-                continue
-            real = self.claims.folder(prefix).real
-            mark = f"{source.status.st_size}\t{source.status.st_mtime_ns}\t{key}"
-            if any(mark in marks for marks in self._done_above(real)):
-                self.schedule.up_to_date.append((source.path, path, None))
-                continue
-            root = self.listed_root if source.base is None else source.base
-            if root is None or not os.path.join(real, "").startswith(os.path.join(self.claims.folder(root).real, "")):
-                root = prefix
-            row = format_for_suffix(source.suffix)
-            self.add_job(source, [Output(variant, (path,), row.name if row else None, key)], root)
-
-    def finish(self) -> None:
-        if not self.settings.dry_run:
-            self.claims.sweep()
-
-    def _done_above(self, folder: str) -> list[set[str]]:
-        if folder not in self.done:
-            parent = os.path.dirname(folder)
-            marks = journal.Journal(os.path.join(folder, ""), journal.IN_PLACE_NAME).stamped_keys()
-            self.done[folder] = ([] if parent == folder else self._done_above(parent)) + [marks] * bool(marks)
-        return self.done[folder]
 
 
 def _hash(text: str) -> str:

@@ -8,9 +8,10 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from resizecli.batch import journal, machine, stages
+from resizecli.batch.in_place import InPlacePlanner
 from resizecli.batch.naming import Destination
 from resizecli.batch.outcome import Event, Outcome
-from resizecli.batch.planning import InPlacePlanner, Planner, Variants
+from resizecli.batch.planning import Planner, Variants
 from resizecli.batch.settings import Selection, Settings
 from resizecli.batch.stages import Context
 from resizecli.batch.task import Job, Task

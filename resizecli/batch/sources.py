@@ -16,6 +16,7 @@ from resizecli.formats.catalog import FORMATS, split_suffix
 
 IMAGE_SUFFIXES = frozenset(suffix for row in FORMATS.values() for suffix in row.suffixes)
 STORE_SUFFIXES = FORMATS["zarr"].suffixes  # Folders that count as one file.
+STORE_MARKS = frozenset({"zarr.json", ".zgroup", ".zarray"})
 _ENDINGS_OF_DOUBLES = {suffix.rpartition(".")[2] for suffix in IMAGE_SUFFIXES if suffix.count(".") > 1}
 
 
@@ -110,9 +111,11 @@ class _Finder:
     def take(self, path: str) -> Iterator[Found]:
         """A path that the user named. Such a file is tried whatever its suffix."""
         try:
-            status = os.stat(path)
+            status, implied = os.stat(path), ""
             if stat.S_ISDIR(status.st_mode):
-                if not path.rstrip("/").lower().endswith(STORE_SUFFIXES):
+                # An image within a store, such as plate.zarr/A/1/0, has no suffix of its own.
+                implied = "" if path.rstrip("/").lower().endswith(STORE_SUFFIXES) else STORE_SUFFIXES[0]
+                if implied and not any(os.path.isfile(os.path.join(path, mark)) for mark in STORE_MARKS):
                     folder = "" if self.root is None else self._under_root(path)
                     base = as_prefix(path)
                     yield from self._walk(base, os.path.realpath(path), folder, base, ())
@@ -126,7 +129,7 @@ class _Finder:
                 with open(path, "rb") as pipe:
                     yield _piped(path, name, pipe.read())
             else:
-                yield Source(path, folder, *split_suffix(name), status)
+                yield Source(path, folder, *split_suffix(name + implied), status)
         except (OSError, RequestError) as error:
             yield Outcome.failure(path, None, error)
 
