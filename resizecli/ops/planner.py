@@ -9,8 +9,7 @@ import numpy as np
 from resizecli.backends.base import Array, Backend
 from resizecli.backends.plan import CHANNELS, Gather, Light, Plan, Precision, Sum, Weights, X, Y
 from resizecli.errors import RequestError
-from resizecli.ops import placement, values
-from resizecli.ops.channels import summing_type
+from resizecli.ops import channels, placement, values
 from resizecli.ops.geometry import Axis, lay_out
 from resizecli.ops.layout import Layout, Outline
 from resizecli.ops.methods import methods_for
@@ -29,6 +28,7 @@ _UNSCALED, _COPY, _UINT8 = Resize(), Method("nearest"), np.dtype(np.uint8)
 class _Resolved(NamedTuple):
     """A request with everything decided. Lists hold x, y and perhaps z, as displayed."""
 
+    layout: Layout  # With grey made RGB, if the fill needs that.
     resize: Resize
     preset: Preset
     axes: list[Axis]
@@ -57,6 +57,8 @@ def extrema(request: Request, layout: Layout, backend: Backend, array: Array) ->
 def plan(request: Request, layout: Layout, reduction: int = 1, extrema: values.Extrema | None = None) -> Plan:
     """The steps from the array as stored, and decoded at that reduction, to the upright result."""
     job = _resolve(request, layout)
+    if job.layout != layout:
+        return *channels.plan("rgb", layout), *plan(request, job.layout, reduction, extrema)
     flips = placement.FLIPS[layout.orientation]
     parts: list[placement.Part] = []
     for axis, span, method, flipped in zip(job.axes, job.spans, job.methods, flips, strict=False):
@@ -79,7 +81,7 @@ def _converting(
     """The gather and the sum, with a change of type or range put where it touches the fewest samples."""
     resize, source, dtype = job.resize, layout.dtype, job.outline.dtype
     scale, offset = values.mapping(resize, layout, extrema)
-    working = summing_type(source, dtype) if tables else dtype
+    working = channels.summing_type(source, dtype) if tables else dtype
     # The fill is of the result's type, and the sRGB curve is of its range: both need converted samples.
     padded = before and placement.pads(before)
     if not tables or padded or _is_wide_integer(source) or (resize.range and resize.linear_light):
@@ -139,13 +141,15 @@ def _resolve(request: Request, layout: Layout) -> _Resolved:
         fill = resize.fill if request.fill is None else request.fill
     else:
         crop, resize, fill = None, request, request.fill
+    if resize.color == "rgb" and values.needs_colour(fill, layout):
+        layout = replace(layout, shape=(*layout.shape[:-1], 3 + layout.alpha), color="rgb")
     preset = preset_for(resize.like, resize.antialias, resize.coords)
     axes = lay_out(crop, resize, preset, layout, fill is not None)
     dtype = values.result_type(resize, layout)
     precision = _precision(resize, preset, layout.dtype, dtype)
     spans = [Span(len(axis.window), axis.scaled, axis.lo, axis.hi) for axis in axes]
     resampled = [span for span, axis in zip(spans, axes, strict=True) if axis.resampled]
-    methods = methods_for(resize, preset, resampled, precision, layout.dtype == dtype == _UINT8)
+    methods = methods_for(resize, preset, resampled, precision, layout.dtype, dtype)
     methods += [_COPY] * (len(axes) - len(resampled))
     if _is_wide_integer(dtype) and not all(map(copies, spans, methods)):
         raise RequestError(
@@ -173,7 +177,7 @@ def _resolve(request: Request, layout: Layout) -> _Resolved:
         (DEPTH_NOTE,) if left_alone else (),
     )
     fill_values = None if fill is None else values.fill_for(fill, layout, dtype, resize.range is not None)
-    return _Resolved(resize, preset, axes, spans, methods, precision, fill_values, promise)
+    return _Resolved(layout, resize, preset, axes, spans, methods, precision, fill_values, promise)
 
 
 def _precision(resize: Resize, preset: Preset, source: np.dtype, dtype: np.dtype) -> Precision:
@@ -181,7 +185,7 @@ def _precision(resize: Resize, preset: Preset, source: np.dtype, dtype: np.dtype
         return "float64"
     if source == dtype == _UINT8:
         return "float32" if resize.like or resize.range else "fixed"
-    return "float64" if summing_type(source, dtype) == np.float64 else "float32"
+    return "float64" if channels.summing_type(source, dtype) == np.float64 else "float32"
 
 
 def _movement(axis: Axis, span: Span, method: Method) -> tuple[float, float]:

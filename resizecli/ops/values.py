@@ -84,6 +84,13 @@ def conversion(resize: Resize, layout: Layout, scale: float, offset: float, sour
     return () if source == target and (scale, offset) == (1, 0) else (Convert(target, scale, offset),)
 
 
+def needs_colour(fill: Fill | None, layout: Layout) -> bool:
+    """Whether this is a grey picture with a fill that only RGB can hold."""
+    if fill is None or layout.shape[CHANNELS] - layout.alpha != 1 or layout.color == "palette":
+        return False
+    return len(set(rgba_of(fill)[:3])) > 1 if isinstance(fill, str) else len(fill) == 3 + layout.alpha
+
+
 def fill_for(fill: Fill | None, layout: Layout, dtype: np.dtype, mapped: bool = False) -> NDArray:
     """A value of this type for each channel. Unless values are `mapped` to the type's span, white is the source's."""
     count = layout.shape[CHANNELS]

@@ -23,11 +23,6 @@ def sample(span: Span, method: Method, rows: range) -> tuple[Picks | None, Weigh
     if copies(span, method):
         return _picked(span, method, rows), None
     first, weights = windows(span, method, rows)
-    if method.deblur:
-        weights = _deblurred(weights, method.deblur)
-    while not np.count_nonzero(weights[-1]):
-        weights = weights[:-1]
-    weights /= np.add.reduce(weights)
     dtype = np.float64 if method.precision == "float64" else np.float32
     arguments = (
         first.astype(np.int32),
@@ -66,11 +61,3 @@ def _round_weights(weights: np.ndarray, library: str) -> None:
     while library == "torch" and bits and int(0.5 + float(weights.max()) * 2**bits) >= 2**15:
         bits -= 1
     weights[:] = np.trunc(weights * 2**bits + np.copysign(0.5, weights)) / 2**bits
-
-
-def _deblurred(weights: np.ndarray, variance: float) -> np.ndarray:
-    """Convolve each window with three taps of the opposite variance. Its ends are near 0, so it need not grow."""
-    side = weights * (variance / 2 / (1 + variance))
-    weights[1:] -= side[:-1]
-    weights[:-1] -= side[1:]
-    return weights

@@ -85,6 +85,13 @@ def _running_sum(span: Span, coords: str, rounding: str) -> NDArray:
     return np.floor(terms.cumsum())
 
 
+def _float64(span: Span, coords: str, rounding: str) -> NDArray:
+    """Pillow's for 16-bit pictures."""
+    if (coords, rounding) != ("half-pixel", "half-up"):
+        return _exact(span, coords, rounding)
+    return np.floor((np.arange(span.outputs) + 0.5) * span.step + span.lo)
+
+
 def _opencv(span: Span, coords: str, rounding: str) -> NDArray:
     if (coords, rounding) != ("asymmetric", "floor"):
         return _running_sum(span, coords, rounding)
@@ -125,6 +132,7 @@ def _onnx(span: Span, coords: str, rounding: str) -> NDArray:
 NEAREST_RECIPES: dict[str, Callable[[Span, str, str], NDArray]] = {
     "exact": _exact,
     "running-sum": _running_sum,
+    "float64": _float64,
     "opencv": _opencv,
     "float32": _float32,
     "hqresize": _hqresize,

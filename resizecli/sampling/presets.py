@@ -41,7 +41,10 @@ PRESETS = {
     ),
     "pillow": _PILLOW,
     "opencv": Preset(
-        cubic_a=-0.75, nearest_coords="asymmetric", nearest="opencv", stand_ins=(("area", "opencv-area"),)
+        cubic_a=-0.75,
+        nearest_coords="asymmetric",
+        nearest="opencv",
+        stand_ins=(("area", "opencv-area"), ("lanczos4", "opencv-lanczos4")),
     ),
     "torch": Preset(
         filter="nearest",

@@ -51,6 +51,8 @@ def pad(
     start, stop = int(first.min()), int(first.max()) + weights.shape[1]
     if start >= 0 and stop <= length:
         return None, fold(first, weights, length, "replicate", stride, dtype)
+    if border == "constant":  # One sample of fill at each end stands for all the rest.
+        start, stop = min(max(start, -1), length), max(min(stop, length + 1), 0)
     padded = picks(inside(np.arange(start, stop), length, border), length)
     return padded, fold(first - start, weights, stop - start, "replicate", stride, dtype)
 

@@ -1,4 +1,4 @@
-"""Each output's window: its first source index, and its weights, not yet normalised or held inside the source.
+"""Each output's window: its first source index, and its weights, not yet held inside the source.
 
 Weights are laid out as (taps, outputs), so that NumPy's inner loops are the long ones. On small pictures a new table
 costs as much as the resampling does, and what counts is the number of calls.
@@ -37,7 +37,22 @@ class Method(NamedTuple):
 
 
 def windows(span: Span, method: Method, rows: range) -> Windows:
-    return RULES.get(method.filter, _filtered)(span, method, rows)
+    """Normalised, with no tap that every window leaves at 0."""
+    first, weights = RULES.get(method.filter, _filtered)(span, method, rows)
+    if method.deblur:
+        _deblur(weights, method.deblur)
+    while not np.count_nonzero(weights[-1]):
+        weights = weights[:-1]
+    if method.filter != "opencv-area":
+        weights /= np.add.reduce(weights)
+    return first, weights
+
+
+def _deblur(weights: NDArray, variance: float) -> None:
+    """Convolve each window with three taps of the opposite variance. Its ends are near 0, so it need not grow."""
+    side = weights * (variance / 2 / (1 + variance))
+    weights[1:] -= side[:-1]
+    weights[:-1] -= side[1:]
 
 
 def interpolates(name: str) -> bool:
@@ -110,6 +125,17 @@ def _pillow_box(span: Span, method: Method, rows: range) -> Windows:
     return first, weights
 
 
+def _opencv_area(span: Span, method: Method, rows: range) -> Windows:
+    """It drops slivers, and does not make up their weight."""
+    first, weights = _area(span, method, rows)
+    return first, weights * (weights > 1e-3) / abs(span.step)
+
+
+def _opencv_lanczos4(span: Span, method: Method, rows: range) -> Windows:
+    centres = _centres(span, method, rows).astype(float32).astype(np.float64)
+    return _under(FILTERS["lanczos4"], centres, _stretch(span, method))
+
+
 def _opencv_enlarging_area(span: Span, method: Method, rows: range) -> Windows:
     j, scale = np.arange(rows.start, rows.stop), span.outputs / span.length
     first = np.floor(j * (1 / scale))
@@ -176,7 +202,9 @@ RULES: dict[str, Callable[[Span, Method, range], Windows]] = {
     "box": _box,
     "area": _area,
     "pillow-box": _pillow_box,
-    "opencv-area": _opencv_enlarging_area,
+    "opencv-area": _opencv_area,
+    "opencv-enlarging-area": _opencv_enlarging_area,
+    "opencv-lanczos4": _opencv_lanczos4,
     "torch-area": _torch_area,
     "tensorflow-cubic": _tensorflow_cubic,
     "tensorflow-gaussian": _tensorflow_gaussian,

@@ -1,5 +1,7 @@
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -175,3 +177,13 @@ resizecli.resize(numpy.zeros((9, 9), "uint8"), (4, 4))
 assert not {"cupy", "PIL"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_manuals_examples_run():
+    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
+    names = {}
+
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+
+    assert (names["imagenet"].shape, names["second"].shape) == ((224, 224, 3), (32, 64, 64))
+    assert (names["sheet"][10:15, 100:164] == 0.5).all()

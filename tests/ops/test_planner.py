@@ -270,6 +270,13 @@ def test_a_colour_is_given_in_the_pictures_own_terms(name, count, dtype, fields,
     assert result.ravel().tolist() == expected
 
 
+@pytest.mark.parametrize("fill", ["red", (255, 0, 0)])
+def test_grey_on_its_way_to_rgb_takes_a_coloured_fill(fill):
+    result = apply(sized("1x2", fit="contain", color="rgb", fill=fill), np.full((4, 4, 1), 9, np.uint8), color="gray")
+
+    assert result.tolist() == [[[9, 9, 9]], [[255, 0, 0]]]
+
+
 @pytest.mark.parametrize(
     ("request_", "message"),
     [

@@ -12,10 +12,11 @@ PAIRS = list(itertools.product(range(1, 49), repeat=2))
 PILLOW_FILTERS = {"linear": "BILINEAR", "cubic": "BICUBIC", "lanczos": "LANCZOS", "box": "BOX", "hamming": "HAMMING"}
 
 
-def samples(dtype, channels=(), count=30):
+def samples(dtype, channels=(), count=30, long=False):
     """Noise, and a shape to resize it to: mostly anything, with whole ratios and the extremes mixed in."""
     rng = np.random.default_rng(count)
     sizes = [((1, 1), (5, 3)), ((7, 9), (1, 1)), ((24, 36), (12, 12)), ((9, 8), (18, 24)), ((20, 9), (20, 4))]
+    sizes += [((5, 4000), (3, 1777))] * long
     sizes += [tuple(map(tuple, rng.integers(1, 70, (2, 2)).tolist())) for _ in range(count)]
     white = 1 if np.dtype(dtype).kind == "f" else np.iinfo(dtype).max + 1
     return [((rng.random((*source, *channels)) * white).astype(dtype), shape) for source, shape in sizes]
@@ -26,8 +27,8 @@ def assert_close(actual, expected, context, floats=1e-5):
     assert np.abs(actual.astype(float) - expected).max() <= (floats if actual.dtype.kind == "f" else 1), context
 
 
-def assert_same_picks(theirs, **keywords):
-    ramps = [np.arange(n, dtype=np.float32)[None] for n, _ in PAIRS]
+def assert_same_picks(theirs, dtype=np.float32, **keywords):
+    ramps = [np.arange(n, dtype=dtype)[None] for n, _ in PAIRS]
     ours = resize(ramps, [(1, m) for _, m in PAIRS], filter="nearest", **keywords)
     for ramp, (n, m), picked in zip(ramps, PAIRS, ours, strict=True):
         assert np.array_equal(picked, theirs(ramp, m)), (n, m)
@@ -80,8 +81,9 @@ def test_a_region_is_pillows_box(name):
     assert_close(resize(pixels, (11, 47), filter=name, like="pillow", roi=((7.5, 3.25), (33, 41.75))), expected, name)
 
 
-def test_pillows_nearest():
-    assert_same_picks(lambda ramp, m: pillow(ramp, (1, m), "NEAREST"), like="pillow")
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int32"])
+def test_pillows_nearest(dtype):
+    assert_same_picks(lambda ramp, m: pillow(ramp, (1, m), "NEAREST"), dtype, like="pillow")
 
 
 @pytest.mark.parametrize("name", ["linear", "cubic", "lanczos4", "area"])
@@ -89,7 +91,7 @@ def test_pillows_nearest():
 def test_like_opencv(name, dtype, channels):
     cv2 = pytest.importorskip("cv2")
 
-    for pixels, shape in samples(dtype, channels):
+    for pixels, shape in samples(dtype, channels, long=True):
         expected = cv2.resize(pixels, shape[::-1], interpolation=getattr(cv2, f"INTER_{name.upper()}"))
         assert_close(resize(pixels, shape, filter=name, like="opencv"), expected, (pixels.shape, shape))
 
