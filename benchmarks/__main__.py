@@ -49,6 +49,7 @@ FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=P
 @click.option("--scratch", type=FOLDER, help="Keep the inputs here between runs.")
 def main(rows: tuple[str, ...], photos: Path, scratch: Path | None) -> None:
     """Time ROWS, or all of them, and rewrite their tables in docs/benchmarks.md."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     if target.current().has("avx2"):  # What most machines run.
         os.environ.setdefault(target.SETTING, "avx2")
         target.current.cache_clear()

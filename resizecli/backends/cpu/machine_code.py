@@ -8,7 +8,7 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import llvmlite
@@ -36,10 +36,13 @@ def kernels(*variants: Variant) -> list[Kernel]:
     """Load these, compiling together any that the cache lacks."""
     with _loading:
         codes = {variant: _read(variant) for variant in variants if variant not in _loaded}
-        if missing := [variant for variant, code in codes.items() if not code]:
-            for variant, code in zip(missing, _compile(missing), strict=True):
-                _save(variant, code)
-                codes[variant] = code
+        if not all(codes.values()):
+            with _one_compiler():
+                codes = {variant: code or _read(variant) for variant, code in codes.items()}
+                missing = [variant for variant, code in codes.items() if not code]
+                for variant, code in zip(missing, _compile(missing) if missing else (), strict=True):
+                    _save(variant, code)
+                    codes[variant] = code
         for variant, code in codes.items():
             _loaded[variant] = _link(code)
         return [_loaded[variant] for variant in variants]
@@ -98,6 +101,21 @@ def _save(variant: Variant, code: bytes) -> None:
     except OSError:  # With nowhere to keep it, the code serves this process alone.
         with contextlib.suppress(OSError):
             os.unlink(partial)
+
+
+@contextlib.contextmanager
+def _one_compiler() -> Iterator[None]:
+    """On a cold cache every worker wants the same kernels, so they wait for the first. Without locks, all compile."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(ImportError, OSError):
+            import fcntl
+
+            os.makedirs(cache_folder(), exist_ok=True)
+            folder = os.open(cache_folder(), os.O_RDONLY)
+            stack.callback(os.close, folder)
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            stack.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # A child forked meanwhile would keep it.
+        yield
 
 
 def _compile(variants: Sequence[Variant]) -> list[bytes]:
