@@ -150,9 +150,7 @@ def _recipe(
     passes: int, axes: int, channels: int, light: Light | None, bias: float, sign: int,
 ) -> Recipe:  # fmt: skip
     def needs_numpy(dtype: np.dtype | None) -> bool:
-        if dtype == np.float16:
-            return work != "float32" or not target.current().converts_float16
-        return dtype is not None and dtype.kind != "f" and dtype.itemsize == 8
+        return dtype == np.float16 and (work != "float32" or not target.current().converts_float16)
 
     linear = bool(light and light.linear)
     before, after = (work if linear or needs_numpy(dtype) else None for dtype in (source, result))

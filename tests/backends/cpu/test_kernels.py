@@ -122,3 +122,11 @@ def test_gathers_of_any_shape_stay_in_bounds():
         step = Gather(tables, rng.integers(0, 256, array.shape[-1], np.uint8), transpose=seed % 3 == 0)
 
         np.testing.assert_array_equal(run(step, fenced(array, seed % 2)), ReferenceBackend().run([(step,)], [array])[0])
+
+
+def test_a_sum_into_int64_is_rounded_before_it_is_subtracted():
+    halves = Weights(2, np.zeros(1, np.int32), np.full((1, 2), 0.5), 2, 1)
+    step = Sum({X: halves}, np.dtype("int64"), "float64", sign=-1)
+    pixels, operand = np.array([[[2**32 - 2], [2**32 - 1]]], np.uint32), np.zeros((1, 1, 1), np.uint32)
+
+    assert CpuBackend().run([(step,)], [pixels], [operand])[0].item() == 1 - 2**32

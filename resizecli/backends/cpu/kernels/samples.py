@@ -3,7 +3,7 @@
 import numpy as np
 from llvmlite import ir
 
-from resizecli.backends.cpu.kernels.primitives import I16, I32, I64, call, pointer, shuffle
+from resizecli.backends.cpu.kernels.primitives import I16, I32, call, pointer, shuffle
 from resizecli.backends.cpu.variants import SAMPLE_BITS, WORK_TYPES, Load, Pass, Store
 
 FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
@@ -57,7 +57,7 @@ def store(builder: ir.IRBuilder, variant: Pass, sums: ir.Value, to: ir.Value, op
         if dtype.kind == "f":
             result = _refloated(builder, sums, work, dtype)
         else:
-            result = _saturated(builder, _whole(builder, sums, dtype, variant.skips_zeros), dtype)
+            result = _whole(builder, sums, dtype, variant.skips_zeros)
     builder.store(result, pointer(builder, to, kind, at), align=1)
 
 
@@ -82,14 +82,18 @@ def _refloated(builder: ir.IRBuilder, values: ir.Value, old: np.dtype, new: np.d
 
 
 def _whole(builder: ir.IRBuilder, values: ir.Value, dtype: np.dtype, may_be_nan: bool) -> ir.Value:
-    """Floats as integers wide enough for `dtype`. Out of range, converting is undefined, so they are clamped."""
+    """Floats as integers. Out of range, converting is undefined, so they are clamped."""
     if may_be_nan:
         values = builder.select(builder.fcmp_ordered("ord", values, values), values, every(values.type, 0))
     limits = np.iinfo(dtype)
-    for test, bound in ((">", limits.min), ("<", limits.max)):
+    top = limits.max if dtype.itemsize < 8 else np.nextafter(float(limits.max), 0)
+    for test, bound in ((">", limits.min), ("<", top)):
         bounds = every(values.type, bound)
         values = builder.select(builder.fcmp_ordered(test, values, bounds), values, bounds)
-    return builder.fptosi(values, ir.VectorType(I32 if dtype.itemsize < 4 else I64, values.type.count))
+    if dtype.itemsize < 4:
+        return _saturated(builder, builder.fptosi(values, ir.VectorType(I32, values.type.count)), dtype)
+    convert = builder.fptosi if dtype.kind == "i" else builder.fptoui
+    return convert(values, ir.VectorType(element(dtype), values.type.count))
 
 
 def _saturated(builder: ir.IRBuilder, values: ir.Value, dtype: np.dtype) -> ir.Value:
