@@ -8,6 +8,10 @@ GPU_RUN = PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m
 
 demo: $(VENV)/base
 	$(RUN) resizecli resize sample_data/ -s 320 -o out/small/ --overwrite
+	$(RUN) resizecli pyramid sample_data/photos/coffee.jpg -o out/coffee.tif --preview out/pyramid-sheet.jpg
+	$(RUN) resizecli reconstruct out/coffee.tif --gains 2,1.5 -o out/coffee-sharp.jpg
+	$(RUN) resizecli blend sample_data/photos/coffee.jpg sample_data/photos/rocket.jpg \
+		--mask sample_data/patterns/mask.png -o out/pyramid-blend.jpg
 
 test: $(VENV)/dev
 	$(RUN) pytest -n auto
