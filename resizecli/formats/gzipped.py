@@ -88,7 +88,7 @@ class Inflated:
 
 
 def inflate_whole(stream: BinaryIO, size: int) -> np.ndarray | None:
-    """All the bytes, through libdeflate, which is faster than zlib. None unless one sound member holds exactly these."""
+    """All the bytes, by libdeflate, which outruns zlib. None unless one sound member holds exactly these."""
     import imagecodecs
 
     resume, out = stream.tell(), np.empty(size, np.uint8)

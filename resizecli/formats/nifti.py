@@ -175,7 +175,6 @@ def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
 
 
 def check(headers: Sequence[Header], options: WriteOptions) -> None:
-    science.require_one(headers, "NIfTI")
     header = headers[0]
     if header.dtype == np.float16:
         raise FormatError("NIfTI cannot hold float16", "pass --dtype float32")

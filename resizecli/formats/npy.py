@@ -68,11 +68,10 @@ def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
 
 
 def check(headers: Sequence[Header], options: WriteOptions) -> None:
-    science.require_one(headers, ".npy")
+    """Any array will do."""
 
 
 def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
-    check([picture.header for picture in pictures], options)
     picture, notes = science.real_values(pictures[0])
     header = picture.header
     # An array goes back in the order it came in, since nothing in the file could say that it had changed.

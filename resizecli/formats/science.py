@@ -6,7 +6,6 @@ In `Metadata.native`:
     "values":   [slope, intercept], where real values are `stored * slope + intercept`
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -114,13 +113,6 @@ def named_axes(header: Header, letters: str, format_name: str) -> str:
             f"{format_name} cannot hold the axes {header.axes}", "write plain TIFF or .npy, or name them with --axes"
         )
     return "".join([axis if axis in letters else free.pop(0) for axis in reversed(lead)][::-1])
-
-
-def require_one(headers: Sequence[Header], format_name: str) -> None:
-    if len(headers) > 1:
-        raise FormatError(
-            f"{format_name} holds one array, but there are {len(headers)}", "choose one with --series or --page"
-        )
 
 
 def uncalibrated(header: Header) -> Header:

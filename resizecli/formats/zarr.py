@@ -202,5 +202,4 @@ def write_levels(path: str, levels: Sequence[Picture], options: WriteOptions) ->
 
 
 def write(target: str, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
-    science.require_one([picture.header for picture in pictures], "OME-Zarr")
-    return write_levels(target, pictures, options)
+    return write_levels(target, pictures[:1], options)

@@ -172,6 +172,16 @@ def test_channels_stated_last_are_not_taken_for_width(tmp_path):
     np.testing.assert_allclose(tifffile.imread(tmp_path / "out.tif"), halved(pixels, (0, 1)), atol=0.51)
 
 
+@pytest.mark.parametrize("shape", [(3, 2, 9, 1), (3, 2, 1, 1), (1, 2, 1, 9)])
+def test_a_stack_one_pixel_wide_keeps_its_axes(shape, tmp_path):
+    tifffile.imwrite(tmp_path / "in.tif", noise(shape), photometric="minisblack", metadata={"axes": "ZCYX"})
+
+    (header,), (pixels,) = load(tmp_path / "in.tif")
+
+    assert header.axes == "ZCYXS"
+    np.testing.assert_array_equal(pixels[..., 0], noise(shape), strict=True)
+
+
 def test_one_file_of_an_ome_data_set_gives_its_own_pages(tmp_path):
     data = "".join(
         f'<TiffData FirstZ="{z}" PlaneCount="1"><UUID FileName="z{z}.ome.tif">urn:uuid:{z}</UUID></TiffData>'

@@ -113,6 +113,16 @@ def test_a_bare_array_is_read_like_npy(flags, halves, tmp_path):
     )
 
 
+def test_an_image_inside_a_store_can_be_named(tmp_path):
+    zarr.create_group(tmp_path / "plate.zarr")
+    make(tmp_path / "plate.zarr/A/1/0", "0.5")
+
+    assert "inside it" in run("resize", tmp_path / "plate.zarr", "-s", "100%", "-o", tmp_path / "out.npy", status=1)
+    run("resize", tmp_path / "plate.zarr/A/1/0", "-s", "100%", "-o", tmp_path / "out.npy")
+
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), VOLUME)
+
+
 def test_levels_become_one_multiscale_image(tmp_path):
     arrays = [noise((side, side, 1)) for side in (9, 5, 3)]
     levels = [Picture(Header(array.shape, "YXS", array.dtype, "gray"), array) for array in arrays]

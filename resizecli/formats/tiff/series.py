@@ -14,7 +14,8 @@ _PREVIEW_OR_MASK, _DOCUMENT_PAGE = 0b101, 0b010
 _PAGE_NUMBER = 297
 _PAGE_TRAITS = (274, 282, 283, 292, 34675)  # Orientation, resolution, fax options and profile.
 _DIALECTS = (
-    "shaped", "lsm", "ome", "imagej", "fluoview", "stk", "sis", "svs", "scn", "qpi", "bif", "philips", "scanimage", "nih",
+    "shaped", "lsm", "ome", "imagej", "fluoview", "stk", "sis", "svs", "scn", "qpi", "bif", "philips", "nih",
+    "scanimage",
 )  # fmt: skip
 _SLIDE_EXTRAS = ("Thumbnail", "Label", "Macro", "Overview")
 LEVELS_DROPPED = "the TIFF's previews and lower resolutions are not carried over"
@@ -74,13 +75,17 @@ def _described(series: Any, stream: Any, size: int) -> Series:
     _, separate, depth, height, width, interleaved = planes.shape
     # What is left of the series' shape without the page's.
     lead, letters, stated = list(shape), list(axes), None
-    if interleaved == 1 and lead[-1] == 1 and (letters[-1] in "SC" or lead[-3:-1] == [height, width]) and len(lead) > 2:
-        del lead[-1], letters[-1]
     plane = [height, width] + [interleaved] * (interleaved > 1)
+    for _ in shape[2:]:  # tifffile leaves the last axes out of its pages while they are 1 long.
+        if lead[-1] == 1 and (lead[-len(plane) :] != plane or letters[-1] in "SC"):
+            length, letter = lead.pop(), letters.pop()
+            if letter in "YXZT":
+                lead, letters = [length, *lead], [letter, *letters]
     if lead[-len(plane) :] != plane or (separate > 1 and separate not in lead[: -len(plane)]):
         return _stacked(planes, series.kind)
     if {*"YX"} <= {*letters} and len({*letters}) == len(letters) and letters[-len(plane) :][:2] != ["Y", "X"]:
-        stated = "".join(letters)
+        # Only a C that the file itself puts last means interleaved channels.
+        stated = "".join(letters) + "S" * (letters[-1] == "C" != axes[-1] and interleaved == 1)
     elif interleaved > 1 and letters[-1] not in "SCQ":
         return _stacked(planes, series.kind)
     del lead[-len(plane) :], letters[-len(plane) :]

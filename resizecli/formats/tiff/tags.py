@@ -10,6 +10,7 @@ import tifffile
 
 from resizecli.formats import exif
 from resizecli.formats.header import Metadata
+from resizecli.formats.tiff.damage import complaints
 
 _DESCRIPTION, _XMP, _IPTC, _ICC = 270, 700, 33723, 34675
 _PHOTO, _GPS, _INTEROP = 34665, 34853, 40965
@@ -143,7 +144,7 @@ def append_exif_tables(target: BinaryIO, metadata: Metadata, big: bool) -> None:
         tables.photo[_INTEROP] = append(tables.interop)
     links = {code: append(table) for code, table in ((_PHOTO, tables.photo), (_GPS, tables.gps)) if table}
     target.seek(0)
-    with tifffile.TiffFile(target, name="result") as tiff:
+    with complaints([]), tifffile.TiffFile(target, name="result") as tiff:
         places = {code: tiff.pages.first.tags[code - 1].offset for code in links}
     for code, link in links.items():
         target.seek(places[code])

@@ -56,8 +56,7 @@ def check(headers: Sequence[Header], options: WriteOptions) -> None:
     for header in headers:
         if options.suffix.startswith(".ome."):
             ome.check(header)
-        if options.compression != "jpeg":  # That depends on the pixels as adapted.
-            segments.encoding_for(header, options)
+        segments.encoding_for(header, options)
 
 
 def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
