@@ -64,10 +64,10 @@ class GifReader(PictureReader):
     def decode(self, series: int, reduction: int) -> np.ndarray:
         header, first = self.headers[0], self.frames[0]
         if header.palette:
-            return _ids(first)
+            return np.array(_ids(first))
         if not header.animation and header.shape[:2] == (first.patch.height, first.patch.width):
-            return palette.expand(_ids(first), first.palette, header.shape[-1])
-        images = (palette.expand(_ids(frame), frame.palette, 3 + frame.patch.alpha) for frame in self.frames)
+            return _colors(first)
+        images = (_colors(frame) for frame in self.frames)
         return animation.compose([f.patch for f in self.frames], images, header.shape, header.dtype, header.alpha)
 
 
@@ -128,11 +128,16 @@ def _parse(data: bytes) -> tuple[list[_Frame], int, bytes | None, dict[str, str]
     return frames, plays, icc, text
 
 
-def _ids(frame: _Frame) -> np.ndarray:
+def _ids(frame: _Frame) -> Image.Image:
     size = frame.patch.width, frame.patch.height
     alone = struct.pack("<6sHH3xB4xHHB", b"GIF89a", *size, _IMAGE, *size, frame.interlaced) + frame.coded
-    with Image.open(io.BytesIO(alone), formats=["GIF"]) as image:
-        return np.array(image)
+    return Image.open(io.BytesIO(alone), formats=["GIF"])
+
+
+def _colors(frame: _Frame) -> np.ndarray:
+    image = _ids(frame)
+    image.putpalette(frame.palette, "RGBA")
+    return np.asarray(image.convert("RGBA" if frame.patch.alpha else "RGB"))
 
 
 def open_reader(content: Content, options: ReadOptions) -> GifReader:
@@ -161,7 +166,9 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
     for delay, (left, top, patch) in zip(
         animation.ticks(timing.delays, 10, 0xFFFF) if timing else [0], patches, strict=True
     ):
-        ids, entries = (patch[..., 0], header.palette) if header.palette else _quantise(patch, options, warnings)
+        ids, entries = (
+            (patch[..., 0], header.palette) if header.palette else _quantise(patch, not timing, options, warnings)
+        )
         table = palette.entries(entries, int(ids.max()) + 1)[:256]
         clear = np.flatnonzero(table[:, 3] == 0)
         if timing or len(clear):
@@ -185,7 +192,7 @@ def _lose(what: str, options: WriteOptions, warnings: list[str]) -> None:
     warnings.append(what)
 
 
-def _quantise(pixels: np.ndarray, options: WriteOptions, warnings: list[str]) -> tuple[np.ndarray, bytes]:
+def _quantise(pixels: np.ndarray, still: bool, options: WriteOptions, warnings: list[str]) -> tuple[np.ndarray, bytes]:
     """Ids and their palette: exact where the colours fit, and otherwise chosen by median cut."""
     samples = pixels.shape[-1]
     if samples == 1:
@@ -201,12 +208,13 @@ def _quantise(pixels: np.ndarray, options: WriteOptions, warnings: list[str]) ->
         ids = np.searchsorted(colors @ weights, np.asarray(image) @ weights).astype(np.uint8)
         table = colors.tobytes()
     else:
-        _lose("GIF holds 256 colours a frame, so others became the nearest of those", options, warnings)
+        _lose("GIF holds 256 colours a frame, so the others were approximated", options, warnings)
         shrink = max(visible.width * visible.height / _SAMPLED_PIXELS, 1) ** (1 if visible.height == 1 else 0.5)
         size = max(round(visible.width / shrink), 1), max(round(visible.height / shrink), 1)
         chosen = visible.resize(size, Image.Resampling.NEAREST).quantize(room)
+        dither = Image.Dither.FLOYDSTEINBERG if still else Image.Dither.NONE  # In an animation it would shimmer.
         ids, table = (
-            np.array(image.quantize(palette=chosen, dither=Image.Dither.NONE)),
+            np.array(image.quantize(palette=chosen, dither=dither)),
             bytes(chosen.getpalette() or ()),
         )
     if room == 256:

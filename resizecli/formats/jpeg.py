@@ -53,7 +53,8 @@ class JpegReader(PictureReader):
         lossless = found.process == _LOSSLESS
         self.precision = precision
         self.turbo = precision == 8 and not lossless and found.frame[7::3] in _USUAL_SAMPLING
-        self.plain = self.turbo and components < 4 and found.process in _HUFFMAN  # What GPU decoders take.
+        gray_or_ycbcr = components == 1 or (components == 3 and not found.stores_rgb and found.frame[6::3] != b"RGB")
+        self.plain = self.turbo and gray_or_ycbcr and found.process in _HUFFMAN  # What GPU decoders take.
         if self.turbo and (width >= 32 or height >= 32):  # Below that, TurboJPEG's scales are ambiguous.
             self.reductions = (1, 2, 4, 8)
 

@@ -9,7 +9,7 @@ from resizecli.formats.content import Content
 from resizecli.formats.header import Metadata
 
 START, END = b"\xff\xd8", b"\xff\xd9"
-_JFIF, _EXIF_OR_XMP, _ICC, _PHOTOSHOP, ADOBE, _COMMENT, _SCAN = 0xE0, 0xE1, 0xE2, 0xED, 0xEE, 0xFE, 0xDA
+_JFIF, _EXIF_OR_XMP, _ICC, _PHOTOSHOP, _ADOBE, _COMMENT, _SCAN = 0xE0, 0xE1, 0xE2, 0xED, 0xEE, 0xFE, 0xDA
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _EXIF_NAME, _XMP_NAME = b"Exif\0\0", b"http://ns.adobe.com/xap/1.0/\0"
 _ICC_NAME, _PHOTOSHOP_NAME = b"ICC_PROFILE\0", b"Photoshop 3.0\0"
@@ -24,6 +24,7 @@ class Segments:
     frame: bytes = b""
     scan_at: int = 0
     decoding: list[tuple[int, int]] = field(default_factory=list)  # Where the segments that a decoder needs lie.
+    stores_rgb: bool = False  # By Adobe's segment: three components are not YCbCr.
     jfif: bytes = b""
     exif: bytes | None = None
     xmp: bytes | None = None
@@ -60,10 +61,12 @@ def walk(content: Content) -> Segments:
         start, at = at + 4, at + 2 + max(length, 2)
         if at > len(data):
             data = content.reach(at)
-        if marker < _JFIF or marker == ADOBE:
+        if marker < _JFIF or marker == _ADOBE:
             found.decoding.append((start - 4, at))
             if marker in _FRAMES:
                 found.process, found.frame = marker, data[start:at]
+            elif marker == _ADOBE:
+                found.stores_rgb = data[start + 11 : start + 12] == b"\0"
         elif marker == _JFIF:
             if data.startswith(b"JFIF\0", start):
                 found.jfif = data[start : min(at, start + 12)]
@@ -98,7 +101,7 @@ def with_metadata(encoded: bytes, metadata: Metadata, warnings: list[str]) -> li
     has_jfif = encoded[3] == _JFIF
     head = [START]
     # JFIF declares gray or YCbCr, which decoders assume without it, unless Adobe's segment says otherwise.
-    if has_jfif or (metadata.dpi and encoded[3] != ADOBE):
+    if has_jfif or (metadata.dpi and encoded[3] != _ADOBE):
         head.append(jfif(metadata.dpi))
     elif metadata.dpi and not metadata.exif:
         from resizecli.formats import exif

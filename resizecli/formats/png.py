@@ -164,26 +164,28 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
         if not remainder.any():
             pixels, depth = ids, header.bits
 
-    pieces = png_codec.image_header(width, height, depth, kind) + png_metadata.write(header.metadata)
+    pieces = png_codec.image_header(width, height, depth, kind, options.progressive)
+    pieces += png_metadata.write(header.metadata)
     if header.palette:
         entries = palette.entries(header.palette, int(pixels.max()) + 1)[:256]
         pieces += chunk(b"PLTE", entries[:, :3].tobytes())
         if alphas := entries[:, 3].tobytes().rstrip(b"\xff"):
             pieces += chunk(b"tRNS", alphas)
     if header.animation:
-        pieces += _frames(pixels, header.animation, depth, options.compression)
+        pieces += _frames(pixels, header.animation, depth, options)
     else:
-        for part in _split(png_codec.encode(pixels, depth, options.compression)):
+        for part in _encode(pixels, depth, options):
             pieces += chunk(b"IDAT", part)
     target.write(b"".join(pieces + chunk(b"IEND")))
-    return ["PNG is written without interlacing; --progressive is for JPEG"] if options.progressive else []
+    return []
 
 
-def _split(stream: Buffer) -> list[memoryview]:
-    return [memoryview(stream)[at : at + _MAX_CHUNK] for at in range(0, len(stream), _MAX_CHUNK)]
+def _encode(pixels: np.ndarray, depth: int, options: WriteOptions) -> list[memoryview]:
+    stream = memoryview(png_codec.encode(pixels, depth, options.compression, options.progressive))
+    return [stream[at : at + _MAX_CHUNK] for at in range(0, len(stream), _MAX_CHUNK)]
 
 
-def _frames(frames: np.ndarray, timing: Animation, depth: int, compression: str | None) -> list[Buffer]:
+def _frames(frames: np.ndarray, timing: Animation, depth: int, options: WriteOptions) -> list[Buffer]:
     pieces, number = chunk(b"acTL", struct.pack(">II", len(frames), timing.plays)), 0
     for delay, (left, top, patch) in zip(timing.delays, animation.changes(frames), strict=True):
         seconds = min(delay / 1000, 0xFFFF)
@@ -191,7 +193,7 @@ def _frames(frames: np.ndarray, timing: Animation, depth: int, compression: str 
         first = number == 0
         pieces += chunk(b"fcTL", _FRAME_CONTROL.pack(number, patch.shape[1], len(patch), left, top, *ratio, 0, 0))
         number += 1
-        for part in _split(png_codec.encode(patch, depth, compression)):
+        for part in _encode(patch, depth, options):
             pieces += chunk(b"IDAT", part) if first else chunk(b"fdAT", number.to_bytes(4), part)
             number += not first
     return pieces

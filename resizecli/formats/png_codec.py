@@ -15,6 +15,7 @@ SAMPLES = {GRAY: 1, RGB: 3, PALETTE: 1, GRAY_ALPHA: 2, RGB_ALPHA: 4}
 Buffer = Any  # Anything with the buffer protocol, which has no name before Python 3.12.
 
 _NONE, _PAETH = 0, 4
+_ADAM7 = ((0, 8, 0, 8), (0, 8, 4, 8), (4, 8, 0, 4), (0, 4, 2, 4), (2, 4, 0, 2), (0, 2, 1, 2), (1, 2, 0, 1))
 _BAND_BYTES = 1 << 16  # Filtering this much at a time keeps the temporaries in cache.
 _MAX_INFLATED = 1 << 27  # Larger pictures go straight through libpng, which needs no copies.
 _LEVELS = {"none": 0, "fast": 1, "best": 10} | {str(level): level for level in range(10)}
@@ -27,7 +28,7 @@ def chunk(name: bytes, *parts: Buffer) -> list[Buffer]:
     return [struct.pack(">I4s", sum(map(len, parts)), name), *parts, crc.to_bytes(4)]
 
 
-def image_header(width: int, height: int, depth: int, kind: int, interlaced: int = 0) -> list[Buffer]:
+def image_header(width: int, height: int, depth: int, kind: int, interlaced: int) -> list[Buffer]:
     return [SIGNATURE, *chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, kind, 0, 0, interlaced))]
 
 
@@ -37,15 +38,16 @@ def decode(
     """Pixels of 8 or 16 bits. `colors` is the PLTE and tRNS chunks, and expands them."""
     size = height * (1 + (width * SAMPLES[kind] * depth + 7) // 8)
     if not interlaced and size <= _MAX_INFLATED and (rows := _inflate(b"".join(parts), size)):
-        table = np.frombuffer(rows, np.uint8).reshape(height, -1)
-        if depth >= 8 and not colors and not table[:, 0].any():
-            return table[:, 1:].view(f">u{depth // 8}").astype(f"u{depth // 8}").reshape(height, width, -1)
+        if depth >= 8 and not colors and not any(rows[:: size // height]):
+            samples = np.frombuffer(rows, np.uint8).reshape(height, -1)[:, 1:].view(f">u{depth // 8}")
+            return samples.astype(f"u{depth // 8}").reshape(height, width, -1)
         # libpng inflates three times slower than libdeflate, so it gets the rows uncompressed, only to unfilter them.
         parts = [imagecodecs.deflate_encode(rows, 0)]
+        del rows
     pieces = [*image_header(width, height, depth, kind, interlaced), *colors]
-    for part in parts:
-        pieces += chunk(b"IDAT", part)
-    return imagecodecs.png_decode(b"".join(pieces + chunk(b"IEND"))).reshape(height, width, -1)
+    data = b"".join([*pieces, *(piece for part in parts for piece in chunk(b"IDAT", part)), *chunk(b"IEND")])
+    del parts
+    return imagecodecs.png_decode(data).reshape(height, width, -1)
 
 
 def _inflate(stream: bytes, size: int) -> Buffer | None:
@@ -56,16 +58,21 @@ def _inflate(stream: bytes, size: int) -> Buffer | None:
     return rows if len(rows) == size else None
 
 
-def encode(pixels: np.ndarray, depth: int, compression: str | None) -> Buffer:
+def encode(pixels: np.ndarray, depth: int, compression: str | None, interlaced: bool) -> Buffer:
     """The compressed rows. Below 8 bits, `pixels` holds values of that depth."""
-    height, _, samples = pixels.shape
+    step = max(pixels.shape[-1] * depth // 8, 1)
+    images = [pixels[top::down, left::across] for top, down, left, across in _ADAM7] if interlaced else [pixels]
+    passes = [_rows(image, depth) for image in images if image.size]
+    method, level = (_NONE, 0) if _LEVELS.get(compression or "") == 0 else _choose(passes[-1], step)
+    filtered = [_filter(rows, step, method).ravel() for rows in passes]
+    stream = b"".join(filtered) if interlaced else filtered[0]
+    return imagecodecs.deflate_encode(stream, _LEVELS.get(compression or "", level))
+
+
+def _rows(pixels: np.ndarray, depth: int) -> np.ndarray:
     if depth < 8:
-        rows = np.packbits(np.unpackbits(pixels, axis=-1)[..., 8 - depth :].reshape(height, -1), axis=-1)
-    else:
-        rows = np.ascontiguousarray(pixels, f">u{depth // 8}").reshape(height, -1).view(np.uint8)
-    step = max(samples * depth // 8, 1)
-    method, level = (_NONE, 0) if _LEVELS.get(compression or "") == 0 else _choose(rows, step)
-    return imagecodecs.deflate_encode(_filter(rows, step, method).ravel(), _LEVELS.get(compression or "", level))
+        return np.packbits(np.unpackbits(pixels, axis=-1)[..., 8 - depth :].reshape(len(pixels), -1), axis=-1)
+    return np.ascontiguousarray(pixels, f">u{depth // 8}").reshape(len(pixels), -1).view(np.uint8)
 
 
 def _choose(rows: np.ndarray, step: int) -> tuple[int, int]:

@@ -78,6 +78,16 @@ def test_transparency_is_white_in_a_jpeg(tmp_path):
     assert decode(tmp_path / "b.jpg").pixels.min() == 255
 
 
+@pytest.mark.parametrize("suffix", [".png", ".webp", ".gif"])
+def test_the_colour_under_clear_pixels_does_not_bleed(suffix, tmp_path):
+    pixels = np.full((64, 64, 4), (0, 255, 0, 0), np.uint8)
+    pixels[13:43, 13:43] = 255, 0, 0, 255
+    Image.fromarray(pixels).save(tmp_path / f"a{suffix}", lossless=True, exact=True)
+    shell.run(f"resize {tmp_path}/a{suffix} -s 9 -o {tmp_path}/b.png")
+    result = decode(tmp_path / "b.png").pixels
+    assert result[result[..., 3] > 0][:, 1].max() == 0
+
+
 def test_depth_is_scaled_with_a_warning():
     ramp, warnings = np.arange(65536, dtype=np.uint16).reshape(256, 256, 1), []
     np.testing.assert_array_equal(opened(encode("bmp", ramp, warnings)), np.floor(ramp[..., 0] / 257 + 0.5))
@@ -96,7 +106,19 @@ def test_16_bit_colour_goes_through_the_command_whole(suffix, tmp_path):
 def test_palette_and_1_bit_pictures_are_filtered(mode, tmp_path):
     Image.fromarray(np.indices((32, 32)).sum(0) % 2 == 0).convert("L").convert(mode).save(tmp_path / "a.png")
     shell.run(f"resize {tmp_path}/a.png -s 50% -o {tmp_path}/b.png")
+    shell.run(f"resize {tmp_path}/a.png -s 50% --linear-light -o {tmp_path}/c.png")
     np.testing.assert_allclose(decode(tmp_path / "b.png").pixels[3:-3, 3:-3], 127.5, atol=1)
+    np.testing.assert_allclose(decode(tmp_path / "c.png").pixels[3:-3, 3:-3], 188, atol=1)
+
+
+def test_a_palette_mask_keeps_its_ids_through_the_command(tmp_path):
+    mask = Image.fromarray(np.array([0, 1, 7, 255], np.uint8)[noise(30, 30) % 4], "P")
+    mask.putpalette(noise(256, 3).tobytes())
+    mask.save(tmp_path / "a.png")
+    shell.run(f"resize {tmp_path}/a.png -s 10 --labels -o {tmp_path}/b.png")
+    result = opened((tmp_path / "b.png").read_bytes())
+    np.testing.assert_array_equal(result, np.asarray(mask)[1::3, 1::3])
+    assert result.getpalette() == mask.getpalette()
 
 
 @pytest.mark.parametrize(

@@ -39,9 +39,11 @@ def test_corpus_is_read_and_written_sample_for_sample(path):
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 @pytest.mark.parametrize("samples", [1, 2, 3, 4])
 @pytest.mark.parametrize("size", [(1, 1), (1, 9), (9, 1), (23, 31)])
-def test_every_layout_is_exact(dtype, samples, size):
+@pytest.mark.parametrize("progressive", [False, True])
+def test_every_layout_is_exact(dtype, samples, size, progressive):
     for pixels in noise(*size, samples, dtype=dtype), smooth(*size, samples, dtype):
-        data = encode("png", pixels)
+        data = encode("png", pixels, progressive=progressive)
+        assert bool(opened(data).info.get("interlace")) == progressive
         np.testing.assert_array_equal(by_pypng(data), pixels)
         np.testing.assert_array_equal(decode(data).pixels, pixels)
 

@@ -114,7 +114,8 @@ def test_gif_says_when_colours_are_lost_and_refuses_that_for_labels(samples):
 
     result = decode(encode("gif", pixels, warnings)).pixels
 
-    assert error_between(visible(result), visible(pixels)) < 5
+    # Dithering makes each neighbourhood right, rather than each pixel.
+    assert error_between(*(Image.fromarray(visible(each)).reduce(4) for each in (result, pixels))) < 3
     np.testing.assert_array_equal(result[..., 3:], pixels[..., 3:])
     assert "256 colours" in warnings[0]
     with pytest.raises(FormatError, match="--labels"):
