@@ -126,6 +126,8 @@ def blend(a: str, b: str, mask: str, **flags: Any) -> None:
     """
     if "-" in (b, mask):
         raise click.UsageError("only A may be standard input; give B and --mask as files")
+    if flags["scheduler"]:  # Workers have working directories of their own.
+        b, mask = os.path.abspath(b), os.path.abspath(mask)
     read, write = options.read_options(flags), options.write_options(flags)
     task = BlendTask(read=read, write=write, b=b, mask=mask, request=options.gather(PyramidRequest, flags))
     options.execute(task, {**flags, "sources": (a,)})

@@ -1,0 +1,219 @@
+"""Against a real Dask scheduler and workers, in processes of their own, on the loopback address."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.shell import ENVIRONMENT, picture, pictures, run, spawn, start, tree
+
+pytest.importorskip("distributed")
+
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+# Planted in a worker: it stops just before it renames this output, with the temporary file written.
+STALL = """
+import os, time
+def stalling(old, new, replace=os.replace):
+    if str(new).endswith({name!r}) and not os.path.exists({flag!r}):
+        with open({flag!r}, "w") as flag:
+            flag.write(str(os.getpid()))
+        time.sleep(600)
+    replace(old, new)
+os.replace = stalling
+"""
+# As on a machine that does not mount this folder.
+BLIND = """
+import os
+def blind(path, *, stat=os.stat, **options):
+    if {folder!r} in str(path):
+        raise FileNotFoundError(2, "No such file or directory")
+    return stat(path, **options)
+os.stat = blind
+"""
+
+
+class Cluster(ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        self.scheduler = self.launch("scheduler", "--port", "0", "--scheduler-file", "scheduler.json")
+        self.address = json.loads(wait_for(folder / "scheduler.json"))["address"]
+
+    def launch(self, *arguments):
+        """In another working directory than the command's."""
+        command = [sys.executable, "-m", "dask", *arguments, *LOOPBACK]
+        environment = {**ENVIRONMENT, "DASK_TEMPORARY_DIRECTORY": str(self.folder)}
+        process = subprocess.Popen(command, cwd=self.folder, env=environment, stderr=subprocess.DEVNULL)
+        self.callback(process.wait)
+        self.callback(process.kill)
+        return process
+
+    def add_worker(self, planted="pass", threads=1):
+        script = self.folder / f"planted{len(os.listdir(self.folder))}.py"
+        script.write_text(planted)
+        return self.launch("worker", self.address, "--no-nanny", "--nthreads", str(threads), "--preload", str(script))
+
+    def flags(self):
+        return f"--scheduler {self.address}"
+
+
+def wait_for(path):
+    deadline = time.monotonic() + 120
+    while not (path.exists() and (text := path.read_text())):
+        assert time.monotonic() < deadline, f"{path} never appeared"
+        time.sleep(0.05)
+    return text
+
+
+@pytest.fixture(autouse=True)
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def staffed(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        cluster.add_worker(BLIND.format(folder="/unmounted"), threads=2)
+        yield cluster
+
+
+def lines(text):
+    return sorted(map(json.loads, text.splitlines()), key=lambda record: record["source"])
+
+
+def finish(process, status=0):
+    out, err = process.communicate()
+    assert process.returncode == status, err
+    assert "Traceback" not in err
+    return out, err
+
+
+def big_volume():
+    zarr = pytest.importorskip("zarr")
+    voxels = np.random.default_rng(0).integers(0, 4096, (80, 300, 600), dtype=np.uint16)
+    zarr.create_array("volume.zarr", data=voxels, chunks=(16, 100, 100), dimension_names="zyx", compressors=None)
+    return "resize volume.zarr -s 500x280x70 --filter linear --memory 16M"
+
+
+def test_killed_workers_lose_neither_files_nor_blocks(cluster, tmp_path):
+    pictures("in", 24)
+    volume = big_volume()
+    run("resize in -s 20 -o local/files")
+    run(f"{volume} -o local/volume.ome.zarr")
+    planted = STALL.format(name="/007.jpg", flag=str(tmp_path / "on-a-file"))
+    workers = {process.pid: process for process in (cluster.add_worker(planted), cluster.add_worker(planted))}
+
+    command = start(f"resize in -s 20 -o spread/files --json {cluster.flags()}")
+    workers.pop(int(wait_for(tmp_path / "on-a-file"))).kill()
+    out, _ = finish(command)
+
+    assert [record["status"] for record in lines(out)] == ["written"] * 24
+
+    workers.popitem()[1].kill()
+    planted = STALL.format(name="/c/1/0/1", flag=str(tmp_path / "on-a-block"))
+    workers = {process.pid: process for process in (cluster.add_worker(planted), cluster.add_worker(planted))}
+    command = start(f"{volume} -o spread/volume.ome.zarr {cluster.flags()}")
+    workers.pop(int(wait_for(tmp_path / "on-a-block"))).kill()
+    finish(command)
+
+    assert tree("spread") == tree("local")
+
+
+def test_records_journal_and_status_are_as_in_a_local_run(staffed):
+    pictures("in", 6)
+    os.truncate("in/002.jpg", 700)
+    local = run("resize in -s 20 -o out --json", status=1).stdout
+    os.rename("out", "local")
+
+    spread, _ = spawn(f"resize in -s 20 -o out --json {staffed.flags()}", status=1)
+
+    assert lines(spread) == lines(local)
+    assert tree("out") == tree("local")
+    assert "5 up to date, 1 failed" in run("resize in -s 20 -o out", status=1).stderr
+
+
+def test_a_blend_finds_all_its_inputs(staffed):
+    pictures(".", 3, ".png")
+    blend = "blend 000.png 001.png --mask 002.png"
+    run(f"{blend} -o local.png")
+
+    spawn(f"{blend} -o spread.png {staffed.flags()}")
+
+    assert Path("spread.png").read_bytes() == Path("local.png").read_bytes()
+
+
+@pytest.mark.parametrize(("source", "out"), [("unmounted", "out"), ("in", "unmounted")])
+def test_workers_that_cannot_see_the_files_are_an_error(staffed, source, out):
+    picture(f"{source}/a.png")
+
+    _, err = spawn(f"resize {source} -s 20 -o {out} {staffed.flags()}", status=1)
+
+    assert f"cannot see {os.path.abspath('unmounted')}" in err
+    assert tree(out) == {}
+
+
+def test_workers_of_another_version_are_an_error(staffed):
+    picture("a.png")
+    prelude = "import resizecli; resizecli.__version__ = '99.0'"
+
+    _, err = spawn(f"resize a.png -s 20 -o b.png {staffed.flags()}", prelude, status=1)
+
+    assert "has resizecli" in err
+    assert "install resizecli==99.0" in err
+    assert list(tree(".")) == ["a.png"]
+
+
+def test_no_worker_a_worker_without_resizecli_and_a_dead_scheduler_are_errors(cluster):
+    picture("in/a.png")
+    command = f"resize in -s 20 -o out {cluster.flags()}"
+
+    _, err = spawn(command, status=1, env={**ENVIRONMENT, "RESIZECLI_CLUSTER_TIMEOUT": "2"})
+    assert "no worker for 2 s" in err
+
+    worker = cluster.add_worker("import sys; sys.modules['resizecli'] = None")
+    assert "has no resizecli" in spawn(command, status=1)[1]
+
+    worker.kill()
+    waiting = start(command)
+    while not os.listdir("out") and waiting.poll() is None:  # Its marker shows that it has connected.
+        time.sleep(0.05)
+    cluster.scheduler.kill()
+    assert "scheduler has gone away" in finish(waiting, status=1)[1]
+
+
+@pytest.mark.parametrize("listens", [False, True], ids=["closed", "silent"])
+def test_an_unreachable_scheduler_is_an_error(listens):
+    picture("a.png")
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        if listens:
+            held.listen()
+        address = f"tcp://127.0.0.1:{held.getsockname()[1]}"
+        environment = {**ENVIRONMENT, "RESIZECLI_CLUSTER_TIMEOUT": "0.5"}
+
+        _, err = spawn(f"resize a.png -s 20 -o b.png --scheduler {address}", status=1, env=environment)
+
+    assert f"no Dask scheduler answered at {address}" in err
+
+
+def test_a_local_cluster_writes_the_same_pyramids():
+    pictures("in", 4, width=70, height=66)
+    run("pyramid in -o local")
+
+    _, err = spawn("pyramid in -o spread --scheduler local -j2")
+
+    assert tree("spread") == tree("local")
+    assert len(err.splitlines()) == 1
