@@ -7,7 +7,6 @@ each file is then the limit. Nothing here imports NumPy or CuPy before a GPU is 
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING
@@ -102,7 +101,7 @@ def batches(jobs: Sequence[Job], lanes: int, most: int = BATCH_FILES) -> Iterato
         yield batch
 
 
-class _Budget:
+class Budget:
     """Host memory, shared by lanes. A need that is larger than the whole is met when it is the only one."""
 
     def __init__(self, total: int) -> None:
@@ -119,12 +118,14 @@ class _Budget:
 
 
 def _run_on_threads(context: Context, jobs: Sequence[Job], devices: Sequence[str], emit: Emit) -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
     from resizecli.batch.gpu_lane import Lane
 
     count = max(len(devices), min(THREADS_PER_GPU * len(devices), context.workers))
     waiting = list(batches(jobs, count, min(BATCH_FILES, OPEN_FILES // count)))
     # Each lane starts with a batch of its own, so that no GPU is left out for being slow to start.
-    firsts, rest, budget = waiting[:count], iter(waiting[count:]), _Budget(context.memory)
+    firsts, rest, budget = waiting[:count], iter(waiting[count:]), Budget(context.memory)
     share = replace(context, workers=count, threads=max(1, context.workers // count))
     endings: list[BaseException] = []
 
@@ -151,6 +152,8 @@ def _run_on_threads(context: Context, jobs: Sequence[Job], devices: Sequence[str
 
 @cache
 def _lane_of_worker(context: Context) -> "Lane":
+    from concurrent.futures import ThreadPoolExecutor
+
     from resizecli.batch.gpu_lane import Lane
 
     return Lane(context, ThreadPoolExecutor(context.threads))

@@ -30,6 +30,7 @@ class Tiling(NamedTuple):
     thread_bands: int
     columns: int
     resident: int
+    run: int
 
     @property
     def bands(self) -> int:
@@ -47,7 +48,7 @@ class Tiling(NamedTuple):
         return f"Tiling<{', '.join(map(str, self))}>"
 
 
-TILINGS = {"wide": Tiling(256, 8, 4, 1, 2, 1, 2), "tall": Tiling(256, 8, 1, 4, 2, 2, 2)}
+TILINGS = {"wide": Tiling(256, 8, 4, 1, 2, 1, 2, 4), "tall": Tiling(256, 8, 1, 4, 2, 2, 2, 4)}
 
 
 def choose_tiling(x: Weights, channels: int) -> Tiling:

@@ -29,7 +29,7 @@ def test_nothing_is_reported_without_a_fault():
     [
         ("  __syncthreads();", "", "shared"),
         ("  __syncthreads();", "if (threadIdx.x < 99) __syncthreads(); __syncthreads();", "divergent|shared"),
-        ("if (row < rows) target", "if (row <= rows) target", "out-of-bounds write"),
+        ("if (row < count) *target", "if (row <= count) *target", "out-of-bounds write"),
         ("+ channel - origin", "+ channel - origin - 1", "out-of-bounds read"),
         ("reach <= s.source_size", "true", "out-of-bounds read"),
         ("(const u32*)source", "(const u32*)(source + 1)", "misaligned"),

@@ -30,9 +30,8 @@ axis_sum(const __grid_constant__ Batch batch, const AxisSum<typename P::Real>* _
   const Pack<Real, BUNDLE>* weights = s.weights + i64(bundle) * s.span;
 
   Real sums[BUNDLE] = {}, alphas[BUNDLE] = {};
-#pragma unroll 4
-  for (int tap = 0; tap < s.span; tap++, source += s.inner) {
-    const Pack<Real, BUNDLE> weight = weights[tap];
+  repeat<P::LOAD ? 2 : 8>(s.span, [&] {
+    const Pack<Real, BUNDLE> weight = *weights++;
     const Real value = loaded<P>(source, to_alpha, s.levels);
     const Real alpha = P::STORE & ALPHA ? widened<Real>(__ldg(source + to_alpha)) : Real(0);
 #pragma unroll
@@ -41,7 +40,8 @@ axis_sum(const __grid_constant__ Batch batch, const AxisSum<typename P::Real>* _
       sums[j] = multiply_add(weight.at[j], value, sums[j]);
       if constexpr (P::STORE & ALPHA) alphas[j] = multiply_add(weight.at[j], alpha, alphas[j]);
     }
-  }
+    source += s.inner;
+  });
 
   const int start = bundle * s.bundle_size, count = min(s.bundle_size, s.length - start);
   i64 at = (outer * s.length + start) * s.inner + inner;

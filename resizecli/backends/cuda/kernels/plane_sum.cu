@@ -9,9 +9,9 @@
 
 typedef Pack<float, BUNDLE> Band;
 
-template <int THREADS_, int LOADS_, int CHUNKS_, int LANE_BANDS_, int THREAD_BANDS_, int COLUMNS_, int RESIDENT_>
+template <int THREADS_, int LOADS_, int CHUNKS_, int LANE_BANDS_, int THREAD_BANDS_, int COLUMNS_, int RESIDENT_, int RUN_>
 struct Tiling {
-  static constexpr int RESIDENT = RESIDENT_;
+  static constexpr int RESIDENT = RESIDENT_, RUN = RUN_;
   static constexpr int THREADS = THREADS_;
   static constexpr int LOADS = LOADS_;                // Along Y: elements of a row that one thread sums.
   static constexpr int CHUNK = 32 * LOADS;            // Along Y: those that one warp sums.
@@ -84,9 +84,9 @@ __device__ __forceinline__ bool sum_down(const PlaneSum& s, const typename P::In
     to_alpha[w] = P::LOAD & ALPHA ? s.channels - 1 - (element + 32 * w + lane) % s.channels : 0;
 
   Band sums[T::LOADS] = {};
-#pragma unroll(CAREFUL ? 1 : P::LOAD ? 2 : 4)
-  for (int tap = 0; tap < s.y_span; tap++, source += s.source_pitch) {
-    const Band weight = weights[tap];
+  const u32 pitch = s.source_pitch;
+  repeat<CAREFUL || P::LOAD ? 1 : PACKED == 4 ? T::RUN : PACKED == 2 ? 4 : 2>(s.y_span, [&] {
+    const Band weight = *weights++;
 #pragma unroll
     for (int w = 0; w < WORDS; w++) {
       if (CAREFUL && 32 * w + lane >= count) break;
@@ -103,7 +103,8 @@ __device__ __forceinline__ bool sum_down(const PlaneSum& s, const typename P::In
           add_term<CAREFUL, AS_DENORMAL<P>>(sums[w * PACKED + j].at[row], weight.at[row], value);
       }
     }
-  }
+    source += pitch;
+  });
   if (!CAREFUL && !Number<typename P::In>::INTEGER && any_nan(sums)) return false;
 #pragma unroll
   for (int i = 0; i < T::LOADS; i++) target[(i / PACKED * 32 + lane) * PACKED + order[i % PACKED]] = sums[i];
@@ -117,8 +118,8 @@ __device__ __forceinline__ void sum_across(const PlaneSum& s, const Band* source
   const auto* weights = (const Pack<float, T::COLUMNS>*)s.x_weights + bundle;
 #pragma unroll
   for (Band& sum : sums) sum = Band{};
-#pragma unroll(CAREFUL ? 1 : 4)
-  for (int tap = 0; tap < s.x_span; tap++, source += s.channels, weights += s.x_bundles) {
+  const u32 channels = s.channels, bundles = s.x_bundles;
+  repeat<CAREFUL ? 1 : T::THREAD_BANDS <= 2 ? 4 : 2>(s.x_span, [&] {
     const Pack<float, T::COLUMNS> weight = *weights;
 #pragma unroll
     for (int band = 0; band < T::THREAD_BANDS; band++) {
@@ -128,7 +129,8 @@ __device__ __forceinline__ void sum_across(const PlaneSum& s, const Band* source
         add_term<CAREFUL, false>(sums[band * T::COLUMNS + i / BUNDLE].at[i % BUNDLE], weight.at[i / BUNDLE],
                                  values.at[i % BUNDLE]);
     }
-  }
+    source += channels, weights += bundles;
+  });
 }
 
 template <class P, class T>
@@ -136,6 +138,27 @@ __device__ __forceinline__ void sum_across_safely(const PlaneSum& s, const Band*
                                                   Band (&sums)[T::THREAD_BANDS * T::COLUMNS]) {
   sum_across<T, false>(s, source, bundle, sums);
   if (!Number<typename P::In>::INTEGER && any_nan(sums)) sum_across<T, true>(s, source, bundle, sums);
+}
+
+// One thread's results for one element of a row. Unless WHOLE, some lie below the picture's last row.
+template <class P, class T, bool WHOLE>
+__device__ __forceinline__ void store_column(const PlaneSum& s, const Buffers& buffers, i64 at, int rows,
+                                             const Band* sums, const Band* alphas, int to_alpha) {
+  const u32 pitch = s.width * s.channels;
+  const Levels<float> levels = s.levels;
+#pragma unroll
+  for (int band = 0; band < T::THREAD_BANDS; band++, at += T::LANE_BANDS * BUNDLE * pitch) {
+    const int count = WHOLE ? BUNDLE : rows - band * T::LANE_BANDS * BUNDLE, slot = band * T::COLUMNS;
+    const auto* operand = (const typename P::Operand*)buffers.operand + at;
+    auto* target = (typename P::Out*)buffers.target + at;
+    typename P::Out results[BUNDLE];  // Operands are read before any result is written, so that the reads overlap.
+#pragma unroll
+    for (int row = 0; row < BUNDLE; row++, operand += pitch)
+      if (row < count) results[row] = finished<P>(sums[slot].at[row], alphas[slot].at[row], to_alpha, levels, operand);
+#pragma unroll
+    for (int row = 0; row < BUNDLE; row++, target += pitch)
+      if (row < count) *target = results[row];
+  }
 }
 
 template <class P, class T>
@@ -190,22 +213,10 @@ plane_sum(const __grid_constant__ Batch batch, const PlaneSum* __restrict__ samp
       const int x = bundle * T::COLUMNS + column;
       if (column && x >= s.width) break;
       const i64 at = corner + (x * s.channels + channel);
-      auto* const target = (typename P::Out*)buffers.target + at;
-      const auto* const operand = (const typename P::Operand*)buffers.operand + at;
-      typename P::Out results[T::THREAD_BANDS * BUNDLE];
-      // Every operand is read before any result is written, so that the reads overlap.
-#pragma unroll
-      for (int i = 0; i < T::THREAD_BANDS * BUNDLE; i++) {
-        const int row = i / BUNDLE * T::LANE_BANDS * BUNDLE + i % BUNDLE, slot = i / BUNDLE * T::COLUMNS + column;
-        if (row < rows || !IS_OPERAND<typename P::Operand>)
-          results[i] = finished<P>(sums[slot].at[i % BUNDLE], alphas[slot].at[i % BUNDLE], to_alpha, s.levels,
-                                   operand + row * pitch);
-      }
-#pragma unroll
-      for (int i = 0; i < T::THREAD_BANDS * BUNDLE; i++) {
-        const int row = i / BUNDLE * T::LANE_BANDS * BUNDLE + i % BUNDLE;
-        if (row < rows) target[row * pitch] = results[i];
-      }
+      if (rows >= (T::BANDS - T::LANE_BANDS + 1) * BUNDLE)
+        store_column<P, T, true>(s, buffers, at, rows, sums + column, alphas + column, to_alpha);
+      else
+        store_column<P, T, false>(s, buffers, at, rows, sums + column, alphas + column, to_alpha);
     }
   }
 }

@@ -23,6 +23,21 @@ template <class Real, int COUNT> struct alignas(sizeof(Real) * COUNT < 16 ? size
   Real at[COUNT];
 };
 
+// Calls `tap` that many times, in runs of RUN with no branch inside, so that a run's loads are in flight together.
+template <int RUN, class Tap> __device__ __forceinline__ void repeat(int times, Tap tap) {
+#pragma unroll 1
+  for (; times >= RUN; times -= RUN) {
+#pragma unroll
+    for (int i = 0; i < RUN; i++) tap();
+  }
+#pragma unroll
+  for (int run = RUN / 2; run; run /= 2)
+    if (times & run) {
+#pragma unroll
+      for (int i = 0; i < run; i++) tap();
+    }
+}
+
 template <class Real> struct Levels { Real white, per_white, bias, sign; };
 
 __device__ __forceinline__ float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
