@@ -78,7 +78,10 @@ class PictureReader(Reader):
         *frames, height, width, samples = header.shape
         height, width = -(-height // reduction), -(-width // reduction)
         try:
-            return self.decode(series, reduction).reshape(*frames, height, width, samples)
+            pixels = self.decode(series, reduction)
+            if pixels.dtype != header.dtype:
+                raise ValueError("its pixels are not of the depth that its header states")
+            return pixels.reshape(*frames, height, width, samples)
         except Exception as error:
             raise unreadable(FORMATS[self.format].title, error) from error
 

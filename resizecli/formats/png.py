@@ -43,6 +43,8 @@ class PngReader(PictureReader):
 
         transparency, self.colors = structure.get(b"tRNS", b""), []
         if self.kind == PALETTE:
+            if len(structure.get(b"PLTE", b"")) not in range(3, 769, 3):
+                raise ValueError("its palette is missing or broken")
             transparency = transparency[: len(structure[b"PLTE"]) // 3].rstrip(b"\xff")
             self.colors = chunk(b"PLTE", structure[b"PLTE"])
         elif len(transparency) != {GRAY: 2, RGB: 6}.get(self.kind):

@@ -36,9 +36,14 @@ def decode(
     parts: Sequence[Buffer], width: int, height: int, depth: int, kind: int, interlaced: int, colors: Sequence[Buffer]
 ) -> np.ndarray:
     """Pixels of 8 or 16 bits. `colors` is the PLTE and tRNS chunks, and expands them."""
-    size = height * (1 + (width * SAMPLES[kind] * depth + 7) // 8)
-    if not interlaced and size <= _MAX_INFLATED and (rows := _inflate(b"".join(parts), size)):
-        if depth >= 8 and not colors and not any(rows[:: size // height]):
+    passes = [  # The rows in each, and the bytes in a row.
+        (len(range(top, height, down)), 1 + (len(range(left, width, across)) * SAMPLES[kind] * depth + 7) // 8)
+        for top, down, left, across in (_ADAM7 if interlaced else [(0, 1, 0, 1)])
+        if left < width
+    ]
+    if sum(count * length for count, length in passes) <= _MAX_INFLATED:
+        rows, filtered = _inflate(b"".join(parts), passes)
+        if depth >= 8 and not (filtered or interlaced or colors):
             samples = np.frombuffer(rows, np.uint8).reshape(height, -1)[:, 1:].view(f">u{depth // 8}")
             return samples.astype(f"u{depth // 8}").reshape(height, width, -1)
         # libpng inflates three times slower than libdeflate, so it gets the rows uncompressed, only to unfilter them.
@@ -50,12 +55,26 @@ def decode(
     return imagecodecs.png_decode(data).reshape(height, width, -1)
 
 
-def _inflate(stream: bytes, size: int) -> Buffer | None:
+def _inflate(stream: bytes, passes: list[tuple[int, int]]) -> tuple[Buffer, bool]:
+    """The rows, and whether any is filtered.
+
+    Damage is caught here because each failure inside imagecodecs' libpng drops a reference to None, and enough of
+    those crash Python 3.11.
+    """
+    size = sum(count * length for count, length in passes)
     try:
         rows = imagecodecs.deflate_decode(stream, out=size)
-    except imagecodecs.DeflateError:  # libpng forgives surplus rows, and explains anything worse.
-        return None
-    return rows if len(rows) == size else None
+    except imagecodecs.DeflateError:  # zlib can stop short of surplus rows, and explains anything worse.
+        rows = zlib.decompressobj().decompress(stream, size)
+    if len(rows) < size:
+        raise EOFError("its rows end too soon")
+    start = highest = 0
+    for count, length in passes:
+        highest = max(highest, max(rows[start : start + count * length : length], default=0))
+        start += count * length
+    if highest > _PAETH:
+        raise ValueError(f"{highest} is not a row filter")
+    return rows, highest > _NONE
 
 
 def encode(pixels: np.ndarray, depth: int, compression: str | None, interlaced: bool) -> Buffer:

@@ -84,6 +84,14 @@ def test_limited_range_is_expanded(mode):
     assert error_between(actual[..., 0], np.atleast_3d(image)[..., 0]) < 1.5
 
 
+def test_a_container_that_misstates_the_depth_fails():
+    data = bytearray(encode("avif", described(smooth(dtype=np.uint16), bits=10)))
+    data[data.index(b"av1C") + 6] &= ~0x40
+    data[data.index(b"pixi") + 9 : data.index(b"pixi") + 12] = b"\x08" * 3
+    with pytest.raises(FormatError, match="damaged"):
+        decode(bytes(data))
+
+
 def test_a_clean_aperture_is_the_middle_moved_by_its_offsets():
     assert avif._clean_aperture(struct.pack(">iIiIiIiI", 6, 1, 4, 1, -1, 1, 1, 2), 10, 9) == [(1, 6), (3, 4)]
 

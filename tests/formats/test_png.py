@@ -116,6 +116,13 @@ def test_surplus_rows_are_forgiven_and_missing_ones_are_not(capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize("rows", [b"\1abc" * 3, b"\x09abc" * 4])
+def test_damaged_rows_never_reach_libpng(rows, monkeypatch):
+    monkeypatch.setattr(png_codec.imagecodecs, "png_decode", lambda _: pytest.fail("its errors corrupt Python 3.11"))
+    with pytest.raises(FormatError, match="row"):
+        decode(saved(noise(4, 3), "PNG")[:33] + png_chunk(b"IDAT", zlib.compress(rows)) + png_chunk(b"IEND", b""))
+
+
 def test_colour_chunks_are_kept():
     chunks = [(b"cICP", bytes([9, 16, 0, 1])), (b"gAMA", (100_000).to_bytes(4)), (b"cHRM", bytes(range(32)))]
     result = encode("png", decode(with_chunks(saved(smooth(), "PNG"), *chunks)))
