@@ -48,7 +48,7 @@ class Tiling(NamedTuple):
         return f"Tiling<{', '.join(map(str, self))}>"
 
 
-TILINGS = {"wide": Tiling(256, 8, 4, 1, 2, 1, 2, 4), "tall": Tiling(256, 8, 1, 4, 2, 2, 2, 4)}
+TILINGS = {"wide": Tiling(128, 8, 4, 1, 2, 1, 5, 4), "tall": Tiling(128, 8, 2, 4, 1, 2, 5, 4)}
 
 
 def choose_tiling(x: Weights, channels: int) -> Tiling:

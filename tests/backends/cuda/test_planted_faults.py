@@ -33,7 +33,7 @@ def test_nothing_is_reported_without_a_fault():
         ("+ channel - origin", "+ channel - origin - 1", "out-of-bounds read"),
         ("reach <= s.source_size", "true", "out-of-bounds read"),
         ("(const u32*)source", "(const u32*)(source + 1)", "misaligned"),
-        ("tile + band * T::PITCH", "tile + 999 + band * T::PITCH", "out-of-bounds shared"),
+        ("tile + band * T::PITCH", "tile + 1999 + band * T::PITCH", "out-of-bounds shared"),
     ],
 )
 def test_a_fault_in_a_kernel_is_reported(monkeypatch, right, wrong, fault):

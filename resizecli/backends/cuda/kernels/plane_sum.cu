@@ -162,7 +162,7 @@ __device__ __forceinline__ void store_column(const PlaneSum& s, const Buffers& b
 }
 
 template <class P, class T>
-__global__ void __launch_bounds__(T::THREADS, T::RESIDENT)
+__global__ void __launch_bounds__(T::THREADS, T::RESIDENT - !Number<typename P::In>::INTEGER)
 plane_sum(const __grid_constant__ Batch batch, const PlaneSum* __restrict__ samples) {
   typedef typename P::In In;
   extern __shared__ uint4 shared[];
