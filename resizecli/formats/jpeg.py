@@ -6,6 +6,7 @@ Only the first picture is read, so the extra pictures of MPO and gain-map files 
 import re
 import struct
 from collections.abc import Sequence
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
@@ -130,7 +131,13 @@ class JpegReader(PictureReader):
         import imagecodecs
 
         header = self.headers[0]
-        pixels = imagecodecs.jpeg8_decode(data, outcolorspace="CMYK" if header.color == "cmyk" else None)
+        decode = partial(imagecodecs.jpeg8_decode, outcolorspace="CMYK" if header.color == "cmyk" else None)
+        pixels = decode(data)
+        # imagecodecs hides libjpeg's warnings. But spare bytes after each scan change the pixels only if one is short.
+        # Arithmetic coding leaves out its last zeros by design, so there a short scan proves nothing.
+        padded = jpeg_segments.with_spare_data(data, self.segments.scan_at)
+        if self.segments.process <= _LOSSLESS and not np.array_equal(pixels, decode(padded)):
+            raise EOFError("part of its pixel data is missing")
         return rescale(pixels, 2**self.precision - 1, white_of(header.dtype))
 
 

@@ -16,6 +16,8 @@ _ICC_NAME, _PHOTOSHOP_NAME = b"ICC_PROFILE\0", b"Photoshop 3.0\0"
 _MAX_PAYLOAD = 65533
 _marker_and_length = struct.Struct(">BBH").unpack_from
 _next_marker = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]").search
+_any_marker = re.compile(rb"\xff{1,16}[\xc0-\xfe]").search
+_FIRST_RESTART, _SPARE = 0xD0, b"\xaa\x55" * 4
 
 
 @dataclass(slots=True)
@@ -83,6 +85,29 @@ def walk(content: Content) -> Segments:
                 found.photoshop += data[start + len(_PHOTOSHOP_NAME) : at]
         elif marker == _COMMENT:
             found.comment = data[start:at]
+
+
+def with_spare_data(data: bytes, at: int) -> bytes:
+    """The picture, with more coded data after each scan and restart interval from `at` on, and one interval more."""
+    pieces, copied, restarts = [], 0, None
+    while match := _any_marker(data, at):
+        marker, at = data[match.end() - 1], match.end()
+        if restarts is not None:  # Within a scan.
+            due = _FIRST_RESTART + restarts % 8
+            pieces += data[copied : match.start()], _SPARE
+            copied, restarts = match.start(), restarts + 1
+            if marker == due:
+                continue
+            if _FIRST_RESTART <= marker < _FIRST_RESTART + 8:
+                if data.startswith(END, at):  # Some writers end the last interval with any such marker.
+                    continue
+                raise ValueError("its restart markers are out of order")
+            pieces += bytes((0xFF, due)), _SPARE
+        if marker == END[1]:
+            break
+        at += int.from_bytes(data[at : at + 2])
+        restarts = 0 if marker == _SCAN else None
+    return b"".join([*pieces, data[copied:at]])
 
 
 def segment(marker: int, payload: bytes) -> bytes:

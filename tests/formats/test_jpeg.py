@@ -1,3 +1,5 @@
+import itertools
+import re
 import struct
 
 import imagecodecs
@@ -138,3 +140,25 @@ def test_an_ordinary_photo_loads_no_other_codec(tmp_path):
 
     with Image.open(tmp_path / "b.jpg") as image:
         assert (image.info["icc_profile"], image.getexif()[0x8298]) == (DISPLAY_P3, "(c) nobody")
+
+
+@pytest.mark.parametrize(("bits", "lossless"), [(12, False), (16, True), (8, True)])
+def test_a_gap_in_a_deep_or_lossless_jpeg_fails(bits, lossless):
+    stored = (noise(80, 56, 1, dtype=np.uint16) >> 16 - bits).astype(np.uint16 if bits > 8 else np.uint8)
+    clean = bytes(imagecodecs.jpeg8_encode(stored, 95, bitspersample=bits, lossless=lossless, optimize=True))
+
+    for start in range(600, len(clean) - 600, 400):
+        with pytest.raises(FormatError, match="damaged"):
+            decode(clean[:start] + clean[start + 500 :])
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 2}], ids=str)
+def test_a_gap_is_found_in_any_scan_or_restart_interval(options, monkeypatch):
+    monkeypatch.setattr("resizecli.formats.jpeg._USUAL_SAMPLING", ())
+    clean = saved(noise(80, 96, 3), "JPEG", subsampling=0, quality=95, **options)
+    np.testing.assert_array_equal(decode(clean).pixels, np.asarray(opened(clean)))
+
+    starts = [match.start() for match in re.finditer(b"\xff\xd2", clean)]
+    for start, end in [(len(clean) - 900, len(clean) - 400), *itertools.pairwise(starts)]:
+        with pytest.raises(FormatError, match="damaged"):
+            decode(clean[:start] + clean[end:])
