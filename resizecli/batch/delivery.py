@@ -42,7 +42,11 @@ def deliver(context: "Context", work: Work, result: Result, geometries: Sequence
             for part, name, geometry in zip(result.parts, staged, geometries, strict=True):
                 if not (context.overwrite or context.in_place):
                     _check_ours(root, part.path)
-                records += journal.record(journal.name_of(root, part.path), stamp_of(name), result.output.key, geometry)
+                known_as, stamp = journal.name_of(root, part.path), stamp_of(name)
+                records += journal.record(known_as, stamp, result.output.key, geometry)
+                if context.in_place:
+                    content = stamp[0], journal.digest_of(name)
+                    records += journal.record(known_as, content, result.output.key, geometry)
             path = root + (journal.IN_PLACE_NAME if context.in_place else journal.NAME)
             journal.append(path, records, lock=context.spread, sync=context.in_place)
         for part in result.parts:

@@ -28,8 +28,7 @@ class InPlacePlanner(Planner):
             if not self.claims.claim(path, source.path, variant) or not self.ours:
                 continue
             real = self.claims.folder(prefix).real
-            mark = f"{source.status.st_size}\t{source.status.st_mtime_ns}\t{key}"
-            if any(mark in marks for marks in self._done_above(real)):
+            if self._is_done(path, source.status, key, real):
                 self.schedule.up_to_date.append((source.path, path, None))
                 continue
             root = self.listed_root if source.base is None else source.base
@@ -41,6 +40,17 @@ class InPlacePlanner(Planner):
     def finish(self) -> None:
         if not self.settings.dry_run:
             self.claims.sweep()
+
+    def _is_done(self, path: str, status: os.stat_result, key: str, folder: str) -> bool:
+        """The file is read only if it has a result's size but not its time."""
+
+        def recorded(version: int | str) -> bool:
+            return any(f"{status.st_size}\t{version}\t{key}" in marks for marks in self._done_above(folder))
+
+        try:
+            return recorded(status.st_mtime_ns) or (recorded("") and recorded(journal.digest_of(path)))
+        except OSError:  # Its job will say why.
+            return False
 
     def _done_above(self, folder: str) -> list[set[str]]:
         if folder not in self.done:

@@ -1,5 +1,6 @@
 """The hidden, append-only record of what was written. docs/files.md gives its format."""
 
+import hashlib
 import json
 import os
 import re
@@ -96,11 +97,22 @@ class Journal:
         return self._by_folder.get(folder, ())
 
     def stamped_keys(self) -> set[str]:
-        """For in-place work, which follows a file through a change of name."""
-        return {mark.split("\t", 2)[-1] + "\t" + entry.partition(" ")[0] for mark, entry in self.entries.items()}
+        """For in-place work, which follows a file through a change of name: size, then time, digest or "", and key."""
+        found = set()
+        for mark, entry in self.entries.items():
+            size, version = mark.split("\t")[2:]
+            key = entry.partition(" ")[0]
+            found |= {f"{size}\t{version}\t{key}", f"{size}\t\t{key}"}
+        return found
 
 
-def label(name: str, stamp: Stamp) -> str:
+def digest_of(path: str) -> str:
+    """What stands for the time of modification in a file that was copied or touched."""
+    with open(path, "rb") as file:
+        return "#" + hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def label(name: str, stamp: tuple[int, int | str]) -> str:
     if "\\" in name or "\n" in name or "\t" in name:
         name = name.replace("\\", "\\\\").replace("\n", "\\n").replace("\t", "\\t")
     return f"1\t{name}\t{stamp[0]}\t{stamp[1]}"
@@ -111,7 +123,7 @@ def name_of(root: str, path: str) -> str:
     return os.path.relpath(path, root) if root and name == path else name
 
 
-def record(name: str, stamp: Stamp, keys: str, geometry: Geometry) -> str:
+def record(name: str, stamp: tuple[int, int | str], keys: str, geometry: Geometry) -> str:
     return f"{label(name, stamp)}\t{keys} {_compact(geometry)}\n"
 
 

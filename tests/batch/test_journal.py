@@ -173,6 +173,19 @@ def test_in_place_follows_a_renamed_file_and_takes_a_new_one():
     assert [size_of(f"in/{name}") for name in tree("in")] == [(20, 15)] * 3
 
 
+def test_in_place_knows_its_results_in_a_copy_without_their_times():
+    picture("in/a.bmp"), picture("in/b.bmp")
+    run("resize in -s 50% --in-place")
+    shutil.copytree("in", "copy", copy_function=shutil.copyfile)
+    picture("copy/b.bmp", 20, 15)  # A new picture, of a result's very size in bytes.
+    assert os.path.getsize("copy/b.bmp") == os.path.getsize("in/b.bmp")
+
+    run("resize copy -s 50% --in-place")
+
+    assert size_of("copy/b.bmp") == (10, 8)
+    assert tree("copy") | {"b.bmp": b""} == tree("in") | {"b.bmp": b""}
+
+
 def test_in_place_leaves_a_damaged_file_alone():
     Path("in/001.jpg").write_bytes(half := Path("in/001.jpg").read_bytes()[:900])
 
