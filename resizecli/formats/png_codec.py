@@ -1,5 +1,6 @@
 """One PNG image's pixels, to and from its compressed rows. libdeflate does the compression both ways."""
 
+import ctypes
 import struct
 import zlib
 from collections.abc import Sequence
@@ -52,15 +53,16 @@ def decode(
     pieces = [*image_header(width, height, depth, kind, interlaced), *colors]
     data = b"".join([*pieces, *(piece for part in parts for piece in chunk(b"IDAT", part)), *chunk(b"IEND")])
     del parts
-    return imagecodecs.png_decode(data).reshape(height, width, -1)
+    try:
+        return imagecodecs.png_decode(data).reshape(height, width, -1)
+    except Exception:
+        # Each failure inside imagecodecs' libpng drops a reference to None, and enough of those crash Python 3.11.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(None))
+        raise
 
 
 def _inflate(stream: bytes, passes: list[tuple[int, int]]) -> tuple[Buffer, bool]:
-    """The rows, and whether any is filtered.
-
-    Damage is caught here because each failure inside imagecodecs' libpng drops a reference to None, and enough of
-    those crash Python 3.11.
-    """
+    """The rows, and whether any is filtered."""
     size = sum(count * length for count, length in passes)
     try:
         rows = imagecodecs.deflate_decode(stream, out=size)

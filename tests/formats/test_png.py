@@ -1,4 +1,6 @@
+import gc
 import io
+import sys
 import zlib
 
 import imagecodecs
@@ -117,10 +119,18 @@ def test_surplus_rows_are_forgiven_and_missing_ones_are_not(capfd):
 
 
 @pytest.mark.parametrize("rows", [b"\1abc" * 3, b"\x09abc" * 4])
-def test_damaged_rows_never_reach_libpng(rows, monkeypatch):
-    monkeypatch.setattr(png_codec.imagecodecs, "png_decode", lambda _: pytest.fail("its errors corrupt Python 3.11"))
-    with pytest.raises(FormatError, match="row"):
-        decode(saved(noise(4, 3), "PNG")[:33] + png_chunk(b"IDAT", zlib.compress(rows)) + png_chunk(b"IEND", b""))
+@pytest.mark.parametrize("large", [False, True])
+def test_damaged_rows_fail_and_leave_python_sound(rows, large, monkeypatch):
+    if large:
+        monkeypatch.setattr(png_codec, "_MAX_INFLATED", 0)
+    data = saved(noise(4, 3), "PNG")[:33] + png_chunk(b"IDAT", zlib.compress(rows)) + png_chunk(b"IEND", b"")
+    gc.collect()
+    before = sys.getrefcount(None)
+    for _ in range(300):
+        with pytest.raises(FormatError, match="damaged"):
+            decode(data)
+    gc.collect()
+    assert sys.getrefcount(None) > before - 150
 
 
 def test_colour_chunks_are_kept():
