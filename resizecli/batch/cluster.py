@@ -68,6 +68,10 @@ def _import_dask() -> Any:
 
 
 def _start_local(distributed: Any, stack: ExitStack, workers: int, threads: int) -> str:
+    import dask
+
+    # The profiler serves only the dashboard, and takes the interpreter from a worker a hundred times a second.
+    stack.enter_context(dask.config.set({"distributed.worker.profile.enabled": False}))
     cluster = distributed.LocalCluster(
         n_workers=workers,
         threads_per_worker=threads,

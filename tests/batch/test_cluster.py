@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.shell import ENVIRONMENT, picture, pictures, run, spawn, start, tree
+from tests.shell import ENVIRONMENT, picture, pictures, run, size_of, spawn, start, tree
 
 pytest.importorskip("distributed")
 
@@ -28,6 +28,18 @@ def stalling(old, new, replace=os.replace):
     replace(old, new)
 os.replace = stalling
 """
+DEADLY = """
+import os
+def deadly(old, new, replace=os.replace):
+    os._exit(1) if str(new).endswith("/001.jpg") else replace(old, new)
+os.replace = deadly
+"""
+WITH_GPU = """
+from tests import emulator
+def dask_setup(worker):
+    worker.emulation = emulator.installed()
+    worker.emulation.__enter__()
+"""
 # As on a machine that does not mount this folder.
 BLIND = """
 import os
@@ -40,16 +52,20 @@ os.stat = blind
 
 
 class Cluster(ExitStack):
-    def __init__(self, folder):
+    def __init__(self, folder, retries=3):
         super().__init__()
-        self.folder = folder
+        self.folder, self.retries = folder, retries
         self.scheduler = self.launch("scheduler", "--port", "0", "--scheduler-file", "scheduler.json")
         self.address = json.loads(wait_for(folder / "scheduler.json"))["address"]
 
     def launch(self, *arguments):
         """In another working directory than the command's."""
         command = [sys.executable, "-m", "dask", *arguments, *LOOPBACK]
-        environment = {**ENVIRONMENT, "DASK_TEMPORARY_DIRECTORY": str(self.folder)}
+        settings = {
+            "TEMPORARY_DIRECTORY": str(self.folder),
+            "DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": str(self.retries),
+        }
+        environment = ENVIRONMENT | {f"DASK_{name}": value for name, value in settings.items()}
         process = subprocess.Popen(command, cwd=self.folder, env=environment, stderr=subprocess.DEVNULL)
         self.callback(process.wait)
         self.callback(process.kill)
@@ -78,8 +94,8 @@ def in_tmp_path(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+def cluster(tmp_path_factory, request):
+    with Cluster(tmp_path_factory.mktemp("cluster"), getattr(request, "param", 3)) as cluster:
         yield cluster
 
 
@@ -217,3 +233,38 @@ def test_a_local_cluster_writes_the_same_pyramids():
 
     assert tree("spread") == tree("local")
     assert len(err.splitlines()) == 1
+
+
+def test_in_place_work_is_done_once(staffed):
+    pictures("in", 3)
+
+    spawn(f"resize in -s 50% --in-place {staffed.flags()}")
+    run("resize in -s 50% --in-place")
+
+    assert {size_of(f"in/{name}") for name in tree("in")} == {(20, 15)}
+
+
+@pytest.mark.parametrize("cluster", [0], indirect=True, ids=["no retries"])
+def test_only_the_file_that_kills_workers_fails(cluster):
+    pictures("in", 12)
+    command = start(f"resize in -s 20 -o out {cluster.flags()}")
+
+    while command.poll() is None:
+        worker = cluster.add_worker(DEADLY)
+        while worker.poll() is None and command.poll() is None:
+            time.sleep(0.05)
+
+    assert "in/001.jpg: every worker that had this file died" in finish(command, status=1)[1]
+    assert len(tree("out")) == 11
+
+
+@pytest.mark.emulated
+def test_a_worker_with_a_gpu_uses_it(cluster):
+    pixels = picture("in/a.png", 70, 66)
+    cluster.add_worker(WITH_GPU)
+
+    out, _ = spawn(f"pyramid in -o out --json --device auto {cluster.flags()}")
+
+    assert json.loads(out)["device"] == "cuda:0"
+    run("reconstruct out/a.tif -o again.npy")
+    np.testing.assert_array_equal(np.load("again.npy"), pixels)

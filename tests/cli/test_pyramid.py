@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import tracemalloc
 from contextlib import chdir
 from pathlib import Path
 
@@ -281,8 +282,6 @@ def test_a_streamed_pyramid_has_the_same_bytes(dtype, flags):
 
 
 def test_streaming_holds_far_less_than_the_picture():
-    import tracemalloc
-
     pixels = noise((3000, 3001), "uint8")
     tifffile.imwrite("a.tif", pixels, extratags=[(274, "H", 1, 6)])
     commands = ["pyramid a.tif --memory 2M -o p.tif", "reconstruct p.tif --memory 2M -o again.tif"]

@@ -1,5 +1,6 @@
 import json
 import os
+import tracemalloc
 from pathlib import Path
 
 import cv2
@@ -236,3 +237,41 @@ def test_a_spoiled_band_is_refused(edit, message):
 def test_more_gains_than_bands_are_refused():
     with pytest.raises(RequestError, match="2 gains are too many for a pyramid of 1 band"):
         resizecli.reconstruct(resizecli.laplacian_pyramid(noise((20, 20), "uint8"), levels=2), gains=[1, 1])
+
+
+def test_an_opaque_picture_has_the_same_bands_with_alpha_as_without(device):
+    pixels = noise((60, 70, 4), "uint8")
+    pixels[..., 3] = 255
+
+    pyramid = resizecli.laplacian_pyramid(pixels, levels=3, alpha=True, device=device)
+
+    for actual, expected in zip(pyramid.bands, opencv_pyramid(pixels, 3)[0], strict=True):
+        np.testing.assert_array_equal(actual, expected)
+
+
+def test_cupy_arrays_stay_on_the_gpu(cuda):
+    import cupy
+
+    pixels, mask = noise((40, 50, 3), "uint8"), np.ones((40, 50), bool)
+    on_gpu = cupy.asarray(pixels)
+
+    pyramid = resizecli.laplacian_pyramid(on_gpu, levels=3)
+    again = resizecli.reconstruct(pyramid)
+    mixed = resizecli.blend(on_gpu, cupy.asarray(255 - pixels), cupy.asarray(mask))
+
+    assert all(isinstance(array, cupy.ndarray) for array in [*pyramid.bands, pyramid.low, again, mixed])
+    np.testing.assert_array_equal(again.get(), pixels)
+    np.testing.assert_array_equal(mixed.get(), pixels)
+
+
+def test_building_holds_little_beyond_the_input_and_the_output():
+    pixels = noise((900, 1200, 3), "uint8")
+    resizecli.laplacian_pyramid(pixels, levels=6, threads=1)
+
+    tracemalloc.start()
+    pyramid = resizecli.laplacian_pyramid(pixels, levels=6, threads=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    output = sum(array.nbytes for array in [*pyramid.bands, pyramid.low])
+    assert pixels.nbytes + peak < 1.25 * (pixels.nbytes + output)
