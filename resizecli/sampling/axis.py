@@ -33,7 +33,9 @@ def sample(span: Span, method: Method, rows: range) -> tuple[Picks | None, Weigh
         dtype,
     )
     # Reflected windows far outside the source would run to and fro, which no kernel is tuned for.
-    if method.border in ("constant", "wrap") or (method.border == "reflect" and span.overhangs):
+    repeats = method.border == "wrap" or (method.border == "reflect" and span.overhangs)
+    # A window as long as the source is folded onto it, since padding would be many times its size.
+    if method.border == "constant" or (repeats and len(weights) < span.length):
         picks, table = tables.pad(*arguments)
     else:
         picks, table = None, tables.fold(*arguments)

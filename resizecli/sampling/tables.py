@@ -26,7 +26,10 @@ def picks(index: NDArray, length: int) -> Picks:
 def fold(
     first: NDArray, weights: NDArray, length: int, border: str, stride: float, dtype: DTypeLike = np.float32
 ) -> Weights:
-    """The table for `weights[j, t]` on sample `first[j] + t`, under the replicate, reflect or renormalize border."""
+    """The table for `weights[j, t]` on sample `first[j] + t`, under the replicate, reflect or renormalize border.
+
+    Wrap will do too, if the windows are no shorter than the source.
+    """
     taps = weights.shape[1]
     kept = min(taps, length)
     table = np.array(weights[:, :kept], dtype, order="C")

@@ -214,6 +214,15 @@ def test_scale_and_offset_say_where_each_sample_came_from():
     assert checked > 100
 
 
+@pytest.mark.parametrize("length", [1, 2, 5])
+def test_a_tiny_result_with_a_wrapped_border_does_not_pad_the_source(length):
+    request, pixels = sized(f"{length}x{length}!", border="wrap"), noise(40, 50, 1)
+    tiled = sized(f"{length}x{length}!", roi=Region((150, 120), (200, 160)))
+
+    assert [type(step) for step in planner.plan(request, Layout(pixels.shape, pixels.dtype))] == [Sum]
+    np.testing.assert_allclose(apply(request, pixels), apply(tiled, np.tile(pixels, (7, 7, 1))), atol=1e-3)
+
+
 def test_boxes():
     pixels = noise(10, 12, 1, dtype="uint8")
 
