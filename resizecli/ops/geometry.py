@@ -10,7 +10,7 @@ from resizecli.ops.spellings import MAX_LENGTH
 from resizecli.sampling.presets import Preset
 
 _NAMES, _EXTENTS = "xyz", ("wide", "high", "deep")
-_MAX_OVERHANG = 2**22  # A table has a tap for every pixel of the region, inside the picture or not.
+MAX_OVERHANG = 2**20  # A table has a tap for every pixel of a region or a box, inside the picture or not.
 
 
 @dataclass(slots=True)
@@ -148,9 +148,9 @@ def _place_region(axes: list[Axis], roi: Region) -> None:
     for name, axis, (lo, hi) in zip(_NAMES, axes, _edges(roi, axes), strict=False):
         if lo == hi:
             raise RequestError(f"region {roi} has no extent in {name}", hint="move its edges apart")
-        if min(lo, hi) < -_MAX_OVERHANG or max(lo, hi) > axis.total + _MAX_OVERHANG:
+        if min(lo, hi) < -MAX_OVERHANG or max(lo, hi) > axis.total + MAX_OVERHANG:
             raise RequestError(
-                f"region {roi} overhangs the picture by more than {_MAX_OVERHANG} pixels in {name}",
+                f"region {roi} overhangs the picture by more than {MAX_OVERHANG} pixels in {name}",
                 hint="give its edges in pixels of the picture",
             )
         axis.lo, axis.hi, axis.resampled = lo, hi, True

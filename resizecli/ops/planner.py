@@ -9,7 +9,7 @@ import numpy as np
 from resizecli.backends.base import Array, Backend
 from resizecli.backends.plan import CHANNELS, Gather, Light, Plan, Precision, Sum, Weights, X, Y
 from resizecli.errors import RequestError
-from resizecli.ops import channels, placement, values
+from resizecli.ops import channels, overhang, placement, values
 from resizecli.ops.geometry import Axis, lay_out
 from resizecli.ops.layout import Layout, Outline
 from resizecli.ops.methods import methods_for
@@ -151,6 +151,8 @@ def _resolve(request: Request, layout: Layout) -> _Resolved:
     resampled = [span for span, axis in zip(spans, axes, strict=True) if axis.resampled]
     methods = methods_for(resize, preset, resampled, precision, layout.dtype, dtype)
     methods += [_COPY] * (len(axes) - len(resampled))
+    if crop or resize.roi:
+        overhang.check(layout, axes, spans, methods)
     if _is_wide_integer(dtype) and not all(map(copies, spans, methods)):
         raise RequestError(
             f"{dtype} values cannot be filtered without losing precision",

@@ -223,6 +223,14 @@ def test_a_tiny_result_with_a_wrapped_border_does_not_pad_the_source(length):
     np.testing.assert_allclose(apply(request, pixels), apply(tiled, np.tile(pixels, (7, 7, 1))), atol=1e-3)
 
 
+def test_the_ways_out_of_a_vast_overhang_work():
+    pixels, far = np.full((10, 12, 1), 9, np.uint8), 10**5
+    box, region = Box((far, far), (5 - far // 4, 5 - far // 4)), Region((0, 0), (far, far))
+
+    assert apply(Crop(box, fill=(1,), resize=sized("2", filter="nearest")), pixels).ravel().tolist() == [9, 1, 1, 1]
+    assert (apply(sized("2", roi=region, border="constant", fill=(1,)), pixels) == 1).all()
+
+
 def test_boxes():
     pixels = noise(10, 12, 1, dtype="uint8")
 
@@ -300,6 +308,10 @@ def test_grey_on_its_way_to_rgb_takes_a_coloured_fill(fill):
         (sized("6", fill=(256,)), "256 is not a value of uint8"),
         (sized("6", fill=(0.5,)), "whole numbers"),
         (sized("6", roi=Region((0, 0), (1e12, 5))), "overhangs"),
+        (sized("600", roi=Region((0, 0), (1e5, 1e5)), border="wrap"), "pad it to 100000x100000, above the limit"),
+        (sized("600", roi=Region((0, 0), (1e5, 1e5)), border="reflect"), "pad it to 100000x100000"),
+        (Crop(Box((10**5, 10**5)), fill=(0,), resize=sized("6")), "pad it to 100000x100000.*--roi"),
+        (Crop(Box((10**7, 1)), fill=(0,), resize=sized("6")), "pad a side"),
         (Resize(spacing=(1,)), "--source-spacing"),
     ],
 )
