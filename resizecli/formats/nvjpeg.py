@@ -13,13 +13,14 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import simplejpeg
 
 from resizecli.backends.cuda.huffman import Scan
 from resizecli.formats import adapt
 from resizecli.formats.catalog import FORMATS
 from resizecli.formats.header import Header
 from resizecli.formats.jpeg import DEFAULT_QUALITY, JpegReader
-from resizecli.formats.jpeg_segments import END, with_metadata
+from resizecli.formats.jpeg_segments import END, START, Segments, with_metadata
 from resizecli.formats.options import WriteOptions
 
 if TYPE_CHECKING:
@@ -72,9 +73,7 @@ def read_scan(reader: JpegReader) -> Scan | None:
     heading = data[found.scan_at + 2 : start]
     if heading[:3] != bytes((0, 6 + 2 * components, components)) or heading[-3:] != b"\0\x3f\0":
         return None
-    # A search is slow, and needless unless further pictures or other data follow.
-    alone = data.endswith(END) and data.find(b"MPF\0", 0, start) < 0
-    end = len(data) - len(END) if alone else data.find(END, start)
+    end = data.rfind(END)  # Searching forwards is slow, and needless unless further pictures follow.
     if not start < end < _LARGEST_FILE or heading[3:-3:2] != found.frame[6::3]:
         return None
 
@@ -92,9 +91,22 @@ def read_scan(reader: JpegReader) -> Scan | None:
     selectors = [divmod(both, 16) for both in heading[4:-3:2]]
     if not all(dc < 2 and ac < 2 and tables[dc] and tables[2 + ac] for dc, ac in selectors):
         return None
+    if not _libjpeg_takes_tables(data, found, start):
+        return None
     across, down = divmod(found.frame[7], 16)
     units = -(-width // (8 * across)) * -(-height // (8 * down))
     return Scan(data, start, end, tables, units, selectors[:1] * (across * down) + selectors[1:], interval)
+
+
+def _libjpeg_takes_tables(data: bytes, found: Segments, codes_at: int) -> bool:
+    """Try the header on a picture of one pixel, so that faults in it are judged as they are on the CPU."""
+    segments = [data[start:end] for start, end in found.decoding]
+    tiny = [each[:5] + b"\0\1\0\1" + each[9:] if each[1] == _BASELINE else each for each in segments]
+    try:
+        simplejpeg.decode_jpeg(b"".join([START, *tiny, data[found.scan_at : codes_at], END]), strict=False)
+    except ValueError:
+        return False
+    return True
 
 
 def header_to_encode(headers: Sequence[Header], options: WriteOptions, warnings: list[str]) -> Header | None:
@@ -135,6 +147,10 @@ class Codec:
     def decode(self, scans: Sequence[Scan]) -> list[Any]:
         """Each file's pixels on the device, as stored; or None."""
         sound = self._backend.check_scans(scans)
+        doubted = [i for i, is_sound in enumerate(sound) if not is_sound]
+        shortened = [scans[i]._replace(end=scans[i].data.find(END, scans[i].start)) for i in doubted]
+        for i, is_sound in zip(doubted, self._backend.check_scans(shortened), strict=True):
+            sound[i] = is_sound
         files = [scan.data for scan, is_sound in zip(scans, sound, strict=True) if is_sound]
         images = iter(self.decoder.decode(files, params=self._decoding, cuda_stream=self._stream.ptr) if files else ())
         found = [next(images) if is_sound else None for is_sound in sound]

@@ -91,8 +91,9 @@ def test_ordinary_files_stay_on_the_device(counts):
     ):
         Path(f"in/{i}.jpg").write_bytes(encoded(scene(201 + i, 149 - i, i), **options))
     Path("in/gray.jpg").write_bytes(encoded(scene().convert("L")))
+    Path("in/with preview.jpg").write_bytes(encoded(scene()) + encoded(scene(40, 30)))
     assert_looks_like_the_cpu("-s 150")
-    assert counts == {"decode": 6, "encode": 6}
+    assert counts == {"decode": 7, "encode": 7}
 
 
 def test_orientation_and_metadata_are_as_on_the_cpu(counts):
@@ -158,6 +159,14 @@ def test_sound_scans_pass_the_check(cuda):
     files = [encoded(image, quality=q, **options) for image in images for options in VARIETIES for q in (30, 100)]
     files.append(encoded(scene()) + b"and a trailer")
     assert open_backend(cuda).check_scans(list(map(scan_of, files))) == [True] * len(files)
+
+
+@pytest.mark.parametrize(("marker", "offset"), [(b"\xff\xc0", 12), (b"\xff\xc4", 21), (b"\xff\xdb", 4)])
+def test_a_file_with_faulty_tables_is_left_to_libjpeg(marker, offset):
+    data = bytearray(encoded(scene()))
+    assert scan_of(bytes(data))
+    data[data.index(marker) + offset] = 0x33
+    assert scan_of(bytes(data)) is None
 
 
 @pytest.mark.parametrize("options", VARIETIES, ids=str)

@@ -44,6 +44,19 @@ template <class P> constexpr bool AS_DENORMAL = false;
 template <class Out, class Operand> constexpr bool AS_DENORMAL<Pass<u8, float, Out, Operand, 0, 0>> = true;
 template <class Out, class Operand> constexpr bool AS_DENORMAL<Pass<u16, float, Out, Operand, 0, 0>> = true;
 
+// 8-bit RGBA comes a pixel to a word.
+template <class P> constexpr bool AS_RGBA = false;
+template <class Out, class Operand, int STORE> constexpr bool AS_RGBA<Pass<u8, float, Out, Operand, ALPHA, STORE>> = true;
+
+// Through the mantissa of 2^23, which is quicker than the conversion instruction.
+__device__ __forceinline__ float byte_of(u32 word, int byte) {
+  return __uint_as_float(__byte_perm(word, 0x4B000000, 0x7440 + byte)) - 0x1p23f;
+}
+
+__device__ __forceinline__ float premultiplied(u32 pixel, int channel, const Levels<float>& levels) {
+  return byte_of(pixel, channel) * (channel == 3 ? 1.f : byte_of(pixel, 3) * levels.per_white);
+}
+
 // `weights` are zero-padded, which is harmless until a sample is not finite. CAREFUL skips the padding.
 template <bool CAREFUL, bool DENORMAL> __device__ __forceinline__ void add_term(float& sum, float weight, float value) {
   if (CAREFUL && weight == 0) return;
@@ -85,7 +98,8 @@ __device__ __forceinline__ bool sum_down(const PlaneSum& s, const typename P::In
 
   Band sums[T::LOADS] = {};
   const u32 pitch = s.source_pitch;
-  repeat<CAREFUL || P::LOAD ? 1 : PACKED == 4 ? T::RUN : PACKED == 2 ? 4 : 2>(s.y_span, [&] {
+  constexpr int RUN = CAREFUL || (P::LOAD && PACKED == 1) ? 1 : PACKED > 1 && !P::LOAD ? T::RUN : T::RUN / 2;
+  repeat<RUN>(s.y_span, [&] {
     const Band weight = *weights++;
 #pragma unroll
     for (int w = 0; w < WORDS; w++) {
@@ -95,7 +109,8 @@ __device__ __forceinline__ bool sum_down(const PlaneSum& s, const typename P::In
 #pragma unroll
       for (int j = 0; j < PACKED; j++) {
         float value;
-        if constexpr (PACKED > 1) value = __uint_as_float(__byte_perm(bits, 0, selectors[j]));
+        if constexpr (PACKED > 1 && P::LOAD) value = premultiplied(bits, order[j], s.levels);
+        else if constexpr (PACKED > 1) value = __uint_as_float(__byte_perm(bits, 0, selectors[j]));
         else if constexpr (AS_DENORMAL<P>) value = __uint_as_float(__ldg(source + 32 * w));
         else value = loaded<P>(source + 32 * w, to_alpha[w], s.levels);
 #pragma unroll
@@ -180,8 +195,8 @@ plane_sum(const __grid_constant__ Batch batch, const PlaneSum* __restrict__ samp
   const int origin = min(one_end, other_end) * s.channels & ~3;
   const int elements = (max(one_end, other_end) + s.x_span) * s.channels - origin;
 
-  constexpr int PACKED = AS_DENORMAL<P> ? 4 / sizeof(In) : 1;
-  const bool aligned = (u64(buffers.source) | s.source_pitch * sizeof(In)) % 4 == 0;
+  constexpr int PACKED = AS_DENORMAL<P> || AS_RGBA<P> ? 4 / sizeof(In) : 1;
+  const bool aligned = (u64(buffers.source) | s.source_pitch * sizeof(In)) % 4 == 0 && (!AS_RGBA<P> || s.channels == 4);
   for (u32 item = threadIdx.x / 32; int(item / T::BANDS * T::CHUNK) < elements; item += T::THREADS / 32) {
     const int band = item % T::BANDS, offset = item / T::BANDS * T::CHUNK;
     const int y_bundle = min(first_band + band, s.y_bundles - 1), element = origin + offset, count = elements - offset;
