@@ -1,0 +1,44 @@
+"""Every file of the corpus through the command line, as a user would run it."""
+
+import importlib.util
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from resizecli.formats import files
+from resizecli.formats.options import ReadOptions
+from tests import shell
+from tests.pictures import CORPUS
+
+pytestmark = pytest.mark.skipif(not CORPUS.is_dir(), reason=f"there is no corpus at {CORPUS}")
+
+
+def planes(path):
+    """The format, and each plane's header: like pages may be read as one array or as several."""
+    with files.open_source(str(path), ReadOptions()) as reader:
+        counts = [prod(reader.read(series).shape[:-3]) for series in range(len(reader.headers))]
+        return reader.format, [one for one, count in zip(reader.headers, counts, strict=True) for _ in range(count)]
+
+
+def test_every_file_is_halved_and_keeps_its_kind(tmp_path):
+    if not all(map(importlib.util.find_spec, ("pillow_heif", "nibabel"))):
+        pytest.skip("the corpus needs pillow-heif and nibabel")
+    pictures = {path for path in CORPUS.rglob("*.*") if path.suffix not in (".md", ".txt")}
+
+    records = shell.records("resize -s 50%", CORPUS, "-o", tmp_path)
+
+    assert {Path(record["source"]) for record in records if record["status"] == "written"} == pictures
+    assert len(pictures) >= 245
+    for record in records:
+        format, sources = planes(record["source"])
+        written, results = planes(record["output"])
+        assert written == format, record
+        for source, result in zip(sources, results, strict=True):
+            plane = np.array(source.shape[-3:-1][:: -1 if source.orientation > 4 else 1])
+            assert result.shape[-3:-1] == tuple((plane + 1) // 2), record
+            assert (result.dtype, result.orientation) == (source.dtype, 1), record
+            if source.animation:
+                assert result.animation.plays == source.animation.plays, record
+                assert result.animation.delays == pytest.approx(source.animation.delays, abs=1), record
