@@ -31,12 +31,11 @@ class AvifReader(PictureReader):
 
     def __init__(self, content: Content) -> None:
         super().__init__(content)
-        data = content.whole()
-        root = heif_boxes.parse(data)
-        tracks = [track for track in root.all(b"moov", b"trak") if track.all(*SAMPLE_ENTRY) and data[8:12] != b"avif"]
+        root, still = heif_boxes.parse(content), content.head[8:12] == b"avif"
+        tracks = [track for track in root.all(b"moov", b"trak") if track.all(*SAMPLE_ENTRY) and not still]
         if tracks:
             track = next((track for track in tracks if not track.all(*SAMPLE_ENTRY, b"auxi")), tracks[0])
-            traits, frames = track.one(*SAMPLE_ENTRY), _timing(track, len(data))
+            traits, frames = track.one(*SAMPLE_ENTRY), _timing(track, content.size)
             width, height = struct.unpack_from(">HH", traits.data, 24)
             alpha = any(track.all(*SAMPLE_ENTRY, b"auxi") for track in tracks)
             metas = track.all(b"meta") + root.all(b"meta")
@@ -65,21 +64,21 @@ class AvifReader(PictureReader):
                 orientation=_ORIENTATIONS[mirror][turns],  # EXIF's own is only a copy here.
                 bits=self.bits if self.bits > 8 else None,
                 animation=frames,
-                metadata=self._metadata(data, traits, metas, color),
+                metadata=self._metadata(traits, metas, color),
             )
         ]
 
-    def _metadata(self, data: bytes, traits: Box, metas: list[Box], color: str) -> Metadata:
+    def _metadata(self, traits: Box, metas: list[Box], color: str) -> Metadata:
         colors = {box.data[:4]: box.data[4:] for box in traits.all(b"colr")}
         primaries, transfer, matrix, full = struct.unpack_from(">HHHB", colors.get(b"nclx", b"\0\2\0\2\0\2\x80"))
         exif_block = xmp = None
         for meta in metas:
             for item, kind in heif_boxes.item_types(meta).items():
                 if kind.startswith(b"Exif") and not exif_block:
-                    block = heif_boxes.item_data(data, meta, item)
+                    block = heif_boxes.item_data(self.content, meta, item)
                     exif_block = block[4 + int.from_bytes(block[:4]) :]
                 elif kind.startswith(b"mime") and XMP_TYPE in kind and not xmp:
-                    xmp = heif_boxes.item_data(data, meta, item)
+                    xmp = heif_boxes.item_data(self.content, meta, item)
         return Metadata(
             icc=profiles.checked(colors.get(b"prof") or colors.get(b"rICC"), color, self.notes),
             cicp=profiles.notable((primaries, transfer, matrix, full >> 7)),

@@ -4,6 +4,7 @@ import struct
 from itertools import groupby
 
 from resizecli.formats import animation, heif_boxes
+from resizecli.formats.content import Content
 from resizecli.formats.header import Animation, Header
 from resizecli.formats.heif_boxes import Box
 
@@ -18,7 +19,7 @@ def finish(encoded: bytes, header: Header) -> bytes:
     metadata = header.metadata
     if not (metadata.icc or metadata.exif or metadata.xmp or header.animation):
         return encoded
-    root = heif_boxes.parse(encoded)
+    root = heif_boxes.parse(Content(encoded))
     root.children.pop()  # The pixel data, which libavif writes last.
     pixels_at = len(bytes(root)) + 8
     payload, meta, tracks = encoded[pixels_at:], root.one(b"meta"), root.all(b"moov", b"trak")

@@ -38,6 +38,12 @@ class Content:
             raise EOFError("it ends too soon")
         return self.head
 
+    def part(self, start: int, end: int) -> bytes:
+        """These bytes, or as many as there are, without what lies before them."""
+        if end <= len(self.head) or not self._file:
+            return self.head[start:end]
+        return os.pread(self._file.fileno(), end - start, start)
+
     def whole(self) -> bytes:
         if self._file:
             self._file.seek(0)  # Reading the head again is cheaper than joining it to the rest.

@@ -27,7 +27,7 @@ class HeicReader(PictureReader):
     def __init__(self, content: Content) -> None:
         super().__init__(content)
         data = content.whole()
-        if heif_boxes.parse(data).all(b"moov"):
+        if heif_boxes.parse(content).all(b"moov"):
             self.notes.append("only the still pictures of a HEIC are read, not its video sequence")
         opened = pillow_heif.open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False)
         self.images = sorted(opened, key=lambda image: not image.info["primary"])

@@ -4,6 +4,8 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from resizecli.formats.content import Content
+
 # Boxes that hold boxes, and the bytes that come before the first of them.
 _PARENTS = {b"meta": 4, b"iref": 4, b"stsd": 8, b"av01": 78} | dict.fromkeys(
     (b"iprp", b"ipco", b"moov", b"trak", b"edts", b"mdia", b"minf", b"stbl"), 0
@@ -31,25 +33,25 @@ class Box:
         return struct.pack(">I4s", 8 + len(body), self.kind) + body if self.kind else body
 
 
-def parse(data: bytes) -> Box:
+def parse(content: Content) -> Box:
     """The whole file, as a box with no kind. Pixel data is left out. Raises EOFError if a box is cut short."""
-    return Box(b"", b"", list(_boxes(data, 0, len(data), 0)))
+    return Box(b"", b"", list(_boxes(content, 0, content.size, 0)))
 
 
-def _boxes(data: bytes, at: int, end: int, depth: int) -> Iterator[Box]:
+def _boxes(content: Content, at: int, end: int, depth: int) -> Iterator[Box]:
     while at + 8 <= end:
-        size, kind = struct.unpack_from(">I4s", data, at)
+        size, kind = struct.unpack(">I4s", content.part(at, at + 8))
         start = at + (16 if size == 1 else 8)
-        at = at + int.from_bytes(data[at + 8 : start]) if size == 1 else at + size if size else end
+        at = at + int.from_bytes(content.part(at + 8, start)) if size == 1 else at + size if size else end
         if not start <= at <= end or depth > _MAX_DEPTH:
             if depth == 0 and not kind.isalpha():  # Some phones append data of their own.
                 return
             raise EOFError("it ends too soon")
-        skip = (6 if data[start] == 0 else 8) if kind == b"iinf" else _PARENTS.get(kind)
+        skip = (6 if content.part(start, start + 1) == b"\0" else 8) if kind == b"iinf" else _PARENTS.get(kind)
         if skip is None:
-            yield Box(kind, b"" if kind == b"mdat" else data[start:at])
+            yield Box(kind, b"" if kind == b"mdat" else content.part(start, at))
         else:
-            yield Box(kind, data[start : start + skip], list(_boxes(data, start + skip, at, depth + 1)))
+            yield Box(kind, content.part(start, start + skip), list(_boxes(content, start + skip, at, depth + 1)))
 
 
 class Fields:
@@ -119,12 +121,12 @@ def locations(meta: Box) -> dict[int, tuple[bool, Extents]]:
     return found
 
 
-def item_data(data: bytes, meta: Box, item: int) -> bytes:
+def item_data(content: Content, meta: Box, item: int) -> bytes:
     inside, extents = locations(meta)[item]
-    source = meta.one(b"idat").data if inside else data
-    if any(start + length > len(source) for start, length in extents) or sum(n for _, n in extents) > len(source):
+    source = Content(meta.one(b"idat").data) if inside else content
+    if any(start + length > source.size for start, length in extents) or sum(n for _, n in extents) > source.size:
         raise EOFError("it ends too soon")
-    return b"".join(source[start : start + length] for start, length in extents)
+    return b"".join(source.part(start, start + length) for start, length in extents)
 
 
 def location_box(places: dict[int, Extents]) -> Box:

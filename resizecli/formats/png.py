@@ -34,7 +34,6 @@ class PngReader(PictureReader):
 
     def __init__(self, content: Content, options: ReadOptions) -> None:
         super().__init__(content)
-        self.data: Buffer = memoryview(content.whole())  # Metadata may follow the pixels.
         self.images: list[list[Span]] = [[]]
         structure, ancillary, controls = self._walk()
         width, height, self.depth, self.kind, *methods, self.interlaced = struct.unpack(">IIBBBBB", structure[b"IHDR"])
@@ -113,22 +112,22 @@ class PngReader(PictureReader):
         return structure, ancillary, controls
 
     def _chunks(self) -> Iterator[tuple[bytes, Span]]:
-        at = len(png_codec.SIGNATURE)
-        while at + 12 <= len(self.data):
-            length, name = struct.unpack_from(">I4s", self.data, at)
+        at, size = len(png_codec.SIGNATURE), self.content.size
+        while at + 12 <= size:  # To the end, since metadata may follow the pixels.
+            length, name = struct.unpack(">I4s", self.content.part(at, at + 8))
             if name == b"IEND":
                 return
-            if at + 12 + length > len(self.data):
+            if at + 12 + length > size:
                 break
             yield name, (at + 4, at + 8 + length)
             at += 12 + length
         raise EOFError("it ends too soon")
 
     def _verified(self, span: Span) -> memoryview:
-        start, end = span
-        if imagecodecs.deflate_crc32(self.data[start:end]) != int.from_bytes(self.data[end : end + 4]):
+        data: Buffer = memoryview(self.content.part(span[0], span[1] + 4))
+        if imagecodecs.deflate_crc32(data[:-4]) != int.from_bytes(data[-4:]):
             raise ValueError("a checksum does not match")
-        return self.data[start + (8 if self.data[start : start + 4] == b"fdAT" else 4) : end]
+        return data[8 if data[:4] == b"fdAT" else 4 : -4]
 
     def decode(self, series: int, reduction: int) -> np.ndarray:
         header = self.headers[0]

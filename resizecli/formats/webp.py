@@ -1,7 +1,7 @@
 """WebP, lossy or lossless, still or animated."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import BinaryIO
 
@@ -24,6 +24,7 @@ _LOSSLESS_EFFORTS = {None: (25, 1), "fast": (0, 0), "best": (90, 5)}  # libwebp'
 _ANIMATED, _XMP, _EXIF, _ALPHA, _ICC = 2, 4, 8, 16, 32
 _CLEARS, _REPLACES = 1, 2
 _MAX_SIDE = 16384
+_PIXELS, _IMAGE_HEAD = (b"VP8 ", b"VP8L", b"ALPH"), 10
 
 
 class WebpReader(PictureReader):
@@ -31,11 +32,13 @@ class WebpReader(PictureReader):
 
     def __init__(self, content: Content) -> None:
         super().__init__(content)
-        data = content.whole()
-        end = 8 + int.from_bytes(data[4:8], "little")
-        if end > len(data):
+        end = 8 + int.from_bytes(content.head[4:8], "little")
+        if end > content.size:
             raise EOFError("it ends too soon")
-        listed = list(_chunks(memoryview(data)[12:end]))
+        listed = [
+            (name, memoryview(content.part(start, min(stop, start + _IMAGE_HEAD) if name in _PIXELS else stop)))
+            for name, start, stop in _spans(content.part, 12, end)
+        ]
         chunks = dict(reversed(listed))
         self.frames = [body for name, body in listed if name == b"ANMF"]
         self.patches = [_patch(body) for body in self.frames]
@@ -80,14 +83,17 @@ class WebpReader(PictureReader):
         return animation.compose(self.patches, images, header.shape, header.dtype, header.alpha)
 
 
-def _chunks(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
-    at = 0
-    while at + 8 <= len(data):
-        name, length = struct.unpack_from("<4sI", data, at)
-        if at + 8 + length > len(data):
+def _spans(part: Callable[[int, int], bytes | memoryview], at: int, end: int) -> Iterator[tuple[bytes, int, int]]:
+    while at + 8 <= end:
+        name, length = struct.unpack("<4sI", part(at, at + 8))
+        if at + 8 + length > end:
             raise EOFError("it ends too soon")
-        yield name, data[at + 8 : at + 8 + length]
+        yield name, at + 8, at + 8 + length
         at += 8 + length + length % 2
+
+
+def _chunks(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
+    return ((name, data[start:stop]) for name, start, stop in _spans(lambda a, b: data[a:b], 0, len(data)))
 
 
 def _triples(data: memoryview) -> list[int]:

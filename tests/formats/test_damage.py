@@ -1,6 +1,7 @@
 """Cut, fuzzed and absurd files of every picture format."""
 
 import contextlib
+import os
 import struct
 import tracemalloc
 import zlib
@@ -12,6 +13,8 @@ import pytest
 from PIL import Image
 
 from resizecli.errors import FormatError
+from resizecli.formats import files
+from resizecli.formats.options import ReadOptions
 from tests import shell
 from tests.pictures import DISPLAY_P3, decode, described, encode, noise, png_chunk, saved, smooth
 
@@ -150,3 +153,14 @@ def test_bad_files_fail_alone_and_content_decides_the_format(tmp_path):
 
     assert all(name in said for name in contents)
     assert list(shell.tree(tmp_path / "out")) == ["png.jpg"]
+
+
+@pytest.mark.parametrize("format", ["png", "webp", "avif"])
+def test_headers_are_read_without_the_pixels(format, tmp_path, monkeypatch):
+    (tmp_path / "a").write_bytes(encode(format, described(noise(300, 300, 3), dpi=(300, 300)), compression="fast"))
+    lengths, pread = [], os.pread
+    monkeypatch.setattr(os, "pread", lambda file, length, at: lengths.append(length) or pread(file, length, at))
+
+    with files.open_source(str(tmp_path / "a"), ReadOptions()) as reader:
+        assert (reader.headers[0].shape, reader.headers[0].metadata.dpi) == ((300, 300, 3), (300, 300))
+        assert len(reader.content.head) + sum(lengths) < reader.content.size / 4
