@@ -15,6 +15,7 @@ from resizecli.formats.content import Content, PictureReader
 from resizecli.formats.depth import packed, rescale, white_of
 from resizecli.formats.header import Animation, Color, Header, Metadata, Picture
 from resizecli.formats.heif_boxes import Box, Fields
+from resizecli.formats.metadata import GAIN_MAP
 from resizecli.formats.options import ReadOptions, WriteOptions
 
 DEFAULT_QUALITY = 70
@@ -32,6 +33,8 @@ class AvifReader(PictureReader):
     def __init__(self, content: Content) -> None:
         super().__init__(content)
         root, still = heif_boxes.parse(content), content.head[8:12] == b"avif"
+        if heif_boxes.has_gain_map(root):
+            self.notes.append(GAIN_MAP)
         tracks = [track for track in root.all(b"moov", b"trak") if track.all(*SAMPLE_ENTRY) and not still]
         if tracks:
             track = next((track for track in tracks if not track.all(*SAMPLE_ENTRY, b"auxi")), tracks[0])

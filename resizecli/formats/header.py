@@ -22,6 +22,7 @@ class Metadata:
     dpi: tuple[float, float] | None = None
     text: Mapping[str, str] = field(default_factory=dict)
     # What only one family of formats knows, under its name. JSON values only, so that pyramid files can hold it.
+    # "unread" names what the file holds and no reader takes.
     native: Mapping[str, Any] = field(default_factory=dict)
 
 

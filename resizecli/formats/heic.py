@@ -12,6 +12,7 @@ from resizecli.formats.catalog import FORMATS
 from resizecli.formats.content import Content, PictureReader
 from resizecli.formats.depth import from_unit, rescale, to_unit, white_of
 from resizecli.formats.header import Color, Header, Metadata, Picture
+from resizecli.formats.metadata import GAIN_MAP
 from resizecli.formats.options import ReadOptions, WriteOptions
 
 DEFAULT_QUALITY = 55
@@ -26,8 +27,10 @@ class HeicReader(PictureReader):
 
     def __init__(self, content: Content) -> None:
         super().__init__(content)
-        data = content.whole()
-        if heif_boxes.parse(content).all(b"moov"):
+        data, root = content.whole(), heif_boxes.parse(content)
+        if heif_boxes.has_gain_map(root):
+            self.notes.append(GAIN_MAP)
+        if root.all(b"moov"):
             self.notes.append("only the still pictures of a HEIC are read, not its video sequence")
         opened = pillow_heif.open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False)
         self.images = sorted(opened, key=lambda image: not image.info["primary"])
@@ -46,7 +49,8 @@ class HeicReader(PictureReader):
             exif=block,
             xmp=info.get("xmp"),
             dpi=exif.display(block, self.notes)[1],
-            native={"heic": {"secondary": not info["primary"], "lossless": matrix == 0}},
+            native={"heic": {"secondary": not info["primary"], "lossless": matrix == 0}}
+            | ({"unread": ["depth map"]} if info.get("depth_images") else {}),
         )
         shape = (*image.size[::-1], (3 if color == "rgb" else 1) + image.has_alpha)
         dtype = np.dtype(np.uint16 if bits > 8 else np.uint8)

@@ -101,6 +101,13 @@ def item_types(meta: Box) -> dict[int, bytes]:
     return types
 
 
+def has_gain_map(root: Box) -> bool:
+    """In ISO 21496's form, or Apple's."""
+    return any(kind.startswith(b"tmap") for meta in root.all(b"meta") for kind in item_types(meta).values()) or any(
+        b"hdrgainmap" in box.data for box in root.all(b"meta", b"iprp", b"ipco", b"auxC")
+    )
+
+
 Extents = list[tuple[int, int]]  # Offsets and lengths.
 
 

@@ -7,7 +7,7 @@ import re
 import struct
 from collections.abc import Sequence
 from functools import partial
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import simplejpeg
@@ -19,7 +19,8 @@ from resizecli.formats.catalog import FORMATS
 from resizecli.formats.content import Content, PictureReader, refuse_absurd
 from resizecli.formats.depth import packed, rescale, white_of
 from resizecli.formats.header import Color, Header, Metadata, Picture
-from resizecli.formats.jpeg_segments import END, START, with_metadata
+from resizecli.formats.jpeg_segments import END, FURTHER_PICTURES, START, with_metadata
+from resizecli.formats.metadata import GAIN_MAP
 from resizecli.formats.options import ReadOptions, WriteOptions
 
 DEFAULT_QUALITY = 85
@@ -60,6 +61,13 @@ class JpegReader(PictureReader):
             self.reductions = (1, 2, 4, 8)
 
         orientation, dpi = exif.display(found.exif, self.notes)
+        native: dict[str, Any] = {}
+        if precision != 8 or lossless:
+            native["jpeg"] = {"precision": precision, "lossless": lossless}
+        if found.unread:
+            native["unread"] = sorted(set(found.unread))
+            if FURTHER_PICTURES in found.unread and (found.gain_map or b"/hdr-gain-map/" in (found.xmp or b"")):
+                self.notes.append(GAIN_MAP)
         metadata = Metadata(
             icc=profiles.checked(found.icc(), color, self.notes) if found.icc_parts else None,
             exif=found.exif,
@@ -67,7 +75,7 @@ class JpegReader(PictureReader):
             iptc=iptc.from_resources(found.photoshop) if found.photoshop else None,
             dpi=found.dpi() or dpi,
             text={"Comment": found.comment.decode(errors="replace").rstrip("\0")} if found.comment else {},
-            native={"jpeg": {"precision": precision, "lossless": lossless}} if precision != 8 or lossless else {},
+            native=native,
         )
         dtype, bits = _UINT16 if precision > 8 else _UINT8, precision if precision % 8 else None
         header = Header(

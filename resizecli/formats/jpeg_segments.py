@@ -9,10 +9,12 @@ from resizecli.formats.content import Content
 from resizecli.formats.header import Metadata
 
 START, END = b"\xff\xd8", b"\xff\xd9"
+FURTHER_PICTURES = "further pictures"
 _JFIF, _EXIF_OR_XMP, _ICC, _PHOTOSHOP, _ADOBE, _COMMENT, _SCAN = 0xE0, 0xE1, 0xE2, 0xED, 0xEE, 0xFE, 0xDA
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _EXIF_NAME, _XMP_NAME = b"Exif\0\0", b"http://ns.adobe.com/xap/1.0/\0"
 _ICC_NAME, _PHOTOSHOP_NAME = b"ICC_PROFILE\0", b"Photoshop 3.0\0"
+_EXTENDED_XMP_NAME, _GAIN_MAP_NAME = b"http://ns.adobe.com/xmp/extension/\0", b"urn:iso:std:iso:ts:21496:-1\0"
 _MAX_PAYLOAD = 65533
 _marker_and_length = struct.Struct(">BBH").unpack_from
 _next_marker = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]").search
@@ -33,6 +35,8 @@ class Segments:
     icc_parts: list[bytes] = field(default_factory=list)
     photoshop: bytes = b""
     comment: bytes = b""
+    gain_map: bool = False
+    unread: tuple[str, ...] = ()
 
     def icc(self) -> bytes:
         return b"".join([part[2:] for part in sorted(set(self.icc_parts))])  # Each starts with its number.
@@ -72,14 +76,21 @@ def walk(content: Content) -> Segments:
         elif marker == _JFIF:
             if data.startswith(b"JFIF\0", start):
                 found.jfif = data[start : min(at, start + 12)]
+                found.gain_map |= data.endswith(b"AMPF", start, at)  # Apple's mark.
         elif marker == _EXIF_OR_XMP:
             if data.startswith(b"Exif\0", start):
                 found.exif = found.exif or data[start + len(_EXIF_NAME) : at]
             elif data.startswith(_XMP_NAME, start):
                 found.xmp = found.xmp or data[start + len(_XMP_NAME) : at]
+            elif data.startswith(_EXTENDED_XMP_NAME, start):
+                found.unread += ("extended XMP",)
         elif marker == _ICC:
             if data.startswith(_ICC_NAME, start):
                 found.icc_parts.append(data[start + len(_ICC_NAME) : at])
+            elif data.startswith(b"MPF\0", start):
+                found.unread += (FURTHER_PICTURES,)
+            elif data.startswith(_GAIN_MAP_NAME, start):
+                found.gain_map = True
         elif marker == _PHOTOSHOP:
             if data.startswith(_PHOTOSHOP_NAME, start):
                 found.photoshop += data[start + len(_PHOTOSHOP_NAME) : at]

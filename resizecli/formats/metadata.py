@@ -6,6 +6,7 @@ from resizecli.formats.header import Header, Metadata
 from resizecli.formats.options import WriteOptions
 
 SAFE_TEXT = frozenset(("Author", "Copyright", "Creation Time", "Source", "License", "Disclaimer"))  # PNG's keywords.
+GAIN_MAP = "its HDR gain map was left out, so the result is the standard-range picture"
 
 
 def filtered(row: Format, header: Header, options: WriteOptions, recolored: bool, warnings: list[str]) -> Metadata:
@@ -16,6 +17,8 @@ def filtered(row: Format, header: Header, options: WriteOptions, recolored: bool
     dpi_in_exif = dpi is not None and "dpi" not in carries and "exif" in carries
     if options.dpi and not (dpi_in_exif or "dpi" in carries):
         warnings.append(f"{row.title} cannot state a resolution, so --dpi was ignored")
+    if everything:
+        warnings += [f"--metadata all cannot keep its {what}" for what in source.native.get("unread", ())]
     if not (source.exif or source.xmp or source.iptc or source.text or dpi_in_exif):
         return source if dpi == source.dpi else Metadata(source.icc, source.cicp, dpi=dpi, native=source.native)
 

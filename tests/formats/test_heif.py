@@ -9,7 +9,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from resizecli.errors import FormatError
-from resizecli.formats import avif, files
+from resizecli.formats import avif, files, heif_boxes
+from resizecli.formats.content import Content
 from resizecli.formats.depth import rescale
 from tests import shell
 from tests.pictures import DISPLAY_P3, corpus, decode, described, encode, error_between, noise, opened, saved, smooth
@@ -135,3 +136,11 @@ def test_heic_without_its_extra_names_it(monkeypatch):
     files.module_of.cache_clear()
     with pytest.raises(FormatError, match=r"resizecli\[heic\]"):
         decode(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
+
+
+@pytest.mark.parametrize("format", ["avif", "heic"])
+def test_a_gain_map_is_noticed(format):
+    data, notes = encode(format, described(smooth(), dpi=(72, 72))), []
+    decode(data, notes)
+    assert not notes
+    assert heif_boxes.has_gain_map(heif_boxes.parse(Content(data.replace(b"\0Exif", b"\0tmap", 1))))
