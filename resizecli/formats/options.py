@@ -12,6 +12,7 @@ class ReadOptions:
     page: int | None = None
     series: int | None = None
     stack: bool = False  # The source is a folder of slices.
+    slices: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # Globs: those to include, and those to exclude.
     source_spacing: tuple[float, ...] | None = None
     max_pixels: int = 10**10
 

@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 from dataclasses import replace
+from pathlib import PurePath
 
 import numpy as np
 
@@ -15,10 +16,16 @@ from resizecli.formats.options import ReadOptions
 from resizecli.formats.reader import Reader
 from resizecli.ops.blocks import Region, Shape, extent, whole
 
-_HINT = "keep one volume's slices to a folder"
+_HINT = "choose one volume's slices with --include or --exclude"
 
 
-def slices_in(folder: str) -> list[str]:
+def _matching(folder: str, names: list[str], globs: tuple[str, ...]) -> set[str]:
+    patterns = [glob.lower().removeprefix("./").removeprefix("**/").strip("/") or "/" for glob in globs]
+    parent = PurePath(os.path.abspath(folder).lower())
+    return {name for name in names for pattern in patterns if (parent / name.lower()).match(pattern)}
+
+
+def slices_in(folder: str, include: tuple[str, ...], exclude: tuple[str, ...]) -> list[str]:
     """The names of the folder's pictures, in the order of the one number in which they differ."""
     with os.scandir(folder) as entries:
         names = sorted(
@@ -26,6 +33,8 @@ def slices_in(folder: str) -> list[str]:
             for entry in entries
             if not entry.name.startswith(".") and format_for_suffix(split_suffix(entry.name)[1]) and not entry.is_dir()
         )
+    # Where no slice matches --include, the folder was taken by its own name.
+    names = sorted((_matching(folder, names, include) or set(names)) - _matching(folder, names, exclude))
     if not names:
         raise FormatError("the folder holds no slices", "give the folder that holds the pictures themselves")
     parts = {name: re.split(r"([0-9]+)", split_suffix(name)[0]) for name in names}
@@ -61,7 +70,7 @@ class StackReader(Reader):
     streams = True
 
     def __init__(self, folder: str, options: ReadOptions) -> None:
-        self._paths = [os.path.join(folder, name) for name in slices_in(folder)]
+        self._paths = [os.path.join(folder, name) for name in slices_in(folder, *options.slices)]
         self._options = ReadOptions(labels=options.labels, orient=options.orient, max_pixels=options.max_pixels)
         notes: dict[str, None] = {}
         for number, path in enumerate(self._paths):
