@@ -139,12 +139,14 @@ def result_header(header: Header, outline: Outline) -> Header:
         grid = grid.upright(header.orientation, header.shape[-2], header.shape[-3]).moved(outline.scale, outline.offset)
     if header.orientation > 4 and metadata.dpi:
         metadata = replace(metadata, dpi=(metadata.dpi[1], metadata.dpi[0]))
-    color = header.color
-    if color == "gray" and outline.shape[-1] > header.shape[-1]:  # The plan made it RGB, to hold a coloured fill.
-        color, metadata = "rgb", replace(metadata, icc=None)
+    color, alpha = header.color, header.alpha
+    if outline.shape[-1] > header.shape[-1]:  # The plan added RGB or alpha, to hold the fill.
+        alpha = outline.shape[-1] % 2 == 0
+        if color == "gray" and outline.shape[-1] > 2:
+            color, metadata = "rgb", replace(metadata, icc=None)
     bits = header.bits if outline.dtype == header.dtype else None
     return Header(
-        outline.shape, header.axes, outline.dtype, color, header.alpha, 1, header.palette, bits,
+        outline.shape, header.axes, outline.dtype, color, alpha, 1, header.palette, bits,
         header.animation, grid, metadata,
     )  # fmt: skip
 

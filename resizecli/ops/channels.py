@@ -1,5 +1,7 @@
 """Steps that work across the channels of each pixel."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from resizecli.backends.plan import CHANNELS, Convert, Gather, Plan, Sum
@@ -26,9 +28,19 @@ def plan(color: str, layout: Layout) -> Plan:
     if colours == (3 if color == "rgb" else 1):
         return ()
     if color == "rgb":
-        return (Gather({CHANNELS: picks(np.array([0, 0, 0, 1][: 3 + layout.alpha]), channels)}),)
+        return (widen(layout, replace(layout, shape=(3 + layout.alpha,))),)
     matrix = np.array([[*LUMA, 0], [0, 0, 0, 1]])[: 1 + layout.alpha, :channels]
     return (_mix(matrix, summing_type(layout.dtype), layout.dtype),)
+
+
+def widen(source: Layout, target: Layout) -> Gather:
+    """Repeat grey for each of the target's colours, and add opaque alpha if only the target has alpha."""
+    channels = source.shape[CHANNELS]
+    index = [colour % (channels - source.alpha) for colour in range(target.shape[CHANNELS] - target.alpha)]
+    if source.alpha or not target.alpha:
+        return Gather({CHANNELS: picks(np.array(index + [channels - 1] * source.alpha), channels)})
+    opaque = 1 if source.dtype.kind == "f" else np.iinfo(source.dtype).max
+    return Gather({CHANNELS: picks(np.array([*index, -1]), channels)}, np.full(len(index) + 1, opaque, source.dtype))
 
 
 def rescale(scales: list[float], offsets: list[float], working: np.dtype, dtype: np.dtype) -> Plan:

@@ -28,7 +28,7 @@ _UNSCALED, _COPY, _UINT8 = Resize(), Method("nearest"), np.dtype(np.uint8)
 class _Resolved(NamedTuple):
     """A request with everything decided. Lists hold x, y and perhaps z, as displayed."""
 
-    layout: Layout  # With grey made RGB, if the fill needs that.
+    layout: Layout  # With any channels added that the fill needs.
     resize: Resize
     preset: Preset
     axes: list[Axis]
@@ -58,7 +58,7 @@ def plan(request: Request, layout: Layout, reduction: int = 1, extrema: values.E
     """The steps from the array as stored, and decoded at that reduction, to the upright result."""
     job = _resolve(request, layout)
     if job.layout != layout:
-        return *channels.plan("rgb", layout), *plan(request, job.layout, reduction, extrema)
+        return channels.widen(layout, job.layout), *plan(request, job.layout, reduction, extrema)
     flips = placement.FLIPS[layout.orientation]
     parts: list[placement.Part] = []
     for axis, span, method, flipped in zip(job.axes, job.spans, job.methods, flips, strict=False):
@@ -141,8 +141,8 @@ def _resolve(request: Request, layout: Layout) -> _Resolved:
         fill = resize.fill if request.fill is None else request.fill
     else:
         crop, resize, fill = None, request, request.fill
-    if resize.color == "rgb" and values.needs_colour(fill, layout):
-        layout = replace(layout, shape=(*layout.shape[:-1], 3 + layout.alpha), color="rgb")
+    if fill is not None:
+        layout = values.holding(fill, layout, resize.color)
     preset = preset_for(resize.like, resize.antialias, resize.coords)
     axes = lay_out(crop, resize, preset, layout, fill is not None)
     dtype = values.result_type(resize, layout)

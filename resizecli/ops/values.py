@@ -1,6 +1,7 @@
 """What happens to sample values: the result's type, the range that is mapped onto it, and the fill."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -84,9 +85,18 @@ def conversion(resize: Resize, layout: Layout, scale: float, offset: float, sour
     return () if source == target and (scale, offset) == (1, 0) else (Convert(target, scale, offset),)
 
 
-def needs_colour(fill: Fill | None, layout: Layout) -> bool:
+def holding(fill: Fill, layout: Layout, color: str | None) -> Layout:
+    """The layout, with the channels that this fill needs: RGB where `color` allows that, and alpha."""
+    if color == "rgb" and _needs_colour(fill, layout):
+        layout = replace(layout, shape=(*layout.shape[:-1], 3 + layout.alpha), color="rgb")
+    if isinstance(fill, str) and rgba_of(fill)[3] < 255 and not layout.alpha and layout.color in ("gray", "rgb"):
+        layout = replace(layout, shape=(*layout.shape[:-1], layout.shape[CHANNELS] + 1), alpha=True)
+    return layout
+
+
+def _needs_colour(fill: Fill, layout: Layout) -> bool:
     """Whether this is a grey picture with a fill that only RGB can hold."""
-    if fill is None or layout.shape[CHANNELS] - layout.alpha != 1 or layout.color == "palette":
+    if layout.shape[CHANNELS] - layout.alpha != 1 or layout.color == "palette":
         return False
     return len(set(rgba_of(fill)[:3])) > 1 if isinstance(fill, str) else len(fill) == 3 + layout.alpha
 
@@ -121,6 +131,8 @@ def _shares(name: str, layout: Layout) -> list[float]:
     *rgb, alpha = (value / 255 for value in rgba_of(name))
     colours = layout.shape[CHANNELS] - layout.alpha
     if layout.color == "cmyk":
+        if not layout.alpha:  # Bare paper shows through.
+            rgb = [1 - alpha * (1 - value) for value in rgb]
         brightest = max(rgb)
         shares = [*(1 - value / brightest if brightest else 0 for value in rgb), 1 - brightest]
     elif layout.color == "palette" or (colours not in (1, 3) and len(set(rgb)) > 1):

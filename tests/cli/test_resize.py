@@ -86,6 +86,28 @@ def test_flags_reach_the_reader_and_the_encoder():
     assert line["source_size"] == [40, 60] and size_of("c.jpg") == (30, 20)
 
 
+@pytest.mark.parametrize(
+    ("mode", "flags", "padding"),
+    [
+        ("RGB", "--fill transparent -o b.png", (0, 0, 0, 0)),
+        ("RGB", "--fill #ff000080 -o b.tif", (255, 0, 0, 128)),
+        ("L", "--fill transparent -o b.png", (0, 0)),
+        ("RGB", "--fill transparent -o b.bmp --color rgb", (255, 255, 255)),
+        ("CMYK", "--fill transparent -o b.tif", (0, 0, 0, 0)),
+        ("L", "--fill red --color rgb -o b.png", (255, 0, 0)),
+    ],
+)
+def test_a_picture_gains_the_channels_that_its_fill_needs(mode, flags, padding):
+    source = Image.open("a.png").convert(mode)
+    source.save("a.tif")
+
+    run(f"resize a.tif -s 60 --fit contain {flags}")
+
+    result = Image.open(next(Path().glob("b.*")))
+    assert result.getpixel((0, 0)) == padding
+    assert np.array_equal(result.crop((0, 10, 60, 50)), source.convert(result.mode))
+
+
 def test_json_moves_an_annotation():
     dot = np.zeros((40, 60), np.uint8)
     dot[20:24, 32:36] = 255
