@@ -60,6 +60,7 @@ class Destination:
         self._kinds: dict[str, tuple[str, str | None]] = {}
         self._others: dict[str, Template] = {}
         self._suffix = None if format is None else suffix_for(format) or f".{format}"
+        self._spelled = ""  # The suffix that OUT itself ends in.
         self._offered = _ALWAYS | {*offered, *task.part_fields}
         if not out:
             raise RequestError("OUT is empty", "name a file or a folder, such as -o out/")
@@ -95,7 +96,7 @@ class Destination:
             raise RequestError(f"{self.root[:-1]} is a file, but results need a folder there", "choose another OUT")
 
     def kind(self, source_suffix: str) -> tuple[str, str | None]:
-        """The suffix and the format of the results of a source with this suffix."""
+        """What {ext} stands for, with its dot, and the format of the results of a source with this suffix."""
         if source_suffix not in self._kinds:
             own = self._format_of(source_suffix)
             suffix = self._suffix or self._task.default_suffix or source_suffix
@@ -103,7 +104,10 @@ class Destination:
                 suffix = source_suffix  # --format jpeg leaves .JPG and .jpeg as they are.
             elif not suffix and self._task.read.stack:
                 suffix = ".tif"
-            self._kinds[source_suffix] = suffix, self._format_of(suffix)
+            # OUT has a suffix of its own, so {ext} can only be there to tell a.jpg from a.png.
+            tells_apart = self._spelled and "ext" in self.template.fields
+            format = self._format_of(self._spelled or suffix)
+            self._kinds[source_suffix] = source_suffix if tells_apart else suffix, format
         return self._kinds[source_suffix]
 
     def name_part(self, source: Source, fields: Mapping[str, str], part: Part) -> str:
@@ -129,7 +133,7 @@ class Destination:
             _refuse_suffix(out, suffix, [*IMAGE_SUFFIXES, *self._task.output_suffixes])
         if self._suffix and self._format_of(self._suffix) != self._format_of(suffix):
             raise RequestError(f"--format {self._format} disagrees with the suffix of {out}", "leave --format out")
-        self._suffix = suffix
+        self._suffix = self._spelled = suffix
 
     def _checked(self, template: Template) -> Template:
         for name in sorted(template.fields - self._offered):

@@ -215,3 +215,12 @@ def test_rows_may_pick_pages():
     run("crop in --boxes t.csv -o out --format png")
 
     assert [Image.open(f"out/pages-{index}.png").getpixel((0, 0)) for index in (0, 1)] == [30, 10]
+
+
+@pytest.mark.parametrize("flags", ["", "--format webp"])
+def test_ext_tells_sources_apart_under_a_suffix_of_the_templates_own(flags):
+    picture("twins/a.JPG"), picture("twins/a.png")
+
+    run(f"resize twins -s 20 -o apart/{{stem}}.{{ext}}.webp {flags}")
+
+    assert {name: data[8:12] for name, data in tree("apart").items()} == {"a.JPG.webp": b"WEBP", "a.png.webp": b"WEBP"}
