@@ -5,9 +5,10 @@ import re
 import stat
 import sys
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from fnmatch import translate
 from operator import attrgetter
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from resizecli.batch.outcome import Outcome
 from resizecli.batch.settings import Selection
@@ -50,7 +51,7 @@ def find(
     finder = _Finder(selection, stack, suffixes, unwanted)
     for name in selection.sources:
         if name == "-":
-            yield _piped("-", "stdin", sys.stdin.buffer.read())
+            yield _piped("-", "stdin", sys.stdin.buffer)
         elif re.search(r"[*?[]", name) and not os.path.lexists(name):
             yield from finder.expand(name)
         else:
@@ -127,7 +128,7 @@ class _Finder:
                 return
             if stat.S_ISFIFO(status.st_mode):
                 with open(path, "rb") as pipe:
-                    yield _piped(path, name, pipe.read())
+                    yield _piped(path, name, pipe)
             else:
                 yield Source(path, folder, *split_suffix(name + implied), status)
         except (OSError, RequestError) as error:
@@ -218,11 +219,15 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
     return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
 
 
-def _piped(path: str, name: str, data: bytes) -> Source:
+def _piped(path: str, name: str, stream: BinaryIO) -> Source:
     from zlib import crc32
 
+    data, node = stream.read(), (0, 0)
+    with suppress(OSError):  # `< a.jpg` makes that file an input, which no output may replace.
+        opened = os.fstat(stream.fileno())
+        node = opened.st_ino, opened.st_dev
     # A pipe has no times, so a checksum stands for them in the journal.
-    status = os.stat_result((0, 0, 0, 0, 0, 0, len(data), 0, 0, 0), {"st_mtime_ns": 0, "st_ctime_ns": crc32(data)})
+    status = os.stat_result((0, *node, 0, 0, 0, len(data), 0, 0, 0), {"st_mtime_ns": 0, "st_ctime_ns": crc32(data)})
     return Source(path, "", *split_suffix(name), status, data=data)
 
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from resizecli.formats import files
-from tests.shell import picture, records, run, size_of, tree
+from tests.shell import picture, records, run, size_of, spawn, tree
 
 
 @pytest.fixture(autouse=True)
@@ -224,3 +224,12 @@ def test_ext_tells_sources_apart_under_a_suffix_of_the_templates_own(flags):
     run(f"resize twins -s 20 -o apart/{{stem}}.{{ext}}.webp {flags}")
 
     assert {name: data[8:12] for name, data in tree("apart").items()} == {"a.JPG.webp": b"WEBP", "a.png.webp": b"WEBP"}
+
+
+def test_a_file_on_standard_input_is_an_input_too():
+    picture("only.jpg")
+
+    with open("only.jpg", "rb") as file:
+        _, errors = spawn("resize - -s 20 -o only.jpg", status=2, stdin=file)
+
+    assert "only.jpg is the input" in errors and size_of("only.jpg") == (40, 30)
