@@ -60,9 +60,10 @@ def _import_dask() -> Any:
 
     # Faults are told here, once each and without a traceback.
     if not os.environ.get("RESIZECLI_DEBUG"):
-        for name in ("distributed", "tornado", "asyncio"):
-            logger = logging.getLogger(name)
-            logger.handlers, logger.propagate = [logging.NullHandler()], False
+        for name in list(logging.root.manager.loggerDict):
+            if name.partition(".")[0] in ("distributed", "tornado", "asyncio"):
+                logger = logging.getLogger(name)
+                logger.handlers, logger.propagate = [logging.NullHandler()], False
     warnings.filterwarnings("ignore", module="distributed")
     return distributed
 
@@ -167,6 +168,9 @@ class _Feeder:
         self.enter = _entry(resizecli.__version__)
         self.pending: dict[Any, Share] = {}
         self.again: deque[Share] = deque()
+        # Dask blames every task that a dead worker held, so each of those is given a last try, alone.
+        self.suspects: deque[Share] = deque()
+        self.on_trial: Share | None = None
         self.arrivals: SimpleQueue[Any] = SimpleQueue()  # Finished futures, and progress.
         self.threads, self.counted, self.staffed = 0, -_CENSUS_SECONDS, time.monotonic()
 
@@ -183,7 +187,10 @@ class _Feeder:
                     break
                 self._submit(share)
             if not self.pending:
-                return
+                if not self.suspects:
+                    return
+                self.on_trial = self.suspects.popleft()
+                self._submit(self.on_trial)
             try:
                 arrival = self.arrivals.get(timeout=HEARTBEAT)
             except Empty:
@@ -212,7 +219,12 @@ class _Feeder:
             self.arrivals.put(future)
             return ()
         except KilledWorker:
-            return self.pending.pop(future).lost()
+            share = self.pending.pop(future)
+            if share is self.on_trial:
+                return share.lost()
+            if not (pieces := share.pieces()):
+                self.suspects.append(share)
+            return pieces
         except Exception as error:
             self._check_connection()
             raise ResizeError(

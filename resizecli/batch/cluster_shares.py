@@ -37,7 +37,11 @@ class Share(ABC):
 
     @abstractmethod
     def lost(self) -> "Sequence[Share | Event]":
-        """Dask has given up on it, since it was there each time that several workers died."""
+        """It kills its workers even when it is the only task."""
+
+    def pieces(self) -> "Sequence[Share]":
+        """Smaller shares that do the same work, if there are any."""
+        return ()
 
 
 def shares_of(brief: Brief, jobs: Sequence[Job], threads: int, stack: ExitStack) -> Iterator[Share]:
@@ -84,9 +88,10 @@ class _Files(Share):
         return [[each._replace(source=as_typed[each.source], output=as_typed.get(each.output)) for each in answer]]
 
     def lost(self) -> Sequence[Share | Event]:
-        if len(self.jobs) == 1:
-            return [_failures(self.jobs[0], _DEADLY)]
-        return [replace(self, jobs=[job]) for job in self.jobs]
+        return [_failures(job, _DEADLY) for job in self.jobs]
+
+    def pieces(self) -> Sequence[Share]:
+        return [replace(self, jobs=[job]) for job in self.jobs] if len(self.jobs) > 1 else ()
 
 
 class _Store:
