@@ -93,6 +93,8 @@ def python_notation() -> Iterator[None]:
 
 
 def _keywords(text: str) -> str:
-    text = re.sub(r"--(coords|overhang|dtype|filter|fit|range) (?!(?:is|runs|would)\b)([a-z][\w-]*)", r"\1='\2'", text)
+    text = re.sub(
+        r"--(color|coords|overhang|dtype|filter|fit|range) (?!(?:is|runs|would)\b)([a-z][\w-]*)", r"\1='\2'", text
+    )
     text = re.sub(r"--range LO:HI", "range=(lo, hi)", text)
     return re.sub(r"--([a-z][a-z-]*)", lambda flag: f"`{flag[1].replace('-', '_')}`", text)

@@ -12,7 +12,7 @@ from resizecli.ops.spellings import Box, Fill, Range, Region
 # Those that `crop` passes on to the resize that follows it.
 SAMPLING = {
     *("filter", "down_filter", "up_filter", "cubic_a", "antialias", "coords", "rounding", "border"),
-    *("fit", "gravity", "no_enlarge", "like", "labels", "linear_light"),
+    *("fit", "gravity", "no_enlarge", "like", "labels", "linear_light", "color"),
 }
 
 

@@ -12,7 +12,7 @@ from resizecli.api import keywords
 from resizecli.api.arrays import Array, as_array, backend_for, deliver, on_gpu, python_notation, with_channels
 from resizecli.backends.plan import Plan
 from resizecli.errors import RequestError
-from resizecli.ops import planner
+from resizecli.ops import channels, planner
 from resizecli.ops.layout import Layout
 from resizecli.ops.requests import Corners, Crop, Request, Resize, Size
 
@@ -48,6 +48,7 @@ def resize(
     labels: bool = False,
     alpha: bool = False,
     linear_light: bool = False,
+    color: str | None = None,
     dtype: DTypeLike | None = None,
     range: Sequence[float] | str | None = None,
     device: str | None = None,
@@ -80,6 +81,7 @@ def resize(
             "labels": labels,
             "premultiply": alpha,
             "linear_light": linear_light,
+            "color": color,
             "dtype": keywords.dtype(dtype),
             "range": keywords.value_range(range),
         }
@@ -171,7 +173,15 @@ def _prepared(task: _Task, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Lay
     if alpha and shape[-1] < 2:
         raise RequestError("alpha=True, but the array has one channel", hint="put alpha last, after the colour")
     layout = Layout(shape, dtype.newbyteorder("="), -4 if task.rank == 3 else None, alpha)
-    return layout, None if planner.outline(task.request, layout).needs_extrema else planner.plan(task.request, layout)
+    return layout, None if planner.outline(task.request, layout).needs_extrema else _plan(task, layout)
+
+
+def _plan(task: _Task, layout: Layout, extrema: tuple[float, float] | None = None) -> Plan:
+    plan = planner.plan(task.request, layout, 1, extrema)
+    if task.options.color is None:
+        return plan
+    result = planner.outline(task.request, layout)
+    return *plan, *channels.plan(task.options.color, Layout(result.shape, result.dtype, alpha=layout.alpha))
 
 
 def _run(tasks: list[_Task], arrays: list[Array], device: str | None, threads: int | None) -> list[Array]:
@@ -183,9 +193,7 @@ def _run(tasks: list[_Task], arrays: list[Array], device: str | None, threads: i
     backend = backend_for(arrays, device, threads)
     uploaded = backend.upload(sources)
     plans = [
-        planner.plan(task.request, layout, 1, planner.extrema(task.request, layout, backend, array))
-        if plan is None
-        else plan
+        _plan(task, layout, planner.extrema(task.request, layout, backend, array)) if plan is None else plan
         for task, (layout, plan), array in zip(tasks, prepared, uploaded, strict=True)
     ]
     return list(map(_shaped_like, deliver(backend, backend.run(plans, uploaded), sources), arrays, tasks))
@@ -194,7 +202,8 @@ def _run(tasks: list[_Task], arrays: list[Array], device: str | None, threads: i
 def _shaped_like(result: Array, array: Array, task: _Task) -> Array:
     if array.dtype.kind == "b" and not (task.options.dtype or task.options.range):
         result = result.astype(bool)  # A filtered mask has been rounded to 0 or 1.
-    return result if array.ndim > task.rank else result.reshape(result.shape[:-1])
+    has_channels = result.shape[-1] > 1 or array.shape[task.rank :] == (1,)
+    return result if has_channels else result.reshape(result.shape[:-1])
 
 
 def _paste(result: Array, out: Array, at: tuple[int, ...]) -> Array:

@@ -23,7 +23,7 @@ def plan(color: str, layout: Layout) -> Plan:
     colours = channels - layout.alpha
     if colours not in (1, 3):
         raise RequestError(
-            f"--color {color} needs a grey or RGB picture, but this has {colours} channels", hint="leave --color out"
+            f"--color {color} needs a grey or RGB picture, but this has {colours} channels", hint="leave out --color"
         )
     if colours == (3 if color == "rgb" else 1):
         return ()

@@ -37,6 +37,7 @@ _CHOICES = {
     "rounding": ROUNDINGS,
     "border": BORDERS,
     "like": LIKES,
+    "color": ("rgb", "gray"),
     "dtype": DTYPES,
     "overhang": OVERHANGS,
 }
@@ -68,7 +69,7 @@ class Resize:
     rounding: str | None = None
     border: str | None = None
     fill: Fill | None = None
-    color: str | None = None  # What the writer will turn the result into, and so what the fill is given in.
+    color: str | None = None  # What the caller will turn the result into, and so what the fill is given in.
     like: str | None = None
     premultiply: bool | None = None  # Of a layout with alpha.
     full_decode: bool = False

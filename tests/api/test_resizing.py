@@ -66,6 +66,17 @@ def test_linear_light_keeps_the_brightness_of_fine_detail(device):
     assert resize(stripes, (1, 1), filter="area", linear_light=True, device=device).item() == 188
 
 
+def test_color_forces_the_channels(device):
+    pixels = noise(8, 10, 3)
+    gray = resize(pixels, (4, 5), color="gray", device=device)
+
+    np.testing.assert_allclose(gray, resize(pixels, (4, 5)) @ [0.299, 0.587, 0.114], atol=1e-3)
+    assert np.array_equal(crop(gray, (0, 0), (3, 4), color="rgb", device=device), np.dstack([gray] * 3))
+    assert crop(gray, (-1, 0), (-1, 0), color="rgb", fill=(1, 2, 3), device=device).tolist() == [[[1, 2, 3]]]
+    with pytest.raises(RequestError, match="color='gray' needs a grey or RGB picture, but this has 5"):
+        resize(noise(8, 10, 5), (4, 5), color="gray")
+
+
 def test_a_mask_stays_boolean():
     mask = noise(8, 8) > 128
 
