@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from resizecli.errors import RequestError
+from resizecli.ops.requests import DTYPES
 from resizecli.ops.spellings import Box, Fill, Range, Region
 
 # Those that `crop` passes on to the resize that follows it.
@@ -83,11 +84,15 @@ def fill(value: Any) -> Fill | None:
     return value if value is None or isinstance(value, str) else tuple(np.ravel(value).tolist())
 
 
-def dtype(value: DTypeLike | None) -> str | None:
+def dtype(value: DTypeLike | None, arrays: list[Any]) -> str | None:
+    """None where nothing changes, so that types which can only be kept, such as int64, may be named."""
+    if value is None:
+        return None
     try:
-        return None if value is None else np.dtype(value).name
+        name = np.dtype(value).name
     except TypeError:
         return str(value)  # The request refuses it, and lists the choices.
+    return None if name not in DTYPES and all(array.dtype.name == name for array in arrays) else name
 
 
 def value_range(value: Any) -> Range | None:

@@ -1,7 +1,7 @@
 """`resize` and `crop`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -82,7 +82,7 @@ def resize(
             "premultiply": alpha,
             "linear_light": linear_light,
             "color": color,
-            "dtype": keywords.dtype(dtype),
+            "dtype": keywords.dtype(dtype, arrays),
             "range": keywords.value_range(range),
         }
         made: dict[tuple[int, int], _Task] = {}  # A shape and region that serve the whole batch are read once.
@@ -105,7 +105,7 @@ def crop(
     start: Sequence[int] | Sequence[Sequence[int]],
     end: Sequence[int] | Sequence[Sequence[int]],
     *,
-    shape: Sequence[int] | None = None,
+    shape: Sequence[int] | Sequence[Sequence[int]] | None = None,
     fill: float | Sequence[float] | str | None = None,
     overhang: str | None = None,
     dtype: DTypeLike | None = None,
@@ -130,21 +130,19 @@ def crop(
             raise RequestError("`at` is a place in `out`, which takes one crop", hint="pass one array, with `out`")
         if unknown := resizing.keys() - keywords.SAMPLING:
             raise TypeError(f"crop() got an unexpected keyword argument {min(unknown)!r}")
-        if out is not None and dtype is None and out.dtype.name != arrays[0].dtype.name:
+        if out is not None and dtype is None:
             dtype = out.dtype
-        size = None if shape is None else Size(keywords.lengths("shape", shape)[::-1])
-        scaling = Resize(
-            size,
+        unscaled = Resize(
             premultiply=alpha,
-            dtype=keywords.dtype(dtype),
+            dtype=keywords.dtype(dtype, arrays),
             range=keywords.value_range(range),
             **{"fit": "fill", **resizing},
         )
         tasks = []
-        pairs = zip(
-            keywords.each("start", start, 1, len(arrays)), keywords.each("end", end, 1, len(arrays)), strict=True
-        )
-        for first, last in pairs:
+        given = {"start": start, "end": end, "shape": shape}
+        for first, last, one in zip(*(keywords.each(*pair, 1, len(arrays)) for pair in given.items()), strict=True):
+            size = None if one is None else Size(keywords.lengths("shape", one)[::-1])
+            scaling = replace(unscaled, size=size) if size else unscaled
             first = keywords.integers("start", first, len(size.values) if size else None)
             corners = Corners(first[::-1], keywords.integers("end", last, len(first))[::-1])
             request = Crop(corners=corners, overhang=overhang, fill=keywords.fill(fill), resize=scaling)

@@ -77,6 +77,23 @@ def test_color_forces_the_channels(device):
         resize(noise(8, 10, 5), (4, 5), color="gray")
 
 
+def test_each_crop_of_a_batch_may_have_its_own_shape():
+    pixels, shapes = noise(8, 10, 3), [(2, 3), (9, 4)]
+
+    for result, shape in zip(crop([pixels, pixels], (1, 2), (6, 8), shape=shapes), shapes, strict=True):
+        np.testing.assert_allclose(result, resize(pixels[1:7, 2:9], shape), atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "bool"])
+def test_an_arrays_own_type_may_always_be_named(dtype):
+    mask = np.eye(4, dtype=dtype)
+
+    result = resize(mask, (2, 2), labels=True, dtype=mask.dtype)
+
+    assert result.dtype == dtype and np.array_equal(result, np.eye(2))
+    assert np.array_equal(crop(mask, (0, 0), (3, 3), out=np.zeros_like(mask)), mask)
+
+
 def test_a_mask_stays_boolean():
     mask = noise(8, 8) > 128
 
