@@ -170,7 +170,7 @@ class Region:
 def parse_fill(text: str) -> Fill:
     try:
         # Whole numbers stay exact, for the sake of 64-bit ids.
-        return tuple(int(part) if part.strip().isdecimal() else float(part) for part in text.split(","))
+        return tuple(int(part) if part.strip().lstrip("+-").isdecimal() else float(part) for part in text.split(","))
     except ValueError:
         rgba_of(text)
         return text

@@ -68,3 +68,7 @@ def test_requests_survive_pickling():
     request = Crop(Box.parse("4x4"), resize=Resize(Size.parse("50%>"), fill="red"))
 
     assert pickle.loads(pickle.dumps(request)) == request
+
+
+def test_a_fill_keeps_every_digit_of_a_wide_integer():
+    assert parse_fill(f"{2**53 + 1},{-(2**53) - 1}") == (2**53 + 1, -(2**53) - 1)
