@@ -9,6 +9,7 @@ from resizecli.batch import cascade
 from tests.shell import run, tree
 
 PHOTO = next((Path(__file__).parents[2] / "sample_data").rglob("coffee.jpg"))
+PHOTOS = sorted(Path("/usr/share/backgrounds/mate/nature").glob("*.jpg"))
 SIZES = ["480", "400", "250", "120x30!", "60"]
 
 
@@ -43,6 +44,20 @@ def test_each_size_keeps_the_quality_floor(links, orientation):
     for name in tree("exact"):
         error = np.asarray(Image.open(f"quick/{name}"), float) - np.asarray(Image.open(f"exact/{name}"))
         assert np.mean(error**2) <= 255**2 / 10 ** (50 / 10)
+
+
+@pytest.mark.skipif(not PHOTOS, reason="the photos of Debian's mate-backgrounds are not installed")
+@pytest.mark.parametrize("sizes", [(540, 358, 237, 157), (239, 158, 104, 68)])
+def test_the_floor_holds_for_the_closest_steps_from_the_most_reduced_decode(links, sizes):
+    for flags in ("-o quick", "-o exact --full-decode"):
+        run(f"resize -s {' -s '.join(map(str, sizes))} --format ppm {flags}", *PHOTOS)
+
+    assert len(links) >= 2 * len(PHOTOS)
+    for size in sizes:
+        names = [f"{size}/{photo.stem}.ppm" for photo in PHOTOS]
+        errors = [np.asarray(Image.open(f"quick/{name}"), float) - Image.open(f"exact/{name}") for name in names]
+        scores = [10 * np.log10(255**2 / max(np.mean(error**2), 1e-5)) for error in errors]
+        assert np.median(scores) >= 50 and min(scores) >= 42, size
 
 
 def test_a_resumed_run_goes_through_the_same_sizes():
