@@ -100,7 +100,7 @@ def walk(content: Content) -> Segments:
 
 def with_spare_data(data: bytes, at: int) -> bytes:
     """The picture, with more coded data after each scan and restart interval from `at` on, and one interval more."""
-    pieces, copied, restarts = [], 0, None
+    pieces, copied, restarts = list[bytes](), 0, None
     while match := _any_marker(data, at):
         marker, at = data[match.end() - 1], match.end()
         if restarts is not None:  # Within a scan.

@@ -1,11 +1,23 @@
 """The `--metadata` policy. `safe` is a list of what is kept, so nothing unknown gets through."""
 
+from dataclasses import replace
+
 from resizecli.formats import exif
 from resizecli.formats.catalog import Format
 from resizecli.formats.header import Header, Metadata
 from resizecli.formats.options import WriteOptions
 
 SAFE_TEXT = frozenset(("Author", "Copyright", "Creation Time", "Source", "License", "Disclaimer"))  # PNG's keywords.
+# Entries of `Metadata.native` that are not about the pixels, and the policies that keep each.
+_NATIVE = {
+    ("imagej", "info"): ("all",),
+    ("imagej", "labels"): ("all",),
+    ("nifti", "extensions"): ("all",),
+    ("ome", "description"): ("all",),
+    ("ome", "name"): ("all", "safe"),
+    ("ome", "date"): ("all", "safe"),
+    ("zarr", "name"): ("all", "safe"),
+}
 GAIN_MAP = "its HDR gain map was left out, so the result is the standard-range picture"
 
 
@@ -17,6 +29,8 @@ def filtered(row: Format, header: Header, options: WriteOptions, recolored: bool
     dpi_in_exif = dpi is not None and "dpi" not in carries and "exif" in carries
     if options.dpi and not (dpi_in_exif or "dpi" in carries):
         warnings.append(f"{row.title} cannot state a resolution, so --dpi was ignored")
+    if source.native and not everything:
+        source = _without_private_notes(source, options.metadata)
     if everything:
         warnings += [f"--metadata all cannot keep its {what}" for what in source.native.get("unread", ())]
     if not (source.exif or source.xmp or source.iptc or source.text or dpi_in_exif):
@@ -59,6 +73,14 @@ def filtered(row: Format, header: Header, options: WriteOptions, recolored: bool
         text=text if "text" in carries else {},
         native=source.native,
     )
+
+
+def _without_private_notes(source: Metadata, policy: str) -> Metadata:
+    native = dict(source.native)
+    for (family, key), policies in _NATIVE.items():
+        if family in native and policy not in policies:
+            native[family] = {name: value for name, value in native[family].items() if name != key}
+    return replace(source, native=native)
 
 
 def _exif(block: bytes, header: Header, everything: bool, recolored: bool, warnings: list[str]) -> exif.Exif:

@@ -201,7 +201,7 @@ def _order(header: Header) -> list[int | None]:
     return [letters.index(letter) if letter in letters else None for letter in _AXES[:count][::-1] + "S"]
 
 
-def _header_block(header: Header, options: WriteOptions) -> bytes:
+def _header_block(header: Header) -> bytes:
     native, lengths = header.metadata.native, header.shape[-2::-1]
     own = native.get("nifti", {})
     made: Any = (
@@ -226,10 +226,9 @@ def _header_block(header: Header, options: WriteOptions) -> bytes:
             step, unit = step * science.SECONDS[unit], "s"
         made["pixdim"][4] = step
         made["xyzt_units"] |= next((code for code, name in _TIME_UNITS.items() if name == unit), 0)
-    if options.metadata == "all":
-        made.extensions += [
-            nifti1.Nifti1Extension(code, base64.b64decode(text)) for code, text in own.get("extensions", ())
-        ]
+    made.extensions += [
+        nifti1.Nifti1Extension(code, base64.b64decode(text)) for code, text in own.get("extensions", ())
+    ]
     block = io.BytesIO()
     made.write_to(block)
     return block.getvalue().ljust(int(made["vox_offset"]), b"\0")
@@ -261,7 +260,7 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
     order = _order(pictures[0].header)
     picture = pieces.arranged(pictures[0], order, _AXES[: len(order) - 1][::-1] + "S")
     header = picture.header
-    block = _header_block(header, options)
+    block = _header_block(header)
     if options.suffix.endswith(".gz"):
         rows = max(1, (1 << 20) // (header.shape[-2] * header.shape[-1] * header.dtype.itemsize))
         parts = map(bytes_of, pieces.bands(picture, rows))

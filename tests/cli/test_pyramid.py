@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 import subprocess
@@ -191,6 +192,24 @@ def test_other_metadata_policies_apply_to_the_stored_pyramid(policy, kept):
 
     with Image.open("again.png") as again:
         assert bool(again.getexif().get_ifd(0x8825)) == bool(again.getexif()) == kept
+
+
+@pytest.mark.parametrize("form", ["p.tif", "p.npz", "p/{level}.npy"])
+@pytest.mark.parametrize("policy", ["safe", "all"])
+def test_a_scans_private_notes_need_metadata_all(form, policy):
+    nibabel = pytest.importorskip("nibabel")
+    planes = noise((2, 9, 10), "uint16")
+    tifffile.imwrite(
+        "a.tif", planes, imagej=True, metadata={"axes": "ZYX", "Info": "Ward 7", "Labels": ["Ward 7", "Ward 8"]}
+    )
+    tifffile.imwrite("a.ome.tif", planes, metadata={"Description": "Ward 7"})
+    scan = nibabel.Nifti1Image(planes, np.eye(4))
+    scan.header.extensions.append(nibabel.nifti1.Nifti1Extension(6, b"Ward 7"))
+    scan.to_filename("a.nii")
+
+    for source, note in [("a.tif", b"Ward 7"), ("a.ome.tif", b"Ward 7"), ("a.nii", base64.b64encode(b"Ward 7"))]:
+        run(f"pyramid {source} --levels 2 --metadata {policy} -o {form} --overwrite")
+        assert (note in Path(FORMS[form]).read_bytes()) == (policy == "all")
 
 
 @pytest.mark.parametrize("form", ["p.tif", "p.npz", "p/{level}.nii.gz"])

@@ -9,7 +9,6 @@ import tifffile
 
 from resizecli.formats import science
 from resizecli.formats.header import Header
-from resizecli.formats.options import WriteOptions
 from resizecli.formats.tiff import samples, tags
 
 # Display settings, and the function that calibrates values.
@@ -86,7 +85,7 @@ def _lut(channel: dict[str, Any]) -> np.ndarray:
     return (np.outer(channel.get("color", (255, 255, 255)), np.arange(256)) // 255).astype(np.uint8)
 
 
-def arguments(header: Header, options: WriteOptions) -> dict[str, Any]:
+def arguments(header: Header) -> dict[str, Any]:
     """For `TiffWriter.write`. The leading axes must be in the order TZC."""
     native, grid = header.metadata.native, header.grid
     own, channels = native.get("imagej", {}), science.channels_of(header)
@@ -120,11 +119,11 @@ def arguments(header: Header, options: WriteOptions) -> dict[str, Any]:
             result["extratags"] = [(320, 3, 768, (_lut(channels[0]).astype(np.uint16) * 257).ravel().tolist(), True)]
     if channels and same_values and all("window" in channel for channel in channels):
         blocks["Ranges"] = [limit for channel in channels for limit in channel["window"]]
-    if options.metadata == "all" and len(own.get("labels", ())) == planes:
+    if len(own.get("labels", ())) == planes:
         blocks["Labels"] = own["labels"]
     elif any("name" in channel for channel in channels):
         blocks["Labels"] = [channel.get("name", "") for channel in channels] * (planes // len(channels))
-    if options.metadata == "all" and own.get("info"):
+    if own.get("info"):
         blocks["Info"] = own["info"]
 
     settings = {key: _escaped(value) for key, value in settings.items()}

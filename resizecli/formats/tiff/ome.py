@@ -12,7 +12,6 @@ from xml.etree.ElementTree import Element, SubElement
 from resizecli.errors import FormatError
 from resizecli.formats import science
 from resizecli.formats.header import Header
-from resizecli.formats.options import WriteOptions
 
 _SCHEMA = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 _TYPES = {name: name for name in ("int8", "int16", "int32", "uint8", "uint16", "uint32")} | {
@@ -95,17 +94,17 @@ def _add(parent: Element, tag: str, text: str | None = None, **attributes: objec
     return element
 
 
-def description(headers: Sequence[Header], options: WriteOptions) -> str:
+def description(headers: Sequence[Header]) -> str:
     """The XML for these images, whose planes follow each other in the file. It is ASCII, as the tag must be."""
     root = Element("OME", {"xmlns": _SCHEMA, "xmlns:xsi": "http://www.w3.org/2001/XMLSchema-instance"})
     root.attrib |= {"xsi:schemaLocation": f"{_SCHEMA} {_SCHEMA}/ome.xsd", "Creator": "resizecli"}
     first_page = 0
     for index, header in enumerate(headers):
         own = header.metadata.native.get("ome", {})
-        image = _add(root, "Image", ID=f"Image:{index}", Name=own.get("name") if options.metadata != "none" else None)
-        if own.get("date") and options.metadata != "none":
+        image = _add(root, "Image", ID=f"Image:{index}", Name=own.get("name"))
+        if own.get("date"):
             _add(image, "AcquisitionDate", own["date"])
-        if own.get("description") and options.metadata == "all":
+        if own.get("description"):
             _add(image, "Description", own["description"])
         _add_pixels(image, index, header, first_page)
         first_page += math.prod(header.shape[:-3])

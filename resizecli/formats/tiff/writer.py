@@ -79,11 +79,11 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
             header = picture.header
             arguments = _page_arguments(header)
             if dialect == "imagej":
-                arguments |= imagej.arguments(header, options)
+                arguments |= imagej.arguments(header)
             elif dialect == "shaped":
                 arguments["description"] = _json_description(header)
             elif dialect == "ome" and number == 0:
-                arguments["description"] = ome.description(headers, options)
+                arguments["description"] = ome.description(headers)
             elif dialect == "plain" and (caption := tags.caption(header.metadata)):
                 arguments["description"] = caption.encode(errors="replace")
             arguments["extratags"] = [*arguments.get("extratags", ()), *tags.extra_tags(header.metadata, number == 0)]
