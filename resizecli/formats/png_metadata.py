@@ -66,8 +66,9 @@ def read(chunks: Sequence[tuple[bytes, bytes]], color: str, notes: list[str]) ->
 def _take_text(keyword: str, value: str, fields: dict[str, Any], text: dict[str, str]) -> None:
     if keyword == _XMP_KEYWORD:
         fields["xmp"] = value.encode()
-    elif keyword.startswith(_RAW_PROFILE):  # ImageMagick's and exiv2's hexadecimal blocks.
-        kind, block = keyword.removeprefix(_RAW_PROFILE).lower(), bytes.fromhex("".join(value.split()[2:]))
+    elif keyword.startswith(_RAW_PROFILE):  # A line with a title, a line with a length, and then hexadecimal.
+        digits = value.removeprefix("\n").split("\n", 2)[2]
+        kind, block = keyword.removeprefix(_RAW_PROFILE).lower(), bytes.fromhex("".join(digits.split()))
         if kind in ("exif", "app1"):
             fields.setdefault("exif", block.removeprefix(b"Exif\0\0"))
         elif kind in ("iptc", "8bim"):

@@ -117,9 +117,10 @@ def test_a_maker_note_stays_where_its_offsets_expect():
     assert before.index(b"note ") == after.index(b"note ")
 
 
-def test_png_text_is_filtered_and_hexadecimal_exif_is_understood():
+@pytest.mark.parametrize("title", [b"exif", b"generic profile", b""])
+def test_png_text_is_filtered_and_hexadecimal_exif_is_understood(title):
     block = b"Exif\0\0" + camera_exif()
-    raw = b"Raw profile type exif\0\0" + zlib.compress(b"\nexif\n%d\n%b\n" % (len(block), block.hex().encode()))
+    raw = b"Raw profile type exif\0\0" + zlib.compress(b"\n%b\n%8d\n%b\n" % (title, len(block), block.hex().encode()))
     chunks = [
         (b"tEXt", b"Comment\0" + SECRET),
         (b"iTXt", "Author\0\0\0\0\0Zoë".encode()),
