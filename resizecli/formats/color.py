@@ -97,12 +97,26 @@ def settle_space(
     else:
         convert = _cmyk_to_rgb
         warnings.append("CMYK with no profile was converted to RGB as red = (1 - cyan) x (1 - black), and so on")
+    if header.dtype.kind == "f":
+        convert = partial(_within_range, convert, header.color)
     steps.append(partial(_beside_alpha, convert) if header.alpha else convert)
     return with_samples(header, "rgb", header.alpha) if foreign else header
 
 
 def _beside_alpha(convert: Step, pixels: np.ndarray) -> np.ndarray:
     return np.concatenate([convert(pixels[..., :-1]), pixels[..., -1:]], axis=-1)
+
+
+def _within_range(convert: Step, color: Color, pixels: np.ndarray) -> np.ndarray:
+    """Colour conversions clip floats to 0..1, which must cost no more than a filter's overshoot."""
+    if color == "lab":  # In floats it is in its own units.
+        pixels = ((pixels + (0, 128, 128)) / (100, 255, 255)).astype(pixels.dtype)  # noqa: RUF005
+    if (abs(pixels - 0.5) > 1).any():
+        raise FormatError(
+            "converting the colours would clip float samples that lie far outside 0 to 1",
+            "map the values with --range auto (or LO:HI), or write TIFF with its profile",
+        )
+    return convert(pixels)
 
 
 def _cmyk_to_rgb(pixels: np.ndarray) -> np.ndarray:

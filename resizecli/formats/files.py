@@ -144,6 +144,8 @@ def result_header(header: Header, outline: Outline) -> Header:
         alpha = outline.shape[-1] % 2 == 0
         if color == "gray" and outline.shape[-1] > 2:
             color, metadata = "rgb", replace(metadata, icc=None)
+    if color == "lab" and (header.dtype.kind == "f") != (outline.dtype.kind == "f"):
+        raise FormatError("Lab has other units in floats than in integers", "convert it to a TIFF with --srgb first")
     bits = header.bits if outline.dtype == header.dtype else None
     return Header(
         outline.shape, header.axes, outline.dtype, color, alpha, 1, header.palette, bits,

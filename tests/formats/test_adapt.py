@@ -271,3 +271,22 @@ def test_a_turned_grid_keeps_each_sample_in_its_place(orientation):
 )
 def test_suffixes(name, parts):
     assert catalog.split_suffix(name) == parts
+
+
+@pytest.mark.parametrize(("format", "options"), [("pfm", {}), ("tiff", {"srgb": True}), ("tiff", {"metadata": "none"})])
+def test_a_colour_conversion_never_clips_floats_away(format, options):
+    values = smooth().astype(np.float32)
+    assert decode(encode(format, described(values / 255, icc=DISPLAY_P3), **options)).pixels.std() > 0.1
+    with pytest.raises(FormatError, match="clip"):
+        encode(format, described(values, icc=DISPLAY_P3), **options)
+
+
+def test_float_lab_is_in_its_own_units(tmp_path):
+    colours = np.array([[[54.29, 80.8, 69.89], [50, 0, 0]]], np.float32)  # Red, and a gray.
+    tifffile.imwrite(tmp_path / "a.tif", colours, photometric="cielab")
+
+    shell.run(f"resize {tmp_path}/a.tif -s 100% --srgb -o {tmp_path}/b.tif")
+    mapped = shell.run(f"resize {tmp_path}/a.tif -s 100% --dtype uint8 --range auto -o {tmp_path}/b.png", status=1)
+
+    np.testing.assert_allclose(tifffile.imread(tmp_path / "b.tif"), [[[1, 0, 0], [0.466] * 3]], atol=0.02)
+    assert "--srgb" in mapped.output
