@@ -24,7 +24,7 @@ class BlendInputs:
 
     reductions = (1,)
 
-    def __init__(self, a: str | bytes, b: str, mask: str, options: ReadOptions) -> None:
+    def __init__(self, a: str | bytes, b: str, mask: str, options: ReadOptions, write: WriteOptions) -> None:
         self._names = b, mask
         with ExitStack() as opened:
             self._a = opened.enter_context(files.open_source(a, options))
@@ -37,7 +37,7 @@ class BlendInputs:
                 shares = upright(only_header(self._mask))
             first = upright(only_header(self._a))
             self.format, self.notes = self._a.format, [*self._a.notes, *self._b.notes]
-            self._options = _common_colours(first, second)
+            self._options = WriteOptions(metadata=write.metadata, srgb=_colours_differ(first, second))
             first, second = (settled_header(each, self._options, self.notes) for each in (first, second))
             alpha = first.alpha or second.alpha
             color: Color = "rgb" if {first.color, second.color} == {"gray", "rgb"} else first.color
@@ -108,12 +108,11 @@ def _upright_picture(reader: Reader) -> Picture:
     return Picture(upright(header), pixels)
 
 
-def _common_colours(a: Header, b: Header) -> WriteOptions:
+def _colours_differ(a: Header, b: Header) -> bool:
     """Numbers can be mixed only where they mean the same colours in both pictures."""
     if "data" in (a.color, b.color):
-        return WriteOptions(metadata="all")
-    differ = (a.color, a.metadata.icc, a.metadata.cicp) != (b.color, b.metadata.icc, b.metadata.cicp)
-    return WriteOptions(metadata="all", srgb=differ)
+        return False
+    return (a.color, a.metadata.icc, a.metadata.cicp) != (b.color, b.metadata.icc, b.metadata.cicp)
 
 
 def _common_type(a: np.dtype, b: np.dtype) -> np.dtype:

@@ -27,7 +27,7 @@ class BlendTask(Task):
     def open(self, source: str | bytes, variant: Variant) -> Any:
         from resizecli.batch.pyramid_blend_inputs import BlendInputs
 
-        return BlendInputs(source, self.b, self.mask, self.read)
+        return BlendInputs(source, self.b, self.mask, self.read, self.write)
 
     def outline(self, reader: "BlendInputs", variant: Variant, format: str, fields: frozenset[str]) -> list[Part]:
         from resizecli.formats import files

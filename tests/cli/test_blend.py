@@ -84,3 +84,12 @@ def test_bad_input_names_its_cause(arguments, status, message):
     picture("small.png", width=20)
 
     assert message in run(f"blend {arguments}", status=status).stderr
+
+
+def test_no_note_speaks_of_a_policy_that_was_not_asked_for():
+    two = [Image.fromarray(picture("b.png")), Image.new("RGB", (8, 8))]
+    two[0].save("a.png", "MPO", save_all=True, append_images=two[1:])
+    Image.fromarray(WHITE).save("mask.png")
+
+    assert "--metadata" not in run(f"{BLEND} mask.png").output
+    assert "further pictures" in run(f"{BLEND} mask.png --metadata all").output
