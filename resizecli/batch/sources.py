@@ -144,9 +144,11 @@ class _Finder:
         unwanted, suffixes, filters = self.unwanted(real), self.suffixes, self.filters
         single: dict[str, str] = {}  # The wanted suffixes met so far, by what follows the last dot.
         entries = [entry for entry in entries if (name := entry.name)[0] != "." and name not in unwanted]
-        if self.stack and any(split_suffix(e.name)[1].lower() in suffixes and e.is_file() for e in entries):
-            yield from self._stack(prefix, folder, base)
-            return
+        if self.stack:
+            slices = [folder + e.name for e in entries if split_suffix(e.name)[1].lower() in suffixes and e.is_file()]
+            if slices := [name for name in slices if not self.excluded("/" + name)]:
+                yield from self._stack(prefix, folder, base, slices)
+                return
 
         entries.reverse()
         while entries:
@@ -180,11 +182,11 @@ class _Finder:
                 if not any(os.path.join(seen, "").startswith(os.path.join(inner, "")) for seen in (*above, real)):
                     yield from self._walk(f"{prefix}{name}/", inner, f"{folder}{name}/", base, (*above, real))
 
-    def _stack(self, prefix: str, folder: str, base: str) -> Iterator[Found]:
+    def _stack(self, prefix: str, folder: str, base: str, slices: list[str]) -> Iterator[Found]:
         path = prefix.rstrip("/") or "."
         parent, name = as_prefix(os.path.dirname(folder.rstrip("/"))), os.path.basename(os.path.abspath(path))
         try:
-            if self._wanted(parent + name):
+            if not self.excluded(f"/{parent}{name}") and any(map(self._wanted, [parent + name, *slices])):
                 yield Source(path, parent, name, "", status_of(path), base)
         except OSError as error:
             yield Outcome.failure(path, None, error)

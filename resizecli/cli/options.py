@@ -160,7 +160,9 @@ def gather(kind: type[T], flags: Mapping[str, Any]) -> T:
 
 
 def read_options(flags: Mapping[str, Any]) -> ReadOptions:
-    return gather(ReadOptions, flags)
+    # Elsewhere the globs choose whole files, and must not change what the journal knows a result by.
+    globs = (flags.get("include") or (), flags.get("exclude") or ())
+    return gather(ReadOptions, {**flags, "slices": globs if flags.get("stack") else None})
 
 
 def write_options(flags: Mapping[str, Any]) -> WriteOptions:

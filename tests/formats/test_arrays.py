@@ -95,7 +95,7 @@ def test_unknown_spacing_can_be_supplied(tmp_path):
 
 
 def slices(folder, names, shape=(6, 8)):
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     volume = noise((len(names), *shape))
     for name, plane in zip(names, volume, strict=True):
         Image.fromarray(plane).save(folder / name)
@@ -135,3 +135,23 @@ def test_an_odd_or_damaged_slice_is_named(tmp_path):
 
     (tmp_path / "scan/z2.png").write_bytes((tmp_path / "scan/z1.png").read_bytes()[:-40])
     assert "z2.png" in run(*arguments, status=1)
+
+
+@pytest.mark.parametrize("flags", ["--include *_C0*", "--exclude *_c1* --exclude overview.png"])
+@pytest.mark.parametrize("source", ["", "scan"])
+def test_globs_choose_the_slices(flags, source, tmp_path):
+    names = [f"z{z}_c{c}.png" for c in range(2) for z in range(3)]
+    volume = slices(tmp_path / "in/scan", [*names, "overview.png"])
+
+    run("resize", tmp_path / "in" / source, "--stack", *flags.split(), "-s", "100%", "-o", tmp_path / "out.tif")
+
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "out.tif"), volume[:3])
+
+
+def test_a_glob_may_name_the_folder_of_slices(tmp_path):
+    volume = slices(tmp_path / "in/first", ["z0.png", "z1.png"])
+    slices(tmp_path / "in/second", ["z0.png", "z1.png", "z2.png"])
+
+    run("resize", tmp_path / "in", "--stack", "--include", "first", "-s", "100%", "-o", tmp_path / "out.tif")
+
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "out.tif"), volume)
