@@ -14,6 +14,7 @@ from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pyramid_manifest import settled, settled_header
 from resizecli.formats.pyramid_reader import naming
 from resizecli.formats.reader import Reader
+from resizecli.formats.science import real_values, with_native
 from resizecli.ops.blend import check_shapes
 from resizecli.ops.channels import LUMA
 from resizecli.ops.pyramid import turning, white
@@ -37,6 +38,11 @@ class BlendInputs:
                 shares = upright(only_header(self._mask))
             first = upright(only_header(self._a))
             self.format, self.notes = self._a.format, [*self._a.notes, *self._b.notes]
+            # Stored values can be mixed only where they have one slope and intercept.
+            self._real = first.metadata.native.get("values") != second.metadata.native.get("values")
+            if self._real:
+                floats = np.result_type(first.dtype, second.dtype, np.float32)
+                first, second = (replace(with_native(each, values=None), dtype=floats) for each in (first, second))
             self._options = WriteOptions(metadata=write.metadata, srgb=_colours_differ(first, second))
             first, second = (settled_header(each, self._options, self.notes) for each in (first, second))
             alpha = first.alpha or second.alpha
@@ -63,7 +69,8 @@ class BlendInputs:
             return [a, b, np.broadcast_to(self._shares(), (*a.shape[:-1], 1))]
 
     def _conformed(self, reader: Reader) -> np.ndarray:
-        picture, wanted = settled(_upright_picture(reader), self._options), self.headers[0]
+        picture, wanted = _upright_picture(reader), self.headers[0]
+        picture = settled(real_values(picture)[0] if self._real else picture, self._options)
         pixels = picture.array.astype(wanted.dtype, copy=False)
         if wanted.dtype.kind == "u" and picture.header.dtype != wanted.dtype:
             pixels *= int(white(wanted.dtype) // white(picture.header.dtype))
@@ -74,7 +81,7 @@ class BlendInputs:
         return pixels
 
     def _shares(self) -> np.ndarray:
-        picture = _upright_picture(self._mask)
+        picture, _ = real_values(_upright_picture(self._mask))
         header, values = picture.header, picture.array.astype(np.float32)
         colours = values[..., :-1] if header.alpha else values
         if header.color == "cmyk":

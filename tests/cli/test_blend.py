@@ -93,3 +93,15 @@ def test_no_note_speaks_of_a_policy_that_was_not_asked_for():
 
     assert "--metadata" not in run(f"{BLEND} mask.png").output
     assert "further pictures" in run(f"{BLEND} mask.png --metadata all").output
+
+
+def test_scans_with_different_slopes_blend_in_real_values():
+    nibabel = pytest.importorskip("nibabel")
+    for name, stored, slope, intercept in [("a", 520, 2, -1000), ("b", 40, 1, 0), ("mask", -100, 0.005, 1)]:
+        scan = nibabel.Nifti1Image(np.full((40, 30, 2), stored, np.int16), np.eye(4))
+        scan.header.set_slope_inter(slope, intercept)
+        scan.to_filename(f"{name}.nii")
+
+    run("blend a.nii b.nii --mask mask.nii -o out.nii")
+
+    np.testing.assert_allclose(nibabel.load("out.nii").get_fdata(), 40, atol=0.01)
