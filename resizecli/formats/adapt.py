@@ -64,6 +64,8 @@ def plan(row: Format, header: Header, options: WriteOptions, warnings: list[str]
     _check_options(row, header, options)
     if len(header.shape) > 3:
         header = _settle_axes(row, header, steps, warnings)
+    if not row.volumes and "values" in header.metadata.native:
+        header = _to_real_values(header, steps)
     if header.color == "data" and (options.color or (row.colors and "data" not in row.colors)):
         header = _as_picture(row, header, options)
     if header.color == "palette":
@@ -127,6 +129,14 @@ def _settle_axes(row: Format, header: Header, steps: list[Step], warnings: list[
     what = _AXIS_NAMES.get(axes[0], "pages") if len(axes) == 1 else "planes"
     others = "GIF, WebP, PNG or AVIF" if header.animation else "TIFF"
     raise FormatError(f"{row.title} cannot hold these {count} {what}", f"take one with --page N, or write {others}")
+
+
+def _to_real_values(header: Header, steps: list[Step]) -> Header:
+    """A picture has no place for a slope and intercept, and its stored values would mean nothing without them."""
+    from resizecli.formats import science
+
+    steps.append(lambda pixels: science.real_values(Picture(header, pixels))[0].array)
+    return replace(science.with_native(header, values=None), dtype=science.real_type(header))
 
 
 def _as_picture(row: Format, header: Header, options: WriteOptions) -> Header:

@@ -290,3 +290,13 @@ def test_float_lab_is_in_its_own_units(tmp_path):
 
     np.testing.assert_allclose(tifffile.imread(tmp_path / "b.tif"), [[[1, 0, 0], [0.466] * 3]], atol=0.02)
     assert "--srgb" in mapped.output
+
+
+def test_a_picture_never_gets_stored_values_without_their_slope():
+    stored = noise(5, 6, 1, dtype=np.uint16)
+    scan = described(stored, native={"values": [2, -1024]})
+
+    np.testing.assert_array_equal(decode(encode("pfm", scan)).pixels, stored * 2.0 - 1024)
+    with pytest.raises(FormatError) as refusal:
+        encode("png", scan)
+    assert "--range" in refusal.value.hint
