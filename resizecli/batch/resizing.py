@@ -1,7 +1,7 @@
 """The task of `resize` and `crop`. Each variant's request is a Resize or a Crop."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from resizecli.batch.task import Part, Task, Variant, Work
@@ -22,18 +22,19 @@ class ResizeTask(Task):
 
         detail, headers, max_reduction = [], [], 8
         notes: list[str] = []
+        resize = getattr(variant.request, "resize", variant.request)
         for header in reader.headers:
-            layout = files.layout_of(header)
+            layout, scaling = files.layout_of(header), header.metadata.native.get("values")
+            # A slope and intercept stay beside the values only in NIfTI, and only while no range is mapped.
+            if resize and (resize.range or (scaling and resize.dtype and format != "nifti")):
+                from resizecli.formats.science import uncalibrated
+
+                layout, header = replace(layout, calibration=scaling and tuple(scaling)), uncalibrated(header)
             outline = planner.outline(variant.request, layout)
             detail.append((layout, outline))
             headers.append(files.result_header(header, outline))
             notes += outline.notes
             max_reduction = min(max_reduction, outline.max_reduction)
-        resize = getattr(variant.request, "resize", variant.request)
-        if resize and resize.range:
-            from resizecli.formats.science import uncalibrated
-
-            headers = list(map(uncalibrated, headers))
         files.check(format, headers, self.write)
         first = detail[0][1]
         return [Part(headers, first.scale, first.offset, max_reduction, notes, detail)]

@@ -70,7 +70,7 @@ def plan(request: Request, layout: Layout, reduction: int = 1, extrema: values.E
         parts.append(placement.Part(length, window, flipped, picks, weights, axis.rows, axis.shift, axis.total))
     before, tables, after = placement.arrange(parts, layout)
     dtype = job.outline.dtype
-    if dtype == layout.dtype and job.resize.range is None:
+    if dtype == layout.dtype and not values.is_mapped(job.resize, layout):
         return *_filled(before, job, dtype), *_sums(tables, job, layout, dtype), *_filled(after, job, dtype)
     return *_converting(before, tables, job, layout, extrema), *_filled(after, job, dtype)
 
@@ -89,7 +89,7 @@ def _converting(
         converted = values.conversion(resize, layout, scale, offset, source, working)
         summed = _sums(tables, job, layout, dtype, mapped=True)
         return *_filled(take, job, source), *converted, *_filled(pad, job, working), *summed
-    if resize.range is None:
+    if not values.is_mapped(resize, layout):
         return *_filled(before, job, source), *_sums(tables, job, layout, dtype)
     converted = values.conversion(resize, layout, scale, offset, working, dtype)
     return *_filled(before, job, source), *_sums(tables, job, layout, working), *converted
@@ -146,7 +146,7 @@ def _resolve(request: Request, layout: Layout) -> _Resolved:
     preset = preset_for(resize.like, resize.antialias, resize.coords)
     axes = lay_out(crop, resize, preset, layout, fill is not None)
     dtype = values.result_type(resize, layout)
-    precision = _precision(resize, preset, layout.dtype, dtype)
+    precision = _precision(resize, preset, layout, dtype)
     spans = [Span(len(axis.window), axis.scaled, axis.lo, axis.hi) for axis in axes]
     resampled = [span for span, axis in zip(spans, axes, strict=True) if axis.resampled]
     methods = methods_for(resize, preset, resampled, precision, layout.dtype, dtype)
@@ -182,11 +182,12 @@ def _resolve(request: Request, layout: Layout) -> _Resolved:
     return _Resolved(layout, resize, preset, axes, spans, methods, precision, fill_values, promise)
 
 
-def _precision(resize: Resize, preset: Preset, source: np.dtype, dtype: np.dtype) -> Precision:
+def _precision(resize: Resize, preset: Preset, layout: Layout, dtype: np.dtype) -> Precision:
+    source = layout.dtype
     if preset.passes == "pillow" and dtype.kind != "f":  # An error of 1 after the first pass can be 2 after the second.
         return "float64"
     if source == dtype == _UINT8:
-        return "float32" if resize.like or resize.range else "fixed"
+        return "float32" if resize.like or values.is_mapped(resize, layout) else "fixed"
     return "float64" if channels.summing_type(source, dtype) == np.float64 else "float32"
 
 

@@ -41,27 +41,40 @@ def _room(resize: Resize, dtype: np.dtype) -> tuple[float, float]:
     return limits(dtype)
 
 
+def _real(ends: Extrema, layout: Layout) -> Extrema:
+    if not layout.calibration:
+        return ends
+    slope, intercept = layout.calibration
+    least, greatest = sorted(end * slope + intercept for end in ends)
+    return least, greatest
+
+
+def is_mapped(resize: Resize, layout: Layout) -> bool:
+    return bool(resize.range or layout.calibration)
+
+
 def needs_extrema(resize: Resize, layout: Layout) -> bool:
-    if resize.range or resize.dtype is None or resize.dtype == layout.dtype:
+    if resize.range or resize.dtype is None or (resize.dtype == layout.dtype and not layout.calibration):
         return resize.range == "auto"
-    (least, greatest), (low, high) = limits(layout.dtype), _room(resize, np.dtype(resize.dtype))
+    (least, greatest), (low, high) = _real(limits(layout.dtype), layout), _room(resize, np.dtype(resize.dtype))
     return least < low or greatest > high
 
 
 def mapping(resize: Resize, layout: Layout, extrema: Extrema | None) -> tuple[float, float]:
     """The scale and offset from source values to the result's."""
-    dtype = result_type(resize, layout)
+    dtype, (slope, intercept) = result_type(resize, layout), layout.calibration or (1, 0)
     if needs_extrema(resize, layout):
         if extrema is None:
             raise TypeError("this plan needs the source's extrema")
+        extrema = _real(extrema, layout)
         if not resize.range:
             _check_room(extrema, resize, dtype)
     span = extrema if resize.range == "auto" else resize.range
     if resize.range is None or span is None:
-        return 1, 0
+        return slope, intercept
     black, white = full_span(dtype)
     scale = (white - black) / (span[1] - span[0]) if span[0] != span[1] else 0.0
-    return scale, black - span[0] * scale
+    return slope * scale, black + (intercept - span[0]) * scale
 
 
 def _check_room(extrema: Extrema, resize: Resize, dtype: np.dtype) -> None:

@@ -111,6 +111,39 @@ def test_a_mapped_range_leaves_no_slope(scaled, tmp_path):
     assert (values.min(), values.max()) == (0, 255)
 
 
+@pytest.mark.parametrize("dtype", ["int16", "int32", "float16"])
+@pytest.mark.parametrize("memory", ["1G", "1K"])
+def test_the_real_values_take_the_type_asked_for(dtype, memory, tmp_path):
+    source = save(tmp_path / "in.nii", noise((8, 6, 4), "uint8").astype("int16"), scl_slope=2, scl_inter=-1024)
+
+    flags = "--filter", "area", "--dtype", dtype, "--memory", memory
+    run("resize", source, "-s", "50%", *flags, "-o", tmp_path / "out.tif")
+
+    result = tifffile.imread(tmp_path / "out.tif").T
+    assert result.dtype == dtype
+    np.testing.assert_allclose(result, halved(nibabel.load(source).get_fdata(), (0, 1)), atol=0.5)
+
+
+def test_it_is_the_real_values_that_must_fit(tmp_path):
+    source = save(tmp_path / "in.nii", np.full((4, 4, 4), 200, np.uint8), scl_slope=2, scl_inter=0)
+
+    assert "400" in run("resize", source, "-s", "50%", "--dtype", "uint8", "-o", tmp_path / "out.npy", status=1)
+
+
+@pytest.mark.parametrize("slope", [2, -2])
+@pytest.mark.parametrize("span", ["-300:400", "auto"])
+def test_a_range_is_in_real_values(slope, span, tmp_path):
+    source = save(tmp_path / "in.nii", noise((8, 6, 4), "uint8"), scl_slope=slope, scl_inter=-100)
+    real = nibabel.load(source).get_fdata()
+
+    run("resize", source, "-s", "100%", f"--range={span}", "-o", tmp_path / "out.nii")
+
+    ends = (real.min(), real.max()) if span == "auto" else (-300, 400)
+    np.testing.assert_allclose(
+        nibabel.load(tmp_path / "out.nii").get_fdata(), np.interp(real, ends, (0, 255)), atol=0.51
+    )
+
+
 def test_slice_timing_goes_when_the_slices_change(tmp_path):
     save(tmp_path / "in.nii", noise((8, 8, 8, 2)), dim_info=3 << 4, slice_code=1, slice_end=7, slice_duration=0.1)
 
