@@ -3,6 +3,7 @@
 import logging
 import struct
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import BinaryIO
 
@@ -69,6 +70,7 @@ class PngReader(PictureReader):
         elif self.kind == PALETTE and not options.labels:
             self.notes.append(palette.EXPANDED)
         metadata = png_metadata.read(ancillary, color, self.notes)
+        orientation, dpi = exif.display(metadata.exif, self.notes)
         shape = (height, width, (3 if color == "rgb" else 1) + alpha)
         header = Header(
             shape=(len(self.patches), *shape) if frames else shape,
@@ -76,11 +78,11 @@ class PngReader(PictureReader):
             dtype=np.dtype(np.uint16 if self.depth == 16 else np.uint8),
             color=color,
             alpha=alpha,
-            orientation=exif.display(metadata.exif, self.notes)[0],
+            orientation=orientation,
             palette=entries,
             bits=self.depth if self.depth < 8 and self.kind == GRAY else None,
             animation=frames,
-            metadata=metadata,
+            metadata=replace(metadata, dpi=dpi) if dpi and not metadata.dpi else metadata,
         )
         refuse_absurd(header, content, 1032 * 8 // self.depth)  # Deflate's best ratio.
         self.headers = [header]

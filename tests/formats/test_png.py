@@ -142,3 +142,10 @@ def test_colour_chunks_are_kept():
 def test_a_16_bit_animation_keeps_its_depth():
     frames = noise(3, 9, 11, 4, dtype=np.uint16)
     np.testing.assert_array_equal(imagecodecs.apng_decode(encode("png", described(frames, delays=[9] * 3))), frames)
+
+
+@pytest.mark.parametrize(("own", "expected"), [({}, (300, 300)), ({"dpi": (96, 96)}, (96, 96))])
+def test_exif_gives_the_resolution_where_png_does_not(own, expected):
+    tags = Image.Exif()
+    tags.update({0x11A: 300, 0x11B: 300, 0x128: 2})
+    assert opened(encode("jpeg", decode(saved(smooth(), "PNG", exif=tags, **own)))).info["dpi"] == expected
