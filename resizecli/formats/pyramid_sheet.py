@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from resizecli.backends.plan import X, Y
 from resizecli.formats.header import Header, Picture
+from resizecli.formats.options import WriteOptions
 from resizecli.formats.pieces import region_of
+from resizecli.formats.pyramid_manifest import settled
 from resizecli.ops.pyramid import white
 from resizecli.ops.pyramid_scheme import Scheme
 
@@ -74,10 +77,14 @@ def _band_tile(values: np.ndarray, header: Header) -> tuple[Image.Image, float]:
 
 
 def _level_tile(values: np.ndarray, header: Header) -> Image.Image:
+    if header.dtype.kind == "u" and header.color in ("rgb", "cmyk", "lab"):
+        plane = replace(header, shape=values.shape, axes="YXS", animation=None)
+        shown = settled(Picture(plane, values.astype(header.dtype)), WriteOptions(srgb=True))
+        values, header = shown.array.astype(np.float64), shown.header
     colours = _colours(values, header)
     finite = colours[np.isfinite(colours)]
-    if header.dtype == np.uint8 or (header.dtype == np.uint16 and header.color in ("rgb", "cmyk")):
-        shades = colours / white(header.dtype) + (header.color == "cmyk")
+    if header.dtype == np.uint8 or (header.dtype == np.uint16 and header.color == "rgb"):
+        shades = colours / white(header.dtype)
     else:  # Measurements seldom fill their type.
         shades = (colours - finite.min()) / (np.ptp(finite) or 1) if finite.size else colours
     if header.alpha:
@@ -91,6 +98,8 @@ def _colours(values: np.ndarray, header: Header) -> np.ndarray:
     """Three channels or one, greater where brighter."""
     if header.color == "cmyk":
         return -(values[..., :3] + values[..., 3:4])
+    if header.color == "lab":
+        return values[..., :1]
     colours = values[..., :-1] if header.alpha else values
     return colours if colours.shape[-1] == 3 else colours.mean(axis=-1, keepdims=True)
 

@@ -18,6 +18,7 @@ from PIL import Image, ImageCms
 
 import resizecli
 from tests.ops.test_pyramid import INTEGERS, noise, opencv_pyramid
+from tests.pictures import DISPLAY_P3
 from tests.shell import ENVIRONMENT, picture, records, run, statuses, tree
 
 # OUT, and what reconstruct is then given.
@@ -261,6 +262,16 @@ def test_gaussian_levels_make_a_multiscale_ome_zarr():
         np.testing.assert_allclose(scale["scale"], np.multiply([3, 0.5, 0.5], 2**level))
         # Every level keeps the first voxel's centre.
         assert translation == datasets[0]["coordinateTransformations"][1]
+
+
+@pytest.mark.parametrize("mode", ["RGB", "LAB", "CMYK"])
+def test_the_preview_shows_levels_in_their_true_colours(mode):
+    Image.new("RGB", (40, 40), (200, 90, 60)).convert(mode).save("a.tif", icc_profile=DISPLAY_P3 * (mode == "RGB"))
+
+    run("pyramid a.tif --kind gaussian -o p.npz --preview sheet.png")
+    run("resize a.tif -s 100% --srgb -o shown.png")
+
+    np.testing.assert_allclose(load("sheet.png")[200, 200], load("shown.png")[0, 0], atol=1)
 
 
 def test_the_preview_makes_faint_bands_visible():
