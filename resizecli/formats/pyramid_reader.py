@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy_format
 
+from resizecli.backends import open_backend
 from resizecli.errors import FormatError, RequestError, ResizeError
 from resizecli.formats import files, pyramid_manifest
 from resizecli.formats.content import unreadable
@@ -21,7 +22,9 @@ from resizecli.formats.pyramid_manifest import no_pyramid
 from resizecli.formats.raw import open_stream
 from resizecli.formats.reader import Reader
 from resizecli.formats.selection import Selection, View
+from resizecli.ops import channels
 from resizecli.ops.blocks import Region, Stored
+from resizecli.ops.layout import Layout
 from resizecli.ops.pyramid_scheme import Part
 
 _NPY_HEADER_READERS = {1: npy_format.read_array_header_1_0, 2: npy_format.read_array_header_2_0}
@@ -117,6 +120,8 @@ class StoredPyramid:
                 reader = self._opened.enter_context(files.open_source(path, self._options))
             self.streams &= reader.streams
             stored = _fitted(reader, 0, part, self.source.axes)
+            if reader.format == "png" and stored.shape[:-1] == part.shape[:-1]:
+                stored = _with_every_channel(stored, part)
             if zero and stored.dtype != np.uint16:
                 raise FormatError(
                     f"{path} is now {stored.dtype}, but {part.name} needs 16 bits, with zero at {zero}",
@@ -155,6 +160,24 @@ def _fitted(reader: Reader, series: int, part: Part, axes: str) -> Stored:
         reader, series = Selection(reader, [view]), 0
     shape = reader.headers[series].shape
     return Stored(lambda region: reader.read_region(series, region), shape, header.dtype, reader.grain(series))
+
+
+def _with_every_channel(stored: Stored, part: Part) -> Stored:
+    """Editors save a PNG as gray if it has no colour, and without alpha if it is opaque, as only `low` can be."""
+    had, wanted = stored.shape[-1], part.shape[-1]
+    had_alpha, wants_alpha = had % 2 == 0, wanted % 2 == 0
+    if had >= wanted or had_alpha > wants_alpha or (had_alpha < wants_alpha and part.role != "low"):
+        return stored
+    source, target = (
+        Layout(stored.shape, stored.dtype, alpha=had_alpha),
+        Layout(part.shape, stored.dtype, alpha=wants_alpha),
+    )
+
+    def read(region: Region) -> np.ndarray:
+        host, pixels = open_backend("cpu"), stored((*region[:-1], slice(0, had)))
+        return host.run([(channels.widen(source, target),)], host.upload([pixels]))[0][..., region[-1]]
+
+    return Stored(read, part.shape, stored.dtype, part.shape)
 
 
 def _missing(part: Part, detail: str = "") -> FormatError:

@@ -9,6 +9,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import cv2
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -419,3 +420,15 @@ def test_the_commands_load_no_array_library_before_they_run():
     script = "import sys, resizecli.cli.pyramid; sys.exit('numpy' in sys.modules)"
 
     assert subprocess.run([sys.executable, "-c", script], env=ENVIRONMENT).returncode == 0
+
+
+def test_levels_that_an_editor_saved_with_fewer_channels_are_read():
+    Image.fromarray(noise((30, 40), "uint8")).convert("RGBA").save("a.png")
+    run("pyramid a.png --levels 2 -o p/{level}.png")
+    band = cv2.imread("p/0.png", cv2.IMREAD_UNCHANGED)
+    Path("p/0.png").write_bytes(imagecodecs.png_encode(np.ascontiguousarray(band[..., 2:])))
+    Image.fromarray(load("p/1.png")[..., 0]).save("p/1.png")
+
+    run("reconstruct p/manifest.json -o again.png")
+
+    np.testing.assert_array_equal(load("again.png"), load("a.png"))
