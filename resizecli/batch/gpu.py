@@ -27,7 +27,7 @@ OPEN_FILES = 512  # A job's source is open until its batch is decoded.
 THREADS_PER_GPU, PROCESSES_PER_GPU = 3, 6
 FILES_PER_PROCESS = 1000  # Fewer do not repay a process's start.
 
-# Measured; docs/gpu.md has the figures. Only JPEG decoding moves to the GPU, and codecs bind every other folder job.
+# Estimates. Only JPEG's codec moves to the GPU, and codecs bind every other folder job.
 START_SECONDS = 3.0
 CPU_BYTES_PER_SECOND = 100e6  # Of JPEG, on one core.
 GPU_BYTES_PER_SECOND, GPU_FILES_PER_SECOND = 3e9, 5000

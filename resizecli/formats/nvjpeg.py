@@ -26,7 +26,7 @@ from resizecli.formats.options import WriteOptions
 if TYPE_CHECKING:
     from resizecli.backends.cuda.backend import CudaBackend
 
-# Below this many pixels, the launches for one picture cost the host more than encoding it there.
+# An estimate of where a picture's launches and waits cost the host less than encoding it there.
 SMALLEST_ENCODED = 200_000
 _BASELINE, _HUFFMAN_TABLES, _RESTART_INTERVAL, _ADOBE = 0xC0, 0xC4, 0xDD, 0xEE
 _TABLE_SLOTS = {0x00: 0, 0x01: 1, 0x10: 2, 0x11: 3}
@@ -127,7 +127,6 @@ class Codec:
     def __init__(self, codecs: ModuleType, backend: "CudaBackend", stream: Any, threads: int) -> None:
         self._codecs, self._backend, self._stream = codecs, backend, stream
         self._settings = {"device_id": backend.index, "max_num_cpu_threads": threads}
-        self._decoding = codecs.DecodeParams(apply_exif_orientation=False, color_spec=codecs.ColorSpec.UNCHANGED)
 
     @functools.cached_property
     def decoder(self) -> Any:
@@ -146,15 +145,26 @@ class Codec:
 
     def decode(self, scans: Sequence[Scan]) -> list[Any]:
         """Each file's pixels on the device, as stored; or None."""
+        codecs, sound = self._codecs, self._check(scans)
+        arrays: list[Any] = [None] * len(scans)
+        for gray, space in ((False, codecs.ColorSpec.SRGB), (True, codecs.ColorSpec.GRAY)):
+            if chosen := [i for i, scan in enumerate(scans) if sound[i] and (len(scan.selectors) == 1) == gray]:
+                settings = codecs.DecodeParams(apply_exif_orientation=False, color_spec=space)
+                images = self.decoder.decode(
+                    [scans[i].data for i in chosen], params=settings, cuda_stream=self._stream.ptr
+                )
+                for i, image in zip(chosen, images, strict=True):
+                    arrays[i] = None if image is None else self._backend.cupy.asarray(image)
+        return arrays
+
+    def _check(self, scans: Sequence[Scan]) -> list[bool]:
+        """A scan in doubt is tried again up to its first end marker, since cameras append further pictures."""
         sound = self._backend.check_scans(scans)
         doubted = [i for i, is_sound in enumerate(sound) if not is_sound]
         shortened = [scans[i]._replace(end=scans[i].data.find(END, scans[i].start)) for i in doubted]
         for i, is_sound in zip(doubted, self._backend.check_scans(shortened), strict=True):
             sound[i] = is_sound
-        files = [scan.data for scan, is_sound in zip(scans, sound, strict=True) if is_sound]
-        images = iter(self.decoder.decode(files, params=self._decoding, cuda_stream=self._stream.ptr) if files else ())
-        found = [next(images) if is_sound else None for is_sound in sound]
-        return [None if image is None else self._backend.cupy.asarray(image) for image in found]
+        return sound
 
     def encode(self, arrays: Sequence[Any], options: WriteOptions) -> list[bytes | None]:
         """Files without metadata. RGB is subsampled to 4:2:0, as on the CPU."""

@@ -54,7 +54,8 @@ gather(const __grid_constant__ Batch batch, const Gather* __restrict__ samples) 
   }
 
   const i64 pitch = s.x.length * s.channels.length;
-  Unit* target = (Unit*)batch.buffers[sample].target + (plane * y.length + top) * pitch + x * s.channels.length + channel;
+  Unit* target = (Unit*)batch.buffers[sample].target;
+  target += (plane * y.length + top) * pitch + x * s.channels.length + channel;
 #pragma unroll
   for (int row = 0; row < ROWS; row++, target += pitch)
     if (row < rows) *target = values[row];

@@ -9,12 +9,14 @@
 
 typedef Pack<float, BUNDLE> Band;
 
-template <int THREADS_, int LOADS_, int CHUNKS_, int LANE_BANDS_, int THREAD_BANDS_, int COLUMNS_, int RESIDENT_, int RUN_>
+template <int THREADS_, int LOADS_, int CHUNKS_, int LANE_BANDS_, int THREAD_BANDS_, int COLUMNS_, int RESIDENT_,
+          int RUN_>
 struct Tiling {
-  static constexpr int RESIDENT = RESIDENT_, RUN = RUN_;
   static constexpr int THREADS = THREADS_;
-  static constexpr int LOADS = LOADS_;                // Along Y: elements of a row that one thread sums.
-  static constexpr int CHUNK = 32 * LOADS;            // Along Y: those that one warp sums.
+  static constexpr int RESIDENT = RESIDENT_;          // Blocks that should fit a multiprocessor's registers.
+  static constexpr int LOADS = LOADS_;                // Along Y: elements of a row that one thread sums,
+  static constexpr int CHUNK = 32 * LOADS;            // those that one warp sums,
+  static constexpr int RUN = RUN_;                    // and the rows that it has in flight.
   static constexpr int LANE_BANDS = LANE_BANDS_;      // Along X: bands that neighbouring lanes share out,
   static constexpr int THREAD_BANDS = THREAD_BANDS_;  // bands that one thread sums,
   static constexpr int COLUMNS = COLUMNS_;            // and the columns that it makes from the same loads.
@@ -46,7 +48,8 @@ template <class Out, class Operand> constexpr bool AS_DENORMAL<Pass<u16, float, 
 
 // 8-bit RGBA comes a pixel to a word.
 template <class P> constexpr bool AS_RGBA = false;
-template <class Out, class Operand, int STORE> constexpr bool AS_RGBA<Pass<u8, float, Out, Operand, ALPHA, STORE>> = true;
+template <class Out, class Operand, int STORE>
+constexpr bool AS_RGBA<Pass<u8, float, Out, Operand, ALPHA, STORE>> = true;
 
 // Through the mantissa of 2^23, which is quicker than the conversion instruction.
 __device__ __forceinline__ float byte_of(u32 word, int byte) {
@@ -176,6 +179,7 @@ __device__ __forceinline__ void store_column(const PlaneSum& s, const Buffers& b
   }
 }
 
+// Float samples need more registers, for their second, careful sum.
 template <class P, class T>
 __global__ void __launch_bounds__(T::THREADS, T::RESIDENT - !Number<typename P::In>::INTEGER)
 plane_sum(const __grid_constant__ Batch batch, const PlaneSum* __restrict__ samples) {
