@@ -141,11 +141,13 @@ class JpegReader(PictureReader):
         header = self.headers[0]
         decode = partial(imagecodecs.jpeg8_decode, outcolorspace="CMYK" if header.color == "cmyk" else None)
         pixels = decode(data)
-        # imagecodecs hides libjpeg's warnings. But spare bytes after each scan change the pixels only if one is short.
-        # Arithmetic coding leaves out its last zeros by design, so there a short scan proves nothing.
-        padded = jpeg_segments.with_spare_data(data, self.segments.scan_at)
-        if self.segments.process <= _LOSSLESS and not np.array_equal(pixels, decode(padded)):
-            raise EOFError("part of its pixel data is missing")
+        # imagecodecs hides libjpeg's warnings. But in a sound file, bytes after a scan never matter and its last do.
+        if self.segments.process <= _LOSSLESS:  # Not so with arithmetic coding, which leaves out its last zeros.
+            if not np.array_equal(pixels, decode(jpeg_segments.with_spare_data(data, self.segments.scan_at))):
+                raise EOFError("part of its pixel data is missing")
+            spoilt = jpeg_segments.with_spoilt_end(data, self.segments.scan_at)
+            if spoilt and np.array_equal(pixels, decode(spoilt)):
+                raise ValueError("its pixels end before their data does")
         return rescale(pixels, 2**self.precision - 1, white_of(header.dtype))
 
 

@@ -15,7 +15,7 @@ _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _EXIF_NAME, _XMP_NAME = b"Exif\0\0", b"http://ns.adobe.com/xap/1.0/\0"
 _ICC_NAME, _PHOTOSHOP_NAME = b"ICC_PROFILE\0", b"Photoshop 3.0\0"
 _EXTENDED_XMP_NAME, _GAIN_MAP_NAME = b"http://ns.adobe.com/xmp/extension/\0", b"urn:iso:std:iso:ts:21496:-1\0"
-_MAX_PAYLOAD = 65533
+_MAX_PAYLOAD, _LONGEST_SCAN_HEADER = 65533, 16
 _marker_and_length = struct.Struct(">BBH").unpack_from
 _next_marker = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]").search
 _any_marker = re.compile(rb"\xff{1,16}[\xc0-\xfe]").search
@@ -119,6 +119,15 @@ def with_spare_data(data: bytes, at: int) -> bytes:
         at += int.from_bytes(data[at : at + 2])
         restarts = 0 if marker == _SCAN else None
     return b"".join([*pieces, data[copied:at]])
+
+
+def with_spoilt_end(data: bytes, at: int) -> bytes | None:
+    """The picture, with the end of its last scan changed. None if that is padding, or too plain to show a change."""
+    end = data.find(END, at)
+    start = end - 4 * len(_SPARE)
+    if len(set(data[start:end])) < 20 or start < data.rfind(bytes((0xFF, _SCAN)), at, end) + _LONGEST_SCAN_HEADER:
+        return None
+    return None if _any_marker(data, start, end) else data[:start].rstrip(b"\xff") + 4 * _SPARE + END
 
 
 def segment(marker: int, payload: bytes) -> bytes:

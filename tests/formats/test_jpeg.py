@@ -194,3 +194,13 @@ def test_extended_xmp_is_missed_only_when_everything_is_asked_for(policy, expect
     )
     encode("jpeg", decode(data), warnings, metadata=policy)
     assert warnings == expected
+
+
+def test_a_deep_jpeg_may_end_in_padding_but_not_in_unused_data():
+    stored = noise(40, 56, 1, dtype=np.uint16) >> 4
+    clean = bytes(imagecodecs.jpeg8_encode(stored, 95, bitspersample=12, optimize=True))
+
+    for length in (3, 20, 40):
+        np.testing.assert_array_equal(decode(clean[:-2] + bytes(length) + clean[-2:]).pixels, decode(clean).pixels)
+    with pytest.raises(FormatError, match="damaged"):
+        decode(clean[:-2] + bytes(range(100)) + clean[-2:])
