@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from resizecli.backends.cpu import pointwise, target, threads
-from resizecli.backends.cpu.gathers import gather
+from resizecli.backends.cpu.gathers import box, gather
 from resizecli.backends.cpu.sums import weighted_sum
 from resizecli.backends.plan import Gather, Plan, Sum
 
@@ -37,14 +37,19 @@ class CpuBackend:
         inner = self.threads if outer == 1 else 1
 
         def apply(i: int) -> None:
+            array, is_view = arrays[i], False
             for step in plans[i]:
-                array = _plain(results[i])
-                if isinstance(step, Sum):
-                    results[i] = weighted_sum(step, array, _plain(operands[i]) if step.sign else None, inner)
+                slices = box(step) if isinstance(step, Gather) else None
+                if slices:  # The next step may read a crop where it lies.
+                    array = array[slices]
+                elif isinstance(step, Sum):
+                    array = weighted_sum(step, _plain(array), _plain(operands[i]) if step.sign else None, inner)
                 elif isinstance(step, Gather):
-                    results[i] = gather(step, array, inner)
+                    array = gather(step, _plain(array), inner)
                 else:
-                    results[i] = pointwise.convert(step, array)
+                    array = pointwise.convert(step, array)
+                is_view = bool(slices)
+            results[i] = array.copy() if is_view else array
 
         threads.each(apply, range(len(arrays)), outer)
         return results

@@ -40,9 +40,9 @@ def one_axis(
     packed, ends = _packed(table, variant.work), (address(out), address(operand), 0)
     if axis in (X, CHANNELS):
         (kernel,) = _kernels(variant.work, ("passes.horizontal", (variant,)))
-        scratch = _scratch(_horizontal_bytes(table, packed, inner, variant.work))
+        memory = scratch(_horizontal_bytes(table, packed, inner, variant.work))
         pitch, out_pitch = table.source_length * inner, len(table) * inner
-        start(kernel, address(source), 0, pitch, *ends, out_pitch, *packed.arguments, outer, inner, scratch)
+        start(kernel, address(source), 0, pitch, *ends, out_pitch, *packed.arguments, outer, inner, memory)
     else:
         (kernel,) = _kernels(variant.work, ("passes.vertical", (variant,)))
         start(kernel, address(source), 0, inner, *ends, inner, *packed.arguments, inner, outer, table.source_length)
@@ -58,7 +58,8 @@ def both_axes(
     height = LINE // size
 
     width = len(x) if horizontal_first else min(x.source_length, _span(x, across, len(x)))
-    tiles = min(len(x), -(-width * channels * size // TILE_BYTES))
+    few_rows = horizontal_first or y.taps <= 8  # Then a wider tile fits, and memory is read in longer runs.
+    tiles = min(len(x), -(-width * channels * size // (TILE_BYTES * (4 if few_rows else 1))))
     tile = -(-len(x) // tiles)
     if horizontal_first:
         room = _span(y, down, OUTPUT_ROWS) + height
@@ -68,9 +69,9 @@ def both_axes(
     pitch = (tile * channels // height + 2 | 1) * height  # An odd number of lines, so rows spread over the cache.
 
     horizontal_bytes = _horizontal_bytes(x, across, channels, variant.work)
-    scratch = _scratch(horizontal_bytes + rows * pitch * size)
+    memory = scratch(horizontal_bytes + rows * pitch * size)
     start(
-        driver, address(source), address(out), address(operand), scratch, scratch + horizontal_bytes,
+        driver, address(source), address(out), address(operand), memory, memory + horizontal_bytes,
         *down.arguments, y.source_length, *across.arguments, x.source_length,
         math.prod(source.shape[:Y]), channels, vertical.address, horizontal.address, size, tiles, pitch, room,
     )  # fmt: skip
@@ -123,7 +124,7 @@ def _packed(table: Weights, work: str) -> Packed:
     return table.derived.setdefault(("cpu", work), packed)
 
 
-def _scratch(size: int) -> int:
+def scratch(size: int) -> int:
     """This thread's, kept between calls so that its pages are touched only once."""
     if getattr(_per_thread, "size", 0) < size:
         _per_thread.memory = np.zeros(size + LINE, np.uint8)

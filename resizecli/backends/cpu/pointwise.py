@@ -12,7 +12,7 @@ CHUNK = 1 << 15  # Samples whose float64 copies stay in cache.
 def convert(step: Convert, array: np.ndarray) -> np.ndarray:
     if (step.scale, step.offset) == (1, 0) and (step.dtype.kind == "f" or np.can_cast(array.dtype, step.dtype)):
         with np.errstate(over="ignore"):
-            return array.astype(step.dtype)
+            return array.astype(step.dtype, order="C")
     out = np.empty(array.shape, step.dtype)
     samples, results = array.reshape(-1), out.reshape(-1)
     for start in range(0, array.size, CHUNK):

@@ -56,7 +56,7 @@ def fenced_scratch(monkeypatch):
         held[:] = [fenced(np.full(size, 255, np.uint8), at_end=True)]
         return held[0].ctypes.data
 
-    monkeypatch.setattr(launch, "_scratch", scratch)
+    monkeypatch.setattr(launch, "scratch", scratch)
 
 
 @pytest.mark.parametrize(
@@ -110,10 +110,10 @@ def test_fixed_point_keeps_every_flat_picture_flat():
         np.testing.assert_array_equal(run(step, flats), flats[:, :6, :6])
 
 
-def test_gathers_of_any_shape_stay_in_bounds():
+def test_gathers_of_any_shape_stay_in_bounds(fenced_scratch):
     for seed in range(150):
         rng = np.random.default_rng(seed)
-        array = rng.integers(0, 256, (*rng.integers(1, 80, 2), rng.choice([1, 3, 5])), np.uint8)
+        array = rng.integers(0, 256, (*rng.integers(1, 80, 2), rng.choice([1, 3, 5, 8])), np.uint8)
         tables = {}
         for axis in rng.choice([Y, X], rng.integers(0, 3), replace=False):
             length, outputs = array.shape[axis], rng.integers(1, 150)

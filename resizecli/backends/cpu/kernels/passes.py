@@ -37,16 +37,32 @@ def _pixel_lanes(variant: Pass) -> int:
     return max(1, *(side.alpha_channels if side else 0 for side in (variant.load, variant.store)))
 
 
+def _fetchers(variant: Pass, lanes: int) -> list[Compiled]:
+    """For the source, the result and the operand: fetch(address, index) asks for `lanes` samples ahead of time."""
+
+    def fetcher(dtype: str | None) -> Compiled:
+        size = np.dtype(dtype).itemsize if dtype else 0
+        count = lanes * size if lanes * size >= 16 else 0
+
+        def fetch(address: int, index: int) -> None:
+            for offset in range(0, count, LINE):
+                prefetch(address + index * size + offset)
+
+        return inlined(fetch)
+
+    load, store = variant.load, variant.store
+    return [fetcher(side) for side in (load and load.dtype, store and store.dtype, store and store.operand)]
+
+
 def _two_rows(variant: Pass, lanes: int) -> Compiled:
     vectors = Vectors(variant, lanes)
     zeros, load, store, add_product = vectors.zeros, vectors.load, vectors.store, vectors.add_product
-    size = np.dtype(variant.load.dtype).itemsize if variant.load else 0
-    fetched = lanes * size if lanes * size >= 32 else 0
+    fetch, fetch_result, fetch_operand = _fetchers(variant, lanes)
 
     @inlined
-    def fetch(source: int, at: int) -> None:
-        for offset in range(0, fetched, LINE):
-            prefetch(source + at * size + offset)
+    def fetch_ends(to: int, operand: int, at: int) -> None:
+        fetch_result(to, at)
+        fetch_operand(operand, at)
 
     @inlined
     def two_rows(
@@ -73,6 +89,8 @@ def _two_rows(variant: Pass, lanes: int) -> Compiled:
                 fetch(source, here + 2 * gap * pitch)
                 lower = add_product(lower, load(source, here), weights, lower_weight + tap)
                 here += pitch
+            fetch_ends(to, operand, 2 * lower_to - upper_to + x)
+            fetch_ends(to, operand, 3 * lower_to - 2 * upper_to + x)
             store(to, operand, upper_to + x, upper)
             store(to, operand, lower_to + x, lower)
 
@@ -137,6 +155,7 @@ def _row_copier(variant: Pass, height: int) -> Compiled:
     """Copies up to `height` samples of each row, converting them as the variant says."""
     narrow = _pixel_lanes(variant)
     block, pixel = Vectors(variant, height), Vectors(variant, narrow)
+    fetch, fetch_result, _ = _fetchers(variant, height)
     load_block, store_block, load_pixel, store_pixel = block.load, block.store, pixel.load, pixel.store
 
     @inlined
@@ -145,6 +164,8 @@ def _row_copier(variant: Pass, height: int) -> Compiled:
     ) -> None:
         if width >= height:
             for row in range(rows):
+                fetch(source, at + row * pitch + 4 * height)
+                fetch_result(to, to_at + row * to_pitch + 4 * height)
                 store_block(to, operand, to_at + row * to_pitch, load_block(source, at + row * pitch))
         else:
             for row in range(rows):

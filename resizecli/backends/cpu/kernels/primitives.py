@@ -69,6 +69,11 @@ def _invoke(builder: ir.IRBuilder, kernel: ir.Value, *arguments: ir.Value) -> No
     builder.call(builder.inttoptr(kernel, ir.FunctionType(ir.VoidType(), [buffer.type]).as_pointer()), [buffer])
 
 
+def setter(kind: ir.IntType) -> Compiled:
+    """set(address, index, value)"""
+    return operation(types.none, lambda b, to, i, value: b.store(b.trunc(value, kind), pointer(b, to, kind, i)))
+
+
 int32_at = operation(types.int64, lambda b, address, i: b.sext(b.load(pointer(b, address, I32, i)), I64))
 int64_at = operation(types.int64, lambda b, address, i: b.load(pointer(b, address, I64, i)))
 prefetch = operation(types.none, _prefetch)

@@ -6,12 +6,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from resizecli.backends.cpu.kernels.primitives import I32, operation, pointer
+from resizecli.backends.cpu.kernels.primitives import I32, operation, pointer, setter
 
 float32_at = operation(types.float32, lambda b, address, i: b.load(pointer(b, address, ir.FloatType(), i)))
-set_int32 = operation(
-    types.none, lambda b, address, i, value: b.store(b.trunc(value, I32), pointer(b, address, I32, i))
-)
+set_int32 = setter(I32)
 
 
 def quantise() -> Callable[..., None]:
