@@ -6,7 +6,7 @@ import re
 from benchmarks.timing import ROOT, Section
 
 PAGE = ROOT / "docs" / "benchmarks.md"
-CHART = ROOT / "docs" / "images" / "speed.png"
+CHART = ROOT / "docs" / "pictures" / "speed.png"
 RATIOS = ROOT / "benchmarks" / "ratios.json"  # So that the chart stays whole when only some rows are run.
 
 

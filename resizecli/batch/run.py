@@ -153,5 +153,5 @@ def _destination(
 
 
 def _one_by_one(context: Context, jobs: Sequence[Job], emit: Emit) -> None:
-    for job in jobs:
-        emit(stages.run_jobs(context, (job,), progress=emit))
+    for flock in stages.flocks(jobs):
+        emit(stages.run_jobs(context, flock, progress=emit))

@@ -3,7 +3,7 @@
 None of them raises for a file's fault: that becomes an Outcome in the Work, and later stages pass over it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from resizecli.backends.base import Backend
 
 RESULTS_AT_ONCE = 64  # Of one source: a table may hold thousands of boxes for it.
+FLOCK_FILES, FLOCK_FILE_BYTES, FLOCK_MEMORY = 16, 1 << 20, 32 << 20
 
 
 @dataclass(frozen=True)
@@ -192,12 +193,44 @@ def run_jobs(
     reserve: Callable[[int], None] | None = None,
     progress: Callable[[Progress], None] | None = None,
 ) -> list[Outcome]:
-    """Do these jobs one after another. A thread, a process and a Dask worker all run this."""
+    """Do these jobs in order. A thread, a process and a Dask worker all run this.
+
+    Small ones go through each stage together. A codec empties the processor's caches, and Python that runs once
+    between two codecs takes twice as long as Python that repeats.
+    """
     backend = shared_backend(context.device, context.threads)
+    room = min(FLOCK_MEMORY, context.memory // context.workers)
     outcomes: list[Outcome] = []
-    for job in jobs:
-        outcomes += finish(context, begin(context, job), backend, reserve, progress)
+    for flock in flocks(jobs):
+        works = [begin(context, job) for job in flock]
+        needs = [size_up(context, work) for work in works] if len(works) > 1 else []
+        simple = all(len(work.results) <= RESULTS_AT_ONCE for work in works)
+        if not needs or not simple or any(streams for _, streams in needs) or sum(need for need, _ in needs) > room:
+            for work in works:
+                outcomes += finish(context, work, backend, reserve, progress)
+            continue
+        for work in works:
+            decode(context, work)
+        compute(context, backend, works)
+        download(backend, works)
+        for work in works:
+            write(context, work, backend.name)
+            outcomes += end(work)
     return outcomes
+
+
+def flocks(jobs: Sequence[Job]) -> Iterator[list[Job]]:
+    """Runs of small files, and each large one alone."""
+    flock: list[Job] = []
+    size = 0
+    for job in jobs:
+        size += job.stamp[0]
+        if flock and (size > FLOCK_FILE_BYTES or len(flock) == FLOCK_FILES):
+            yield flock
+            flock, size = [], job.stamp[0]
+        flock.append(job)
+    if flock:
+        yield flock
 
 
 def foresee(context: Context, job: Job) -> list[Outcome]:
