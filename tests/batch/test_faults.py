@@ -172,13 +172,13 @@ def test_an_unwritable_folder_and_an_unreadable_one():
 
 
 def test_a_source_that_vanishes_and_an_output_that_appears_mid_run():
-    pictures("few", 4)
-    meddle = "source == 'few/000.jpg' and (os.remove('few/001.jpg'), open('out/002.jpg', 'w').write('mine'))"
+    pictures("few", 20)  # Small files are read several at a time, so the one that vanishes comes well after the first.
+    meddle = "source == 'few/000.jpg' and (os.remove('few/018.jpg'), open('out/002.jpg', 'w').write('mine'))"
 
     _, errors = spawn("resize few -s 50% -o out -j 1", before_encoding(meddle), status=1)
 
-    assert "few/001.jpg: cannot be read: No such file" in errors and "out/002.jpg exists" in errors
-    assert list(tree("out")) == ["000.jpg", "002.jpg", "003.jpg"] and tree("out")["002.jpg"] == b"mine"
+    assert "few/018.jpg: cannot be read: No such file" in errors and "out/002.jpg exists" in errors
+    assert list(tree("out")) == [f"{i:03}.jpg" for i in range(20) if i != 18] and tree("out")["002.jpg"] == b"mine"
 
 
 @pytest.mark.parametrize("where", ["-o own-out", "--in-place"])
