@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pyvips
-from PIL import Image
+from PIL import AvifImagePlugin, Image
 
 from resizecli.formats import avif, files, jpeg, webp
 from resizecli.formats.header import Header, Picture
@@ -40,6 +40,7 @@ FORMATS: dict[str, tuple[str, Settings, str | None, str, Settings]] = {
 
 def cases(folder: str | Path) -> Iterator[tuple[str, Call, dict[str, Call]]]:
     pyvips.cache_set_max(0)
+    AvifImagePlugin.DEFAULT_MAX_THREADS = 1  # As everyone else.
     image = _photo(Path(folder))
     pixels = np.asarray(image)
     picture = Picture(Header(pixels.shape, "YXS", pixels.dtype, "rgb"), pixels)

@@ -101,17 +101,14 @@ def _features(inputs: Inputs) -> Iterator[Case]:
     yield "Gaussian pyramid", _against(ours, "OpenCV", lambda: cv2.pyrDown(cv2.pyrDown(cv2.pyrDown(rgb))))
 
 
-def _table(cases: Iterator[Case], rounds: int) -> Section:
-    lines = heading("Case", OURS, "Fastest peer", "Its time", "Speed / peer")
-    for label, contenders in cases:
-        seconds = race(contenders, rounds)
-        peer, ratio = fastest_peer(seconds)
-        lines.append(row(label, duration(seconds[OURS]), peer, duration(seconds[peer]), f"{ratio:.2f}x"))
-    return Section(lines)
-
-
 def sweep(inputs: Inputs) -> Section:
-    return _table((case for group in (_filters, _types, _sizes, _features) for case in group(inputs)), rounds=3)
+    lines = heading("Case", OURS, "Fastest peer", "Its time", "Speed / peer")
+    for group in (_filters, _types, _sizes, _features):
+        for label, contenders in group(inputs):
+            seconds = race(contenders, rounds=5)
+            peer, ratio = fastest_peer(seconds)
+            lines.append(row(label, duration(seconds[OURS]), peer, duration(seconds[peer]), f"{ratio:.2f}x"))
+    return Section(lines)
 
 
 def formats(inputs: Inputs) -> Section:
@@ -119,4 +116,9 @@ def formats(inputs: Inputs) -> Section:
         (label, {name: timed(work) for name, work in {OURS: ours, **peers}.items()})
         for label, ours, peers in codecs.cases(inputs.photos)
     )
-    return _table(cases, rounds=3)
+    names = [OURS, "libvips", "Pillow"]
+    lines = heading("Case", *names, "Speed / faster peer")
+    for label, contenders in cases:
+        seconds = race(contenders, rounds=3)
+        lines.append(row(label, *(duration(seconds.get(name)) for name in names), f"{fastest_peer(seconds)[1]:.2f}x"))
+    return Section(lines)

@@ -6,6 +6,8 @@ from typing import BinaryIO
 
 import numpy as np
 
+from resizecli.backends import open_backend
+from resizecli.backends.plan import Gather, X, Y
 from resizecli.errors import FormatError
 from resizecli.formats import palette, profiles
 from resizecli.formats.content import Content, PictureReader, refuse_absurd
@@ -13,6 +15,7 @@ from resizecli.formats.depth import rescale
 from resizecli.formats.header import Color, Header, Metadata, Picture
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.resolution import dots_per_inch, dots_per_metre
+from resizecli.sampling.tables import picks
 
 _INFO_AT, _MASKS_AT = 14, 54
 _PLAIN, _RLE8, _RLE4, _FIELDS, _ALPHA_FIELDS = 0, 1, 2, 3, 6
@@ -85,24 +88,34 @@ class BmpReader(PictureReader):
             stride = (width * self.depth + 31) // 32 * 4
             if self.pixels_at + stride * height > len(data):
                 raise EOFError("it ends too soon")
-            rows = np.frombuffer(data, np.uint8, stride * height, self.pixels_at).reshape(height, stride)[::order]
+            rows = np.frombuffer(data, np.uint8, stride * height, self.pixels_at).reshape(height, stride)
             if self.depth > 8:
-                return self._direct(rows[:, : width * self.depth // 8], header)
-            ids = _split_bytes(rows, self.depth)[:, :width]
+                return self._direct(rows, order, header)
+            ids = _split_bytes(rows[::order], self.depth)[:, :width]
         return ids.copy() if header.palette else palette.expand(ids, self.palette, samples)
 
-    def _direct(self, rows: np.ndarray, header: Header) -> np.ndarray:
-        pixels, size = np.empty(header.shape, header.dtype), self.depth // 8
-        for channel, mask in enumerate(self.masks):
-            shift = max((mask & -mask).bit_length() - 1, 0)
-            if mask >> shift == 0xFF and shift % 8 == 0 and header.dtype == np.uint8:
-                pixels[..., channel] = rows[:, shift // 8 :: size]
-            else:
-                values = (rows.view(f"<u{size}") & mask) >> shift
-                pixels[..., channel] = rescale(values, mask >> shift or 1, np.iinfo(header.dtype).max)
+    def _direct(self, rows: np.ndarray, order: int, header: Header) -> np.ndarray:
+        width, size = header.shape[1], self.depth // 8
+        shifts = [max((mask & -mask).bit_length() - 1, 0) for mask in self.masks]
+        if all(
+            mask == 0xFF << shift and shift in range(0, self.depth, 8)
+            for mask, shift in zip(self.masks, shifts, strict=True)
+        ):
+            pixels = _rearranged(rows, order, width, size, [shift // 8 for shift in shifts]).reshape(header.shape)
+        else:
+            pixels, words = np.empty(header.shape, header.dtype), rows[::order, : width * size].view(f"<u{size}")
+            for channel, (mask, shift) in enumerate(zip(self.masks, shifts, strict=True)):
+                pixels[..., channel] = rescale((words & mask) >> shift, mask >> shift or 1, np.iinfo(header.dtype).max)
         if header.alpha and not pixels[..., 3].any():  # A declared but unused alpha, which viewers take as opaque.
             pixels[..., 3] = np.iinfo(header.dtype).max
         return pixels
+
+
+def _rearranged(rows: np.ndarray, order: int, width: int, size: int, places: Sequence[int], pad: int = 0) -> np.ndarray:
+    """These bytes of each pixel of `size` bytes, with rows taken in `order` and followed by `pad` zeros."""
+    across = np.append(np.add.outer(np.arange(width) * size, places), [-1] * pad)
+    tables = {Y: picks(np.arange(len(rows))[::order], len(rows)), X: picks(across, rows.shape[1])}
+    return open_backend("cpu").run([(Gather(tables, np.zeros(1, np.uint8)),)], [rows[..., None]])[0]
 
 
 def _split_bytes(packed: np.ndarray, depth: int) -> np.ndarray:
@@ -144,9 +157,7 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
     header, pixels = pictures[0].header, pictures[0].array
     height, width, samples = header.shape
     order = {1: (0,), 2: (0, 0, 0, 1), 3: (2, 1, 0), 4: (2, 1, 0, 3)}[samples]
-    rows = np.zeros((height, (width * len(order) + 3) // 4 * 4), np.uint8)
-    for place, channel in enumerate(order):
-        rows[::-1, place : width * len(order) : len(order)] = pixels[..., channel]
+    rows = _rearranged(pixels.reshape(height, -1), -1, width, samples, order, -width * len(order) % 4)
     extra = table = b""
     if header.alpha:
         extra = struct.pack("<4I4s48x", *_BGRA_MASKS, b"BGRs")

@@ -9,6 +9,8 @@ from typing import Any
 import imagecodecs
 import numpy as np
 
+from resizecli.backends.cpu.prediction import unfilter
+
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 GRAY, RGB, PALETTE, GRAY_ALPHA, RGB_ALPHA = 0, 2, 3, 4, 6
 SAMPLES = {GRAY: 1, RGB: 3, PALETTE: 1, GRAY_ALPHA: 2, RGB_ALPHA: 4}
@@ -44,9 +46,10 @@ def decode(
     ]
     if sum(count * length for count, length in passes) <= _MAX_INFLATED:
         rows, filtered = _inflate(b"".join(parts), passes)
-        if depth >= 8 and not (filtered or interlaced or colors):
-            samples = np.frombuffer(rows, np.uint8).reshape(height, -1)[:, 1:].view(f">u{depth // 8}")
-            return samples.astype(f"u{depth // 8}").reshape(height, width, -1)
+        if depth >= 8 and not (interlaced or colors):
+            lines = np.frombuffer(rows, np.uint8).reshape(height, -1)
+            samples = unfilter(lines, SAMPLES[kind] * depth // 8) if filtered else lines[:, 1:].copy()
+            return samples.view(f">u{depth // 8}").astype(f"u{depth // 8}", copy=False).reshape(height, width, -1)
         # libpng inflates three times slower than libdeflate, so it gets the rows uncompressed, only to unfilter them.
         parts = [imagecodecs.deflate_encode(rows, 0)]
         del rows
