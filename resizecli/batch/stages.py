@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from resizecli.backends.base import Backend
 
 RESULTS_AT_ONCE = 64  # Of one source: a table may hold thousands of boxes for it.
+TABLE_BYTES = 200  # For each pixel of a side, at the peak of making its table.
 FLOCK_FILES, FLOCK_FILE_BYTES, FLOCK_MEMORY = 16, 1 << 20, 32 << 20
 
 
@@ -83,6 +84,9 @@ def size_up(context: Context, work: Work) -> tuple[int, bool]:
     except Exception as error:
         work.fail(error)
         return 0, False
+    if streams or need * TABLE_BYTES > context.memory_limit:  # Tables outweigh pixels when a picture is very thin.
+        headers = [*work.reader.headers, *(h for result in work.results for p in result.parts for h in p.headers)]
+        need += TABLE_BYTES * max(max(header.shape[-3:-1]) for header in headers)
     if need > context.memory_limit:
         message = f"it needs {format_bytes(need)} of memory, but {format_bytes(context.memory_limit)} is available"
         hint = f"TIFF, NIfTI, .npy and Zarr stream in blocks; or pass --memory {format_bytes(need * 1.1)} to try anyway"

@@ -90,6 +90,11 @@ def test_what_cannot_stream_or_fit_is_refused_from_its_header():
     assert "huge.png: it needs 5G of memory, but 2G is available" in errors and "--memory" in errors
     assert os.listdir() == ["huge.png"]
 
+    picture("one.png")
+    _, errors = spawn("resize one.png -s 100000000x1! -o thin.npy", status=1, preexec_fn=cap)
+
+    assert "one.png: it needs 19.2G of memory" in errors  # Nearly all of it for the table.
+
 
 @pytest.mark.parametrize(
     ("flags", "message"),
