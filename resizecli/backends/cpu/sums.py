@@ -159,11 +159,12 @@ def _recipe(
         store = store._replace(
             bias=bias, fraction_bits={"fixed": SAMPLE_BITS - axes, "sixteenths": 4 * axes}.get(work, 0)
         )
+    white = 1.0 if not light or (light.loads and light.stores) else float(light.white)  # It cancels out.
     if light and light.alpha and light.loads:
-        load = load._replace(alpha_channels=channels, white=float(light.white))
+        load = load._replace(alpha_channels=channels, white=white)
     if light and light.alpha and light.stores:
         faintest = float(np.finfo(result).smallest_normal) if result.kind == "f" else 1 - bias
-        store = store._replace(alpha_channels=channels, white=float(light.white), faintest=max(faintest, 1e-30))
+        store = store._replace(alpha_channels=channels, white=white, faintest=max(faintest, 1e-30))
     if operand is not None:
         store = store._replace(sign=sign, operand=work if needs_numpy(operand) else operand.name)
     loads, stores = [load] + [Load(work)] * (passes - 1), [Store(work)] * (passes - 1) + [store]

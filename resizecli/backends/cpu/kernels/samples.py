@@ -27,8 +27,7 @@ def load(builder: ir.IRBuilder, work: str, how: Load, lanes: int, address: ir.Va
     if work == "fixed":
         return builder.shl(values, every(values.type, SAMPLE_BITS))
     if how.alpha_channels:
-        opacity = builder.fmul(_alphas(builder, values, how.alpha_channels), every(values.type, 1 / how.white))
-        return _colours_times(builder, values, opacity, how.alpha_channels)
+        return builder.fmul(values, _opacities(builder, values, how.alpha_channels, how.white))
     return values
 
 
@@ -108,14 +107,16 @@ def _alphas(builder: ir.IRBuilder, values: ir.Value, channels: int) -> ir.Value:
     return shuffle(builder, values, values, (k | channels - 1 for k in range(values.type.count)))
 
 
-def _colours_times(builder: ir.IRBuilder, values: ir.Value, factors: ir.Value, channels: int) -> ir.Value:
-    lanes = values.type.count
+def _opacities(builder: ir.IRBuilder, values: ir.Value, channels: int, white: float) -> ir.Value:
+    """For each colour its pixel's alpha over `white`, and for alpha itself 1."""
+    alphas, lanes = _alphas(builder, values, channels), values.type.count
     picks = (k + lanes * (k % channels == channels - 1) for k in range(lanes))
-    return shuffle(builder, builder.fmul(values, factors), values, picks)
+    return shuffle(builder, builder.fmul(alphas, every(values.type, 1 / white)), every(values.type, 1), picks)
 
 
 def _unpremultiplied(builder: ir.IRBuilder, sums: ir.Value, how: Store) -> ir.Value:
-    alphas = _alphas(builder, sums, how.alpha_channels)
-    visible = builder.fcmp_ordered(">=", alphas, every(sums.type, how.faintest))
-    factors = builder.select(visible, builder.fdiv(every(sums.type, how.white), alphas), every(sums.type, 0))
-    return _colours_times(builder, sums, factors, how.alpha_channels)
+    channels, lanes = how.alpha_channels, sums.type.count
+    floors = ir.Constant(sums.type, [-np.inf if k % channels == channels - 1 else how.faintest for k in range(lanes)])
+    hidden = builder.fcmp_ordered("<", _alphas(builder, sums, channels), floors)
+    straight = builder.fdiv(sums, _opacities(builder, sums, channels, how.white))
+    return builder.select(hidden, every(sums.type, 0), straight)
