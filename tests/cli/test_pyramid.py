@@ -8,7 +8,6 @@ import tracemalloc
 from contextlib import chdir
 from pathlib import Path
 
-import cv2
 import imagecodecs
 import numpy as np
 import pytest
@@ -21,6 +20,8 @@ import resizecli
 from tests.ops.test_pyramid import INTEGERS, noise, opencv_pyramid
 from tests.pictures import DISPLAY_P3
 from tests.shell import ENVIRONMENT, picture, records, run, statuses, tree
+
+cv2 = pytest.importorskip("cv2")
 
 # OUT, and what reconstruct is then given.
 FORMS = {"p.tif": "p.tif", "p.npz": "p.npz"} | {

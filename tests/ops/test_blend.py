@@ -1,10 +1,11 @@
-import cv2
 import numpy as np
 import pytest
 
 import resizecli
 from resizecli.errors import RequestError
 from tests.ops.test_pyramid import noise, opencv_pyramid
+
+cv2 = pytest.importorskip("cv2")
 
 
 def left_half(shape, dtype=np.uint8, white=255):

@@ -3,13 +3,14 @@ import os
 import tracemalloc
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pytest
-from scipy import ndimage
 
 import resizecli
 from resizecli.errors import RequestError
+
+cv2 = pytest.importorskip("cv2")
+ndimage = pytest.importorskip("scipy.ndimage")
 
 SHARED = Path(os.environ.get("RESIZECLI_TEST_SHARED", Path(__file__).parents[3] / "shared"))
 INTEGERS = ["uint8", "int8", "uint16", "int16", "uint32", "int32"]
