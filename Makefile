@@ -33,12 +33,13 @@ bench-gpu:
 bench: $(VENV)/dev $(VENV)/bench .peers/ready
 	$(RUN) benchmarks $(ROWS)
 
-# Peers that cannot share our environment. One that fails to install is left out of the tables.
+# The photographs, and peers that cannot share our environment. A peer that fails to install is left out of the tables.
 .peers/ready:
 	$(PYTHON) -m venv .peers/simd
 	-CC="cc -mavx2" .peers/simd/bin/pip install --quiet --no-binary pillow-simd pillow-simd numpy
 	$(PYTHON) -m venv .peers/torch
 	-.peers/torch/bin/pip install --quiet torch numpy
+	-cd .peers && apt-get download mate-backgrounds && dpkg -x mate-backgrounds*.deb photos
 	-npm install --silent --prefix .peers sharp
 	touch $@
 

@@ -4,9 +4,9 @@ The figures go to benchmarks/gpu.json, and from there into docs/gpu.md. `page` d
 """
 
 import json
-import re
 import sys
 
+from benchmarks.page import put_table
 from benchmarks.timing import OURS, ROOT, duration, fastest_peer, heading, row
 from resizecli.errors import DeviceError
 
@@ -53,7 +53,6 @@ def folders_table(figures: dict) -> list[str]:
 
 
 def write_page(figures: dict) -> None:
-    page = PAGE.read_text()
     tables = {
         "arrays": ("arrays", arrays_table),
         "published": ("arrays", published_table),
@@ -61,12 +60,9 @@ def write_page(figures: dict) -> None:
     }
     for marker, (part, table) in tables.items():
         if part in figures:
-            text = "\n".join([f"<!-- {marker} -->", *table(figures[part]), "<!-- end -->"])
-            page = re.sub(
-                f"<!-- {marker} -->.*?<!-- end -->", lambda _, text=text: text, page, count=1, flags=re.DOTALL
-            )
-            print(text)
-    PAGE.write_text(page)
+            lines = table(figures[part])
+            put_table(PAGE, marker, lines)
+            print(*lines, "", sep="\n")
 
 
 def main(parts: list[str]) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 from benchmarks.timing import ROOT, Section
 
@@ -10,11 +11,13 @@ CHART = ROOT / "docs" / "pictures" / "speed.png"
 RATIOS = ROOT / "benchmarks" / "ratios.json"  # So that the chart stays whole when only some rows are run.
 
 
+def put_table(page: Path, name: str, lines: list[str]) -> None:
+    text = "\n".join([f"<!-- {name} -->", *lines, "<!-- end -->"])
+    page.write_text(re.sub(f"<!-- {name} -->.*?<!-- end -->", lambda _: text, page.read_text(), count=1, flags=re.S))
+
+
 def write(name: str, section: Section) -> None:
-    text = "\n".join([f"<!-- {name} -->", *section.lines, "<!-- end -->"])
-    PAGE.write_text(
-        re.sub(f"<!-- {name} -->.*?<!-- end -->", lambda _: text, PAGE.read_text(), count=1, flags=re.DOTALL)
-    )
+    put_table(PAGE, name, section.lines)
     if section.ratios:
         ratios = json.loads(RATIOS.read_text()) | {label: round(ratio, 2) for label, ratio in section.ratios.items()}
         RATIOS.write_text(json.dumps(ratios, indent=2) + "\n")
