@@ -56,16 +56,16 @@ def growth(inputs: Inputs) -> Section:
     find = command("find", icons, out, "-printf", "%p %s %T@\n")
     lines.append(_compare("Rerun over 100,000 current files against `find`", command(*resize(icons, out, 16)), find))
 
-    # Twice the files less once the files leaves start-up out of both.
+    # The difference between many files and few leaves start-up out of both.
     jobs = {
         f"{count}{flags}": job(inputs.copies(count), 1030, *flags)
         for flags in (("--scheduler", "local"), ())
-        for count in (240, 480)
+        for count in (240, 1440)
     }
-    once, twice, local_once, local_twice = race(jobs, 3).values()
-    dask, local = twice - once, local_twice - local_once
+    few, many, local_few, local_many = race(jobs, 3).values()
+    dask, local = many - few, local_many - local_few
     lines.append(
-        row("*web* on Dask against no Dask, after start-up", duration(dask), duration(local), f"{dask / local:.2f}")
+        row("1,200 more *web* files on Dask against no Dask", duration(dask), duration(local), f"{dask / local:.2f}")
     )
 
     peaks = [
