@@ -47,6 +47,11 @@ class Weights:
         return slice(start, stop), part
 
 
+def identity(length: int) -> Weights:
+    """For a sum that moves nothing, and only loads and stores."""
+    return Weights(length, np.arange(length, dtype=np.int32), np.ones((length, 1), np.float32), 1.0, 1.0)
+
+
 @dataclass(frozen=True, eq=False)
 class Picks:
     """Output j is a copy of `source[index[j]]`, or the fill where that is -1."""

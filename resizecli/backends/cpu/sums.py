@@ -9,7 +9,7 @@ import numpy as np
 
 from resizecli.backends.cpu import launch, pointwise, target, threads
 from resizecli.backends.cpu.variants import SAMPLE_BITS, Load, Pass, Store
-from resizecli.backends.plan import CHANNELS, Light, Sum, Weights, X, Y, result_shape
+from resizecli.backends.plan import CHANNELS, Light, Sum, Weights, X, Y, identity, result_shape
 
 MOST_FIXED_TAPS = 64  # Each adds a rounding error; many more, and a flat picture would not stay flat.
 PIECE_BYTES = 1 << 20  # Of sums held between passes.
@@ -27,7 +27,7 @@ def weighted_sum(step: Sum, array: np.ndarray, operand: np.ndarray | None, cores
     if step.light and step.light.alpha and channels not in (2, 4):
         return _channel_by_channel(step, array, cores)
     if not step.tables:
-        step = replace(step, tables={X: _unchanged(array.shape[X])})
+        step = replace(step, tables={X: identity(array.shape[X])})
     assert all(array.shape[axis] == table.source_length for axis, table in step.tables.items()), "kernels trust tables"
     out = np.empty(result_shape(step, array.shape), step.dtype)
     assert operand is None or operand.shape == out.shape
@@ -170,10 +170,6 @@ def _recipe(
     loads, stores = [load] + [Load(work)] * (passes - 1), [Store(work)] * (passes - 1) + [store]
     variants = (Pass(work, *ends, skips_zeros=source.kind == "f") for ends in zip(loads, stores, strict=True))
     return Recipe(tuple(variants), before, after)
-
-
-def _unchanged(length: int) -> Weights:
-    return Weights(length, np.arange(length, dtype=np.int32), np.ones((length, 1), np.float32), 1, 1)
 
 
 def _channel_by_channel(step: Sum, array: np.ndarray, cores: int) -> np.ndarray:

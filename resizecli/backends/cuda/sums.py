@@ -9,7 +9,7 @@ import numpy as np
 from resizecli.backends.cuda.bundles import bundled
 from resizecli.backends.cuda.sources import THREADS, Variant, c_type
 from resizecli.backends.cuda.tasks import Task, descriptor_layout, divide_up
-from resizecli.backends.plan import CHANNELS, Shape, Sum, Weights, X, Y
+from resizecli.backends.plan import CHANNELS, Shape, Sum, Weights, X, Y, identity
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 AXIS_SUM = {FLOAT32: descriptor_layout("4i8 6i4", "4f4"), FLOAT64: descriptor_layout("4i8 6i4", "4f8")}
@@ -130,10 +130,6 @@ def ordered_passes(step: Sum, shape: Shape) -> list[tuple[int, Weights]]:
     if step.light and CHANNELS in tables:  # A pass that mixes channels cannot also tell which is alpha.
         return [(X, identity(shape[X])), *passes, (X, identity(len(tables[X]) if X in tables else shape[X]))]
     return passes
-
-
-def identity(length: int) -> Weights:
-    return Weights(length, np.arange(length, dtype=np.int32), np.ones((length, 1), np.float32), 1.0, 1.0)
 
 
 def is_sparse(table: Weights) -> bool:
