@@ -51,8 +51,10 @@ def windows(span: Span, method: Method, rows: range) -> Windows:
 def _deblur(weights: NDArray, variance: float) -> None:
     """Convolve each window with three taps of the opposite variance. Its ends are near 0, so it need not grow."""
     side = weights * (variance / 2 / (1 + variance))
+    inside = weights != 0
     weights[1:] -= side[:-1]
     weights[:-1] -= side[1:]
+    weights *= inside
 
 
 def interpolates(name: str) -> bool:
@@ -84,8 +86,8 @@ def _under(shape: Filter, centres: NDArray, stretch: float, rough: bool = False)
     np.abs(distance, out=distance)
     distance.clip(dtype(1e-15), dtype(shape.radius), out=distance)
     weights = shape.curve(distance)
-    if not rough:  # Zeros must be exact, to keep a NaN out.
-        weights *= np.abs(weights) > 1e-12 + 4e-15 * max(abs(centres[0]), abs(centres[-1]))
+    # Zeros must be exact, to keep a NaN out.
+    weights *= np.abs(weights) > 1e-12 + 4e-15 * max(abs(centres[0]), abs(centres[-1]))
     return first, weights
 
 

@@ -9,12 +9,23 @@ from typing import NamedTuple
 import numpy as np
 
 from resizecli.backends.cpu.machine_code import Kernel, kernels
-from resizecli.backends.cpu.variants import COLUMNS_IN_CACHE, LINE, OUTPUT_ROWS, WEIGHT_BITS, WORK_TYPES, Pass, Variant
+from resizecli.backends.cpu.variants import (
+    COLUMNS_IN_CACHE,
+    LINE,
+    MOST_LIVE,
+    ONE_PLANE,
+    OUTPUT_ROWS,
+    WEIGHT_BITS,
+    WORK_TYPES,
+    Pass,
+    Variant,
+)
 from resizecli.backends.plan import CHANNELS, Weights, X, Y
 
 TILE_BYTES = 8192  # Of sums in a row of a tile, so that a strip and its source stay in the second-level cache.
 WORK_SIZES = {work: np.dtype(dtype).itemsize for work, dtype in WORK_TYPES.items()}
-QUANTISE: Variant = ("tables.quantise", ())
+ONES = {"fixed": 1 << WEIGHT_BITS, "sixteenths": 16}  # A weight of 1, where weights are integers.
+PACK: Variant = ("tables.pack", ())
 
 _per_thread = threading.local()
 
@@ -22,7 +33,10 @@ _per_thread = threading.local()
 class Packed(NamedTuple):
     arguments: tuple[int, int, int, int]  # first, weights, taps, outputs
     jump: int  # The most that a window moves from one output to the next.
-    weights: np.ndarray
+    advances: bool  # No window starts before the one before it.
+    ends: int  # The rolling kernel's table, if it was asked for, and how many outputs it must keep live.
+    live: int
+    memory: object  # What those addresses point into.
 
 
 def address(array: np.ndarray | None) -> int:
@@ -39,24 +53,36 @@ def one_axis(
     outer, inner = math.prod(source.shape[:axis]), math.prod(source.shape[axis:][1:])
     packed, ends = _packed(table, variant.work), (address(out), address(operand), 0)
     if axis in (X, CHANNELS):
-        (kernel,) = _kernels(variant.work, ("passes.horizontal", (variant,)))
+        (kernel,) = _kernels(("passes.horizontal", (variant,)))
         memory = scratch(_horizontal_bytes(table, packed, inner, variant.work))
         pitch, out_pitch = table.source_length * inner, len(table) * inner
-        start(kernel, address(source), 0, pitch, *ends, out_pitch, *packed.arguments, outer, inner, memory)
+        start(kernel, address(source), 0, pitch, *ends, out_pitch, *packed.arguments, outer, inner, memory, *ONE_PLANE)
     else:
-        (kernel,) = _kernels(variant.work, ("passes.vertical", (variant,)))
+        (kernel,) = _kernels(("passes.vertical", (variant,)))
         start(kernel, address(source), 0, inner, *ends, inner, *packed.arguments, inner, outer, table.source_length)
 
 
 def both_axes(
     variant: Pass, y: Weights, x: Weights, source: np.ndarray, out: np.ndarray, operand: np.ndarray | None
 ) -> None:
-    horizontal_first = _horizontal_first(y, x)
-    driver, vertical, horizontal = _fused_kernels(variant, horizontal_first)
-    down, across = _packed(y, variant.work), _packed(x, variant.work)
-    size, channels = WORK_SIZES[variant.work], source.shape[CHANNELS]
-    height = LINE // size
+    work, channels = variant.work, source.shape[CHANNELS]
+    size, planes, pitch = WORK_SIZES[work], math.prod(source.shape[:Y]), x.source_length * channels
+    # Rolling saves converting a sample more than once, which floats do not need, and it reads every row.
+    rolls = source.dtype.kind != "f" and size <= 4 and 1 <= y.stride <= y.taps and pitch * size >= LINE
+    down, across = _packed(y, work, rolls), _packed(x, work)
+    horizontal_bytes = _horizontal_bytes(x, across, channels, work)
+    if rolls and down.live <= MOST_LIVE and across.advances:
+        rolling, horizontal = _rolling_kernels(variant, down.live)
+        memory = scratch(horizontal_bytes + (pitch * size + LINE) * down.live)
+        start(
+            horizontal, address(source), 0, pitch, address(out), address(operand), 0, len(x) * channels,
+            *across.arguments, len(y), channels, memory,
+            planes, y.source_length, rolling.address, down.ends, memory + horizontal_bytes,
+        )  # fmt: skip
+        return
 
+    horizontal_first, height = _horizontal_first(y, x), LINE // size
+    driver, vertical, horizontal = _tiled_kernels(variant, horizontal_first)
     width = len(x) if horizontal_first else min(x.source_length, _span(x, across, len(x)))
     few_rows = horizontal_first or y.taps <= 8  # Then a wider tile fits, and memory is read in longer runs.
     tiles = min(len(x), -(-width * channels * size // (TILE_BYTES * (4 if few_rows else 1))))
@@ -68,12 +94,11 @@ def both_axes(
         room, rows, tile = 0, height, _span(x, across, tile)
     pitch = (tile * channels // height + 2 | 1) * height  # An odd number of lines, so rows spread over the cache.
 
-    horizontal_bytes = _horizontal_bytes(x, across, channels, variant.work)
     memory = scratch(horizontal_bytes + rows * pitch * size)
     start(
         driver, address(source), address(out), address(operand), memory, memory + horizontal_bytes,
         *down.arguments, y.source_length, *across.arguments, x.source_length,
-        math.prod(source.shape[:Y]), channels, vertical.address, horizontal.address, size, tiles, pitch, room,
+        planes, channels, vertical.address, horizontal.address, size, tiles, pitch, room,
     )  # fmt: skip
 
 
@@ -95,33 +120,40 @@ def _horizontal_bytes(table: Weights, packed: Packed, channels: int, work: str) 
 
 
 @functools.cache
-def _kernels(work: str, *variants: Variant) -> list[Kernel]:
-    return kernels(*variants, *[QUANTISE] * (WORK_TYPES[work] == "int16"))[: len(variants)]
+def _kernels(*variants: Variant) -> list[Kernel]:
+    return kernels(*variants)
 
 
 @functools.cache
-def _fused_kernels(variant: Pass, horizontal_first: bool) -> list[Kernel]:
+def _tiled_kernels(variant: Pass, horizontal_first: bool) -> list[Kernel]:
     early, late = variant._replace(store=None), variant._replace(load=None)
     vertical, horizontal = (late, early) if horizontal_first else (early, late)
-    variants = ("fused.both_axes", ()), ("passes.vertical", (vertical,)), ("passes.horizontal", (horizontal,))
-    return _kernels(variant.work, *variants)
+    return kernels(("fused.both_axes", ()), ("passes.vertical", (vertical,)), ("passes.horizontal", (horizontal,)))
 
 
-def _packed(table: Weights, work: str) -> Packed:
-    if packed := table.derived.get(("cpu", work)):
+@functools.cache
+def _rolling_kernels(variant: Pass, live: int) -> list[Kernel]:
+    early, late = variant._replace(store=None), variant._replace(load=None)
+    return kernels(("rolling.columns", (early, live)), ("passes.horizontal", (late,)))
+
+
+def _packed(table: Weights, work: str, by_row: bool = False) -> Packed:
+    if packed := table.derived.get(("cpu", work, by_row)):
         return packed
-    if WORK_TYPES[work] == "int16":
-        floats, weights = np.ascontiguousarray(table.weights, np.float32), np.empty(table.weights.shape, np.int32)
-        one = 1 << WEIGHT_BITS if work == "fixed" else 16
-        start(_kernels("float32", QUANTISE)[0], address(floats), address(weights), *weights.shape, one)
-    else:
-        weights = np.ascontiguousarray(table.weights, work)
-    first = table.first
+    first, one = table.first, ONES.get(work, 0)
     assert first.dtype == np.int32 and first.flags.c_contiguous
-    jump = int(np.abs(first[1:] - first[:-1]).max(initial=0))
+    floats = np.ascontiguousarray(table.weights, np.float32 if one else work)
+    outputs, taps = floats.shape
+    fixed_size, by_row_size = floats.size if one else 0, outputs + 1 + MOST_LIVE * table.source_length if by_row else 0
+    memory = np.empty(3 + fixed_size + by_row_size, np.int32)
+    first_at, floats_at, report = address(first), address(floats), address(memory)
+    fixed, ends = report + 12 if one else 0, report + 12 + 4 * fixed_size if by_row else 0
+    start(_kernels(PACK)[0], first_at, floats_at, taps, outputs, one, fixed, ends, report)
+    least, most, live = memory[:3].tolist()
+    arguments = first_at, fixed or floats_at, taps, outputs
+    packed = Packed(arguments, max(-least, most), least == 0, ends, live, (floats, memory))
     # If two threads get here together, both must use the copy that the table keeps alive.
-    packed = Packed((address(first), address(weights), table.taps, len(table)), jump, weights)
-    return table.derived.setdefault(("cpu", work), packed)
+    return table.derived.setdefault(("cpu", work, by_row), packed)
 
 
 def scratch(size: int) -> int:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 LINE = 64  # Bytes in one column of a strip, so a strip is 32 rows of int16, or 16 of float32.
 COLUMNS_IN_CACHE = 320  # The horizontal pass slides its columns back when it holds more than this.
 OUTPUT_ROWS = 16  # Made at a time when the horizontal pass goes first.
+MOST_LIVE = 6  # Outputs whose sums fit in the registers, as the rolling kernel needs.
+ONE_PLANE = (1, 0, 0, 0, 0)  # The horizontal kernel's last arguments, when it has no rolling kernel.
 WINDOW, WINDOW_RECORD = 16, 24  # Bytes that a gather shuffles at once, and that describe one such shuffle.
 
 # "fixed": samples enter with 7 fraction bits and weights have 14, so each pass costs one bit.

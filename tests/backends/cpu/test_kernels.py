@@ -8,6 +8,9 @@ import pytest
 
 from resizecli.backends.cpu import CpuBackend, launch, sums
 from resizecli.backends.plan import Gather, Light, Picks, Sum, Weights, X, Y
+from resizecli.sampling.axis import sample
+from resizecli.sampling.coordinates import Span
+from resizecli.sampling.windows import Method
 from tests.reference import ReferenceBackend
 
 
@@ -82,6 +85,34 @@ def test_the_fused_kernel_equals_the_plain_ones_exactly(monkeypatch):
         plain = tuple(Sum({axis: step.tables[axis]}, step.dtype) for axis in order)
 
         np.testing.assert_array_equal(run(step, array), CpuBackend().run([plain], [array])[0])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "precision", "light"),
+    [("uint8", "fixed", None), ("uint16", "float32", None), ("uint8", "float32", Light(255, True))],
+)
+def test_the_rolling_kernel_equals_the_tiled_ones_exactly(monkeypatch, fenced_scratch, dtype, precision, light):
+    rolled, real = [], launch._rolling_kernels
+    monkeypatch.setattr(launch, "_rolling_kernels", lambda variant, live: rolled.append(live) or real(variant, live))
+    for seed in range(90):
+        rng = np.random.default_rng(seed)
+        shape = rng.integers(1, 3), *rng.integers(8, 300, 2).tolist(), rng.choice([2, 4] if light else [1, 3, 4, 7])
+        array = fenced(rng.integers(0, np.iinfo(dtype).max, shape, dtype), seed % 2)
+        border = rng.choice(["replicate", "renormalize", "reflect"])
+        tables = {}
+        for axis, least in ((Y, 1.01), (X, 0.3)):
+            lo, hi = rng.uniform(0, 2), shape[axis] - rng.uniform(0, 2)
+            outputs = max(1, int((hi - lo) / np.exp(rng.uniform(np.log(least), np.log(20)))))
+            method = Method(rng.choice(["lanczos", "cubic", "linear"]), axis == Y or seed % 3 > 0, border=border)
+            tables[axis] = sample(Span(shape[axis], outputs, lo, hi), method, range(outputs))[1]
+        step = Sum(tables, array.dtype, precision, light=light)
+
+        actual = run(step, array)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(launch, "MOST_LIVE", -1)
+            np.testing.assert_array_equal(actual, run(step, array), err_msg=f"seed {seed}")
+    assert len(rolled) > 75 and set(rolled) == {2, 4, 6}
 
 
 @pytest.mark.parametrize("axes", [(Y,), (X,), (Y, X), (-4, Y, X)])

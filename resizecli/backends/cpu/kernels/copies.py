@@ -14,11 +14,10 @@ from resizecli.backends.cpu.kernels.primitives import (
     move,
     operation,
     pointer,
-    setter,
+    set_byte,
+    set_int32,
 )
 from resizecli.backends.cpu.variants import WINDOW, WINDOW_RECORD
-
-set_byte, set_int32 = setter(I8), setter(I32)
 
 
 def _permute(builder: ir.IRBuilder, to: ir.Value, source: ir.Value, picks: ir.Value) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from resizecli.backends.cpu.kernels.passes import reach, slide
 from resizecli.backends.cpu.kernels.primitives import invoke
-from resizecli.backends.cpu.variants import LINE, OUTPUT_ROWS
+from resizecli.backends.cpu.variants import LINE, ONE_PLANE, OUTPUT_ROWS
 
 
 def both_axes() -> Callable[..., None]:
@@ -40,7 +40,7 @@ def both_axes() -> Callable[..., None]:
                             more = min(height, source_rows - filled)
                             strip = (source, source_at + filled * source_pitch, source_pitch)
                             into = (buffer, 0, (filled - base) * pitch, pitch)
-                            invoke(horizontal, *(strip + into + across + (more, channels, scratch)))
+                            invoke(horizontal, *(strip + into + across + (more, channels, scratch) + ONE_PLANE))
                             filled += more
                         width = (right - left) * channels
                         invoke(vertical, *((buffer, -base * pitch, pitch) + output + down + (width, 1, 0)))
@@ -49,7 +49,7 @@ def both_axes() -> Callable[..., None]:
                         width = (stop - start) * channels
                         invoke(vertical, *(strip + (buffer, 0, 0, pitch) + down + (width, 1, 0)))
                         strip = (buffer, -start * channels, pitch)
-                        invoke(horizontal, *(strip + output + across + (count, channels, scratch)))
+                        invoke(horizontal, *(strip + output + across + (count, channels, scratch) + ONE_PLANE))
                     top += count
 
     return kernel

@@ -1,3 +1,4 @@
+# ruff: noqa: RUF005 (Numba joins tuples with +, and cannot unpack into one.)
 """The plain one-axis kernels, right for every shape. Each output adds its taps in order, so the two agree exactly.
 
 `first` and `weights` point at the row of the table for the first output. Pitches and `*_at` count samples.
@@ -7,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from resizecli.backends.cpu.kernels.primitives import Compiled, inlined, int32_at, move, prefetch
+from resizecli.backends.cpu.kernels.primitives import Compiled, inlined, int32_at, invoke, move, prefetch
 from resizecli.backends.cpu.kernels.vectors import REGISTER, Vectors, transposer
 from resizecli.backends.cpu.variants import COLUMNS_IN_CACHE, LINE, WORK_TYPES, Pass
 
@@ -188,11 +189,16 @@ def horizontal(variant: Pass) -> Callable[..., None]:
     def kernel(
         source: int, source_at: int, source_pitch: int, to: int, operand: int, to_at: int, to_pitch: int,
         first: int, weights: int, taps: int, outputs: int, all_rows: int, channels: int, scratch: int,
+        planes: int, source_rows: int, rolling: int, ends: int, carried: int,
     ) -> None:  # fmt: skip
+        """With the address of a `rolling` kernel, the rows summed are those that it makes from the source."""
         tile, sums = scratch, scratch + height * LINE
         columns = sums + (channels + 2) * height * LINE  # With a tile's room before it, for the last one's overlap.
-        for top in range(0, all_rows, height):
-            rows, at = min(height, all_rows - top), source_at + top * source_pitch
+        strips = (all_rows + height - 1) // height
+        for strip in range(planes * strips):
+            plane, top = strip // strips, strip % strips * height
+            plane_at, rows = source_at + plane * source_rows * source_pitch, min(height, all_rows - top)
+            at, out_at = plane_at + top * source_pitch, to_at + (plane * all_rows + top) * to_pitch
             base = filled = 0
             for left in range(0, outputs, height):
                 stop = min(left + height, outputs)
@@ -209,6 +215,10 @@ def horizontal(variant: Pass) -> Callable[..., None]:
                         for k in range(0, min(height, source_pitch), turned):
                             transpose(tile + k * size, LINE, origin + (x + k) * LINE, LINE)
                         filled = min(x + height, source_pitch)
+                    elif rolling:
+                        span = (source, plane_at, source_pitch, filled, high, origin, tile)
+                        invoke(rolling, *(span + (ends, carried, top, all_rows)))
+                        filled += (high - filled + height - 1) // height * height
                     else:
                         transpose(source + (at + filled) * size, source_pitch * size, origin + filled * LINE, LINE)
                         filled += turned
@@ -221,7 +231,7 @@ def horizontal(variant: Pass) -> Callable[..., None]:
                 else:
                     ones(*arguments)
 
-                width, row_at = (stop - start) * channels, to_at + top * to_pitch + start * channels
+                width, row_at = (stop - start) * channels, out_at + start * channels
                 for sample in range(0, width, height):
                     x = max(min(sample, width - height), 0)
                     for k in range(0, rows, turned):

@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 from numba import types
 
-from resizecli.backends.cpu.kernels.primitives import I8, I64, inlined, operation, pointer, setter
+from resizecli.backends.cpu.kernels.primitives import I8, I64, inlined, operation, pointer, set_byte
 
 byte_at = operation(types.int64, lambda b, address, i: b.zext(b.load(pointer(b, address, I8, i)), I64))
-set_byte = setter(I8)
 SUB, UP, AVERAGE, PAETH = 1, 2, 3, 4
 
 

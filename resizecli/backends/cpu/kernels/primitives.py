@@ -1,6 +1,7 @@
 """Operations on raw addresses that Numba lacks, written as LLVM instructions."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numba
@@ -55,8 +56,8 @@ def join(builder: ir.IRBuilder, parts: list[ir.Value]) -> ir.Value:
     return parts[0]
 
 
-def _prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer(builder, address, I8), I32(0), I32(2), I32(1))
+def _prefetch(locality: int, builder: ir.IRBuilder, address: ir.Value) -> None:
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer(builder, address, I8), I32(0), I32(locality), I32(1))
 
 
 def _move(builder: ir.IRBuilder, to: ir.Value, source: ir.Value, size: ir.Value) -> None:
@@ -69,13 +70,15 @@ def _invoke(builder: ir.IRBuilder, kernel: ir.Value, *arguments: ir.Value) -> No
     builder.call(builder.inttoptr(kernel, ir.FunctionType(ir.VoidType(), [buffer.type]).as_pointer()), [buffer])
 
 
-def setter(kind: ir.IntType) -> Compiled:
+def _setter(kind: ir.IntType) -> Compiled:
     """set(address, index, value)"""
     return operation(types.none, lambda b, to, i, value: b.store(b.trunc(value, kind), pointer(b, to, kind, i)))
 
 
 int32_at = operation(types.int64, lambda b, address, i: b.sext(b.load(pointer(b, address, I32, i)), I64))
 int64_at = operation(types.int64, lambda b, address, i: b.load(pointer(b, address, I64, i)))
-prefetch = operation(types.none, _prefetch)
+set_byte, set_int32 = _setter(I8), _setter(I32)
+prefetch = operation(types.none, partial(_prefetch, 2))  # Into the second-level cache.
+prefetch_near = operation(types.none, partial(_prefetch, 3))  # Into the first.
 move = operation(types.none, _move)  # (to, source, bytes)
 invoke = operation(types.none, _invoke)  # (address of another kernel, *its arguments)

@@ -46,7 +46,7 @@ class Vectors:
         self.variant, self.lanes = variant, lanes
         work = np.dtype(WORK_TYPES[variant.work])
         self.register = ir.VectorType(samples.element(work), min(lanes, REGISTER // work.itemsize))
-        kind = Registers(self.register, lanes // self.register.count)
+        self.kind = kind = Registers(self.register, lanes // self.register.count)
         self.zeros = operation(kind, lambda *_: ir.Constant(kind.llvm, None))
         self.load = operation(kind, self._load)
         self.store = operation(types.none, self._store)
