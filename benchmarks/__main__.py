@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import click
+import llvmlite.binding as llvm
 
 from benchmarks import arrays, folders, growth, page, streaming, sweep
 from benchmarks.inputs import Inputs
@@ -20,7 +21,7 @@ def machine(_: Inputs) -> Section:
     model = re.findall(r"model name\s*: (.*)", listing) or [platform.machine()]
     cores = len(os.sched_getaffinity(0))
     versions = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", "pyvips-binary", "cykooz.resizer"))
-    host = target.llvm.get_host_cpu_name()
+    host = llvm.get_host_cpu_name()
     return Section(
         [
             f"{model[0]} ({host}), {cores} cores; kernels built for {describe()}.",

@@ -25,7 +25,8 @@ FLOOR = "Codec floor"
 
 
 def resize(source: Path, out: Path, *sizes: object) -> list[object]:
-    return [RESIZECLI, "resize", source, *(f"-s{size}" for size in sizes), "-o", out, "--device", "cpu", "-q"]
+    flags = [word for size in sizes for word in ("-s", size)]
+    return [RESIZECLI, "resize", source, *flags, "-o", out, "--device", "cpu", "-q"]
 
 
 def _contenders(source: Path, scratch: Path, sizes: list[int]) -> dict[str, Contender | None]:

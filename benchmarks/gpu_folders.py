@@ -48,7 +48,7 @@ def fill(folder: Path, count: int, width: int, height: int, spread: int) -> None
 
 def measure() -> dict:
     from resizecli.backends import cpu, open_backend
-    from resizecli.batch.machine import cpu_count
+    from resizecli.machine import cpu_count
 
     card = open_backend("cuda").describe().partition(",")[0]
     figures: dict = {"card": card, "cpus": cpu_count(), "cpu": cpu.describe(), "rows": {}}

@@ -1,4 +1,31 @@
+"""The `resizecli` program, which has its process to itself."""
+
+import atexit
+import os
+import sys
+from contextlib import suppress
+
 from resizecli.cli import main
 
+
+def program() -> None:
+    """Ends without taking the interpreter apart, which a process for each file would feel."""
+    status = None
+
+    @atexit.register  # The first to be registered runs last, after every library's handler.
+    def leave() -> None:
+        with suppress(OSError, ValueError):  # If output cannot be written, the interpreter says so.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            if isinstance(status, int):
+                os._exit(status)
+
+    try:
+        main()
+    except SystemExit as end:
+        status = end.code
+        raise
+
+
 if __name__ == "__main__":
-    main()
+    program()

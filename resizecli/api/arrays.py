@@ -1,6 +1,5 @@
 """What every function of the Python API does with its arguments: arrays in and out, and the choice of device."""
 
-import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -13,6 +12,7 @@ import numpy as np
 from resizecli.backends import open_backend
 from resizecli.backends.base import Backend
 from resizecli.errors import RequestError
+from resizecli.machine import cpu_count
 
 Array = Any  # NumPy's or CuPy's.
 
@@ -56,7 +56,7 @@ def backend_for(arrays: Sequence[Array], device: str | None = None, threads: int
             "device is 'cpu', but the pixels are on a GPU", hint="leave device out, or pass pixels.get()"
         )
     if threads is None:
-        threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        threads = cpu_count()
     if threads < 1:
         raise RequestError(f"threads is {threads}, but must be at least 1", hint="leave it out to use every CPU")
     return _cpu(threads)

@@ -5,7 +5,7 @@ end: X is -2, Y is -3, and depth is wherever the file keeps it. An axis with no 
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,8 +64,7 @@ class Picks:
         return len(self.index)
 
 
-@dataclass(frozen=True)
-class Light:
+class Light(NamedTuple):
     """How samples are loaded before a sum, and stored after it. Values keep their scale throughout."""
 
     white: float  # The value of full brightness, and of opaque alpha.

@@ -8,8 +8,9 @@ from functools import cache, lru_cache, partial
 from threading import Lock, get_ident
 from typing import TYPE_CHECKING, Any
 
+from resizecli import machine
 from resizecli.backends import open_backend
-from resizecli.batch import gpu, machine, stages
+from resizecli.batch import gpu, stages
 from resizecli.batch.outcome import Outcome, Progress, explain
 from resizecli.batch.stages import Context
 from resizecli.batch.task import Job, Work

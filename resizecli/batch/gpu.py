@@ -12,12 +12,12 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from resizecli.backends.cuda.devices import count_gpus, driver_is_installed, open_device
-from resizecli.batch.machine import cpu_count
 from resizecli.batch.outcome import Event, Outcome, Progress
 from resizecli.batch.stages import Context
 from resizecli.batch.task import Job
 from resizecli.batch.threads import Emit, on_thread
 from resizecli.errors import DeviceError
+from resizecli.machine import cpu_count
 
 if TYPE_CHECKING:
     from resizecli.batch.gpu_lane import Lane

@@ -1,7 +1,6 @@
 """The three files of a blend, brought to one orientation, colour space, type and set of channels."""
 
 from contextlib import ExitStack
-from dataclasses import replace
 
 import numpy as np
 
@@ -42,7 +41,7 @@ class BlendInputs:
             self._real = first.metadata.native.get("values") != second.metadata.native.get("values")
             if self._real:
                 floats = np.result_type(first.dtype, second.dtype, np.float32)
-                first, second = (replace(with_native(each, values=None), dtype=floats) for each in (first, second))
+                first, second = (with_native(each, values=None)._replace(dtype=floats) for each in (first, second))
             self._options = WriteOptions(metadata=write.metadata, srgb=_colours_differ(first, second))
             first, second = (settled_header(each, self._options, self.notes) for each in (first, second))
             alpha = first.alpha or second.alpha
@@ -57,7 +56,7 @@ class BlendInputs:
             check_shapes(a_shape, b_shape, (*(shares.shape[:-3] or a_shape[:-3]), *shares.shape[-3:-1], 1))
             dtype = _common_type(first.dtype, second.dtype)
             bits = first.bits if first.bits == second.bits else None
-            self.headers = [replace(first, shape=a_shape, dtype=dtype, color=color, alpha=alpha, bits=bits)]
+            self.headers = [first._replace(shape=a_shape, dtype=dtype, color=color, alpha=alpha, bits=bits)]
             self.close = opened.pop_all().close
 
     def read(self) -> list[np.ndarray]:

@@ -1,7 +1,7 @@
 """The task of `resize` and `crop`. Each variant's request is a Resize or a Crop."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from resizecli.batch.task import Part, Task, Variant, Work
@@ -29,7 +29,7 @@ class ResizeTask(Task):
             if resize and (resize.range or (scaling and resize.dtype and format != "nifti")):
                 from resizecli.formats.science import uncalibrated
 
-                layout, header = replace(layout, calibration=scaling and tuple(scaling)), uncalibrated(header)
+                layout, header = layout._replace(calibration=scaling and tuple(scaling)), uncalibrated(header)
             outline = planner.outline(variant.request, layout)
             detail.append((layout, outline))
             headers.append(files.result_header(header, outline))

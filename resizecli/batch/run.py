@@ -6,8 +6,10 @@ import sys
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
+from threading import Thread
 
-from resizecli.batch import journal, machine, stages
+from resizecli import machine
+from resizecli.batch import journal, stages
 from resizecli.batch.in_place import InPlacePlanner
 from resizecli.batch.naming import Destination
 from resizecli.batch.outcome import Event, Outcome
@@ -99,10 +101,11 @@ class Run:
         if workers == 1:
             return on_thread(lambda emit: _one_by_one(context, jobs, emit))
 
+        from resizecli.backends.cpu.machine_code import preload
         from resizecli.batch import pool
 
         # What is imported now is shared by every forked worker.
-        stages.shared_backend(context.device, context.threads)
+        preload()
         stages.foresee(context, jobs[0])
         return pool.run(context, jobs)
 
@@ -153,5 +156,13 @@ def _destination(
 
 
 def _one_by_one(context: Context, jobs: Sequence[Job], emit: Emit) -> None:
+    from resizecli.backends.cpu.machine_code import preload
+
+    loader = Thread(target=preload, daemon=False)
+
+    def before_decoding(need: int) -> None:
+        if loader.ident is None:
+            loader.start()
+
     for flock in stages.flocks(jobs):
-        emit(stages.run_jobs(context, flock, progress=emit))
+        emit(stages.run_jobs(context, flock, before_decoding, emit))

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 from resizecli.backends import open_backend
 from resizecli.batch import delivery
-from resizecli.batch.machine import format_bytes
 from resizecli.batch.outcome import Geometry, Outcome, Progress
 from resizecli.batch.task import Job, Part, Result, Task, Work, displayed_size
 from resizecli.errors import RequestError
+from resizecli.machine import format_bytes
 
 if TYPE_CHECKING:
     from resizecli.backends.base import Backend

@@ -15,7 +15,7 @@ from resizecli.errors import DeviceError
 def devices(check: bool) -> None:
     """List the CPU and each GPU, or why none can be used."""
     from resizecli.backends import cpu, cuda
-    from resizecli.batch.machine import cpu_count
+    from resizecli.machine import cpu_count
 
     _show("cpu", f"{cpu.describe()}, {cpu_count()} threads")
     try:

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
-from resizecli.batch.machine import parse_bytes
 from resizecli.batch.settings import Selection, Settings
 from resizecli.cli.usage import Choice, Parsed, option
 from resizecli.errors import RequestError
 from resizecli.formats.catalog import FORMATS
 from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.machine import parse_bytes
 from resizecli.ops.spellings import parse_spacing, rgba_of
 
 if TYPE_CHECKING:

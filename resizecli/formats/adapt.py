@@ -93,7 +93,7 @@ def plan(row: Format, header: Header, options: WriteOptions, warnings: list[str]
         header = _settle_depth(row, header, options, steps, warnings)
 
     kept = metadata.filtered(row, header, options, recolored, warnings)
-    return header if kept is header.metadata else replace(header, metadata=kept), steps
+    return header if kept is header.metadata else header._replace(metadata=kept), steps
 
 
 def _check_options(row: Format, header: Header, options: WriteOptions) -> None:
@@ -122,7 +122,7 @@ def _settle_axes(row: Format, header: Header, steps: list[Step], warnings: list[
     count = prod(header.shape[:-3])
     if count == 1:
         steps.append(lambda pixels: pixels.reshape(pixels.shape[-3:]))
-        return replace(header, shape=header.shape[-3:], axes="YXS", animation=None)
+        return header._replace(shape=header.shape[-3:], axes="YXS", animation=None)
     if row.frames and header.animation and len(header.shape) == 4:
         return header
     axes = [axis for axis, length in zip(header.axes[:-3], header.shape, strict=False) if length > 1]
@@ -136,7 +136,7 @@ def _to_real_values(header: Header, steps: list[Step]) -> Header:
     from resizecli.formats import science
 
     steps.append(lambda pixels: science.real_values(Picture(header, pixels))[0].array)
-    return replace(science.with_native(header, values=None), dtype=science.real_type(header))
+    return science.with_native(header, values=None)._replace(dtype=science.real_type(header))
 
 
 def _as_picture(row: Format, header: Header, options: WriteOptions) -> Header:
@@ -153,7 +153,7 @@ def _settle_palette(row: Format, header: Header, options: WriteOptions, warnings
         return header
     if row.colors:
         warnings.append(f"the ids were written as gray values, without their palette, to {row.title}")
-    return replace(header, color="gray", palette=None, metadata=replace(header.metadata, icc=None))
+    return header._replace(color="gray", palette=None, metadata=replace(header.metadata, icc=None))
 
 
 def _model(row: Format, header: Header, options: WriteOptions) -> Color:
@@ -186,7 +186,7 @@ def _settle_depth(row: Format, header: Header, options: WriteOptions, steps: lis
         warnings.append(f"{had}-bit samples were scaled to {bits} bits for {row.title}")
     target = _UINT8 if bits == 8 else _UINT16
     steps.append(partial(rescale, white=white_of(dtype), new_white=white_of(target)))
-    return replace(header, dtype=target, bits=bits if bits % 8 else None)
+    return header._replace(dtype=target, bits=bits if bits % 8 else None)
 
 
 def _bits_held(row: Format, header: Header, options: WriteOptions) -> int:
@@ -209,4 +209,4 @@ def _to_float(header: Header, options: WriteOptions, steps: list[Step], warnings
         steps.append(lambda pixels: pixels.astype(_FLOAT32))
     else:
         raise FormatError(f"PFM cannot hold {dtype} samples", "pass --dtype float32, with --range if need be")
-    return replace(header, dtype=_FLOAT32, bits=None)
+    return header._replace(dtype=_FLOAT32, bits=None)

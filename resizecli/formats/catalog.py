@@ -1,14 +1,13 @@
 """What each format is called and what it can hold. No array library is imported here."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 EFFORTS = ("fast", "best")
 _EIGHT, _SIXTEEN = ("uint8",), ("uint8", "uint16")
 _GRAY_RGB = ("gray", "rgb")
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(NamedTuple):
     name: str
     title: str
     suffixes: tuple[str, ...]  # The first is the usual one.

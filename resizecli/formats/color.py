@@ -24,7 +24,7 @@ _TITLES = {"cmyk": "CMYK", "lab": "Lab"}
 
 def with_samples(header: Header, color: Color, alpha: bool) -> Header:
     samples = {"gray": 1, "palette": 1, "cmyk": 4}.get(color, 3) + alpha
-    return replace(header, shape=(*header.shape[:-1], samples), color=color, alpha=alpha)
+    return header._replace(shape=(*header.shape[:-1], samples), color=color, alpha=alpha)
 
 
 def _untagged(metadata: Metadata, icc: bytes | None = None) -> Metadata:
@@ -55,7 +55,7 @@ def settle_space(
     metadata = header.metadata
     if metadata.icc and not profiles.checked(metadata.icc, header.color, warnings):
         metadata = replace(metadata, icc=None)
-        header = replace(header, metadata=metadata)
+        header = header._replace(metadata=metadata)
     foreign = header.color in _TITLES and model != header.color
     if not (foreign or metadata.icc or metadata.cicp or "png" in metadata.native):
         return header
@@ -68,10 +68,10 @@ def settle_space(
         if tags_fit and metadata.cicp and not metadata.icc:  # Colour tags suit gray and RGB alike.
             return header
         if model == header.color and not hdr:
-            return replace(header, metadata=_untagged(metadata, metadata.icc or _implied_profile(header)))
+            return header._replace(metadata=_untagged(metadata, metadata.icc or _implied_profile(header)))
 
     icc = metadata.icc or (profiles.lab() if header.color == "lab" else _implied_profile(header))
-    header = replace(header, metadata=_untagged(metadata))
+    header = header._replace(metadata=_untagged(metadata))
     if options.labels or header.color == "data" or (row.colors is None and not options.srgb and not foreign):
         return header  # Ids and measurements keep their values.
     only_gamma = icc and not (metadata.icc or metadata.cicp or foreign)

@@ -68,7 +68,7 @@ def open_source(source: str | bytes, options: ReadOptions) -> Reader:
         for header in reader.headers:
             _check_size(header, options.max_pixels)
         if not options.orient:
-            reader.headers = [replace(header, orientation=1) for header in reader.headers]
+            reader.headers = [header._replace(orientation=1) for header in reader.headers]
         if options.page is not None or options.series is not None or options.axes or options.source_spacing:
             from resizecli.formats.selection import select
 

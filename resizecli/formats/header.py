@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -66,8 +66,7 @@ class Grid:
         return Grid(tuple(map(tuple, (np.array(self.affine) @ to_source).tolist())), self.unit, self.known)
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     """One array of a file, as stored. Pages of different sizes, and series, have a header each."""
 
     shape: tuple[int, ...]
@@ -86,8 +85,7 @@ class Header:
     even_chroma: bool = False  # A JPEG whose colour is sampled alike along x and y: it decodes reduced with less loss.
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(NamedTuple):
     """A header and its pixels, ready to write."""
 
     header: Header

@@ -1,7 +1,6 @@
 """The metadata of an OME-NGFF multiscale image, versions 0.4 and 0.5."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,7 +49,7 @@ def described(header: Header, attributes: dict[str, Any], letters: str) -> Heade
     if "T" in letters and (units["T"] or scale[letters.index("T")] != 1):
         time = {"step": float(scale[letters.index("T")]), "unit": units["T"]}
     channels = [_channel(channel) for channel in attributes.get("omero", {}).get("channels", ())]
-    return science.with_native(replace(header, grid=grid), channels=channels or None, time=time)
+    return science.with_native(header._replace(grid=grid), channels=channels or None, time=time)
 
 
 def _channel(stated: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """How writers take a picture apart, whether its pixels are an array or are computed on demand."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -64,9 +63,8 @@ def bands(picture: Picture, rows: int) -> Iterator[np.ndarray]:
 def mapped(picture: Picture, function: Callable[[np.ndarray], np.ndarray], **changes: Any) -> Picture:
     """The picture with a point-wise function applied to its pixels, and these changes to its header."""
     pixels = picture.pixels
-    return replace(
-        picture,
-        header=replace(picture.header, **changes),
+    return picture._replace(
+        header=picture.header._replace(**changes),
         pixels=(lambda region: function(pixels(region))) if callable(pixels) else function(pixels),
     )
 
@@ -76,7 +74,7 @@ def arranged(picture: Picture, order: Sequence[int | None], axes: str) -> Pictur
     shape = picture.header.shape
     moves = [axis for axis in order if axis is not None]
     moves += [axis for axis in range(len(shape)) if axis not in moves]
-    header = replace(picture.header, shape=tuple(1 if axis is None else shape[axis] for axis in order), axes=axes)
+    header = picture.header._replace(shape=tuple(1 if axis is None else shape[axis] for axis in order), axes=axes)
 
     def pixels(region: Region) -> np.ndarray:
         asked = dict(zip(order, region, strict=True))

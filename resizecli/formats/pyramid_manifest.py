@@ -1,7 +1,7 @@
 """The JSON that every stored pyramid carries: a version, the scheme, and all that was known of the source."""
 
 import base64
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from resizecli.ops.pyramid_scheme import Scheme, scheme_for
 
 NAME, VERSION = "resizecli-pyramid", 1
 # A manifest as a format, for the colour options and the metadata policy: it can hold whatever a source says.
-_AS_FORMAT = replace(FORMATS["tiff"], carries=(*FORMATS["tiff"].carries, "cicp"))
+_AS_FORMAT = FORMATS["tiff"]._replace(carries=(*FORMATS["tiff"].carries, "cicp"))
 
 _BINARY = ("icc", "exif", "xmp", "iptc")
 
@@ -30,8 +30,8 @@ def no_pyramid(why: str) -> FormatError:
 
 def settled_header(header: Header, options: WriteOptions, warnings: list[str]) -> Header:
     """A source's header after the colour options and the metadata policy."""
-    adapted, _ = adapt.plan(_AS_FORMAT, replace(header, animation=None), options, warnings)
-    return replace(adapted, animation=header.animation)
+    adapted, _ = adapt.plan(_AS_FORMAT, header._replace(animation=None), options, warnings)
+    return adapted._replace(animation=header.animation)
 
 
 def settled(picture: Picture, options: WriteOptions) -> Picture:

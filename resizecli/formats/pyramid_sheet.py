@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -78,7 +77,7 @@ def _band_tile(values: np.ndarray, header: Header) -> tuple[Image.Image, float]:
 
 def _level_tile(values: np.ndarray, header: Header) -> Image.Image:
     if header.dtype.kind == "u" and header.color in ("rgb", "cmyk", "lab"):
-        plane = replace(header, shape=values.shape, axes="YXS", animation=None)
+        plane = header._replace(shape=values.shape, axes="YXS", animation=None)
         shown = settled(Picture(plane, values.astype(header.dtype)), WriteOptions(srgb=True))
         values, header = shown.array.astype(np.float64), shown.header
     colours = _colours(values, header)

@@ -3,7 +3,6 @@
 import json
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -28,7 +27,7 @@ def part_header(scheme: Scheme, source: Header, part: Part) -> Header:
     if part.role == "level":
         return header
     color = source.color if source.color in ("gray", "rgb") else "data"
-    return replace(header, color=color, alpha=source.alpha and color != "data", bits=None, metadata=Metadata())
+    return header._replace(color=color, alpha=source.alpha and color != "data", bits=None, metadata=Metadata())
 
 
 def check_whole(format: str, scheme: Scheme, headers: Sequence[Header], options: WriteOptions) -> None:
@@ -53,8 +52,8 @@ def write_whole(
     series: list[Picture] = []
     for name, picture in named.items():
         stated = {"name": name} if series else {"name": name, "pyramid": describe(scheme, source)}
-        header = science.with_native(replace(picture.header, animation=None), tiff={"stated": stated})
-        series.append(replace(picture, header=header))
+        header = science.with_native(picture.header._replace(animation=None), tiff={"stated": stated})
+        series.append(picture._replace(header=header))
     return files.write(target, format, series, options)
 
 
@@ -68,7 +67,7 @@ def write_level(
     header, zero = _level_header(format, scheme, part, picture.header), _zero(format, part)
     if header.dtype != picture.header.dtype:
         picture = pieces.mapped(picture, lambda block: block.astype(header.dtype) + zero)  # Wraps round, as it must.
-    return files.write(target, format, [replace(picture, header=header)], _options(scheme, options))
+    return files.write(target, format, [picture._replace(header=header)], _options(scheme, options))
 
 
 def write_manifest(target: BinaryIO, format: str, scheme: Scheme, source: Header, paths: Sequence[str]) -> None:
@@ -94,7 +93,7 @@ def _level_header(format: str, scheme: Scheme, part: Part, header: Header) -> He
     if part.role == "level":
         return header
     if format != "png":
-        return replace(header, animation=None)
+        return header._replace(animation=None)
     channels = header.shape[-1]
     if scheme.dtype != np.uint8 or channels > 4:
         raise FormatError(
@@ -102,7 +101,7 @@ def _level_header(format: str, scheme: Scheme, part: Part, header: Header) -> He
             "write the levels as .tif or .npy",
         )
     dtype = np.dtype(np.uint16 if _zero(format, part) else np.uint8)
-    return replace(header, dtype=dtype, color="rgb" if channels > 2 else "gray", alpha=channels % 2 == 0, grid=None)
+    return header._replace(dtype=dtype, color="rgb" if channels > 2 else "gray", alpha=channels % 2 == 0, grid=None)
 
 
 def _write_npz(target: BinaryIO, named: Mapping[str, Picture], manifest: dict[str, Any], options: WriteOptions) -> None:

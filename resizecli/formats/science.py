@@ -79,7 +79,7 @@ def sample_type(dtype: np.dtype) -> np.dtype:
 def with_native(header: Header, **entries: Any) -> Header:
     """The header with these entries of its native metadata replaced, or removed where they are None."""
     native = {key: value for key, value in {**header.metadata.native, **entries}.items() if value is not None}
-    return replace(header, metadata=replace(header.metadata, native=native))
+    return header._replace(metadata=replace(header.metadata, native=native))
 
 
 def channels_of(header: Header) -> list[dict[str, Any]]:
@@ -99,7 +99,7 @@ def real_values(picture: Picture) -> tuple[Picture, list[str]]:
         return picture, []
     slope, intercept = picture.header.metadata.native["values"]
     dtype = real_type(picture.header)
-    picture = replace(picture, header=with_native(picture.header, values=None))
+    picture = picture._replace(header=with_native(picture.header, values=None))
     note = f"the format holds no slope and intercept, so they were applied and the values are {dtype}"
     return mapped(picture, lambda block: block.astype(dtype) * slope + intercept, dtype=dtype), [note]
 

@@ -109,15 +109,15 @@ def relabelled(view: View, letters: str) -> View:
         letters = letters[:-1] + "S"
     axes = "".join(letter for letter in letters if letter not in "YXS") + "YXS"
     order = [stored[letters.index(letter)] if letter in letters else None for letter in axes]
-    before, header = header, replace(header, shape=tuple(1 if a is None else header.shape[a] for a in order), axes=axes)
+    before, header = header, header._replace(shape=tuple(1 if a is None else header.shape[a] for a in order), axes=axes)
     if order[-1] != len(before.shape) - 1:
         if before.color != "palette":
-            header = replace(header, color=science.plain_color(header.shape[-1]), alpha=False)
-        header = replace(header, metadata=replace(header.metadata, icc=None))
+            header = header._replace(color=science.plain_color(header.shape[-1]), alpha=False)
+        header = header._replace(metadata=replace(header.metadata, icc=None))
         if tiff := header.metadata.native.get("tiff"):
             header = science.with_native(header, tiff={**tiff, "planar": False})
     if before.animation and ("T" not in axes or order[axes.index("T")] != before.axes.index("T")):
-        header = replace(header, animation=None)
+        header = header._replace(animation=None)
     if before.grid:
         # Each axis keeps its spacing under its new name.
         was = {new: before.axes[old] for new, old in zip(axes, order, strict=True) if old is not None}
@@ -129,7 +129,7 @@ def relabelled(view: View, letters: str) -> View:
             new for new, old in sources.items() if old in before.grid.known and (new in moved or new == old)
         )
         affine = np.array(before.grid.affine)[:, [*columns, 3]]
-        header = replace(header, grid=science.grid_of(affine, before.grid.unit, known))
+        header = header._replace(grid=science.grid_of(affine, before.grid.unit, known))
     if "npy" in header.metadata.native:
         header = science.with_native(header, npy={"axes": letters})
     return replace(view, header=header, order=tuple(None if axis is None else view.order[axis] for axis in order))
@@ -140,18 +140,18 @@ def _spaced(header: Header, spacing: tuple[float, ...]) -> Header:
     from resizecli.formats import science
 
     if len(spacing) != 2 and "Z" not in header.axes and "I" in header.axes:
-        header = replace(header, axes=header.axes.replace("I", "Z"))
+        header = header._replace(axes=header.axes.replace("I", "Z"))
     if len(spacing) == 1:
         spacing *= 3 if "Z" in header.axes else 2
     steps = dict(zip("YXZ" if header.orientation > 4 else "XYZ", spacing, strict=False))
     if header.grid is None:
-        return replace(header, grid=science.upright_grid(steps, None))
+        return header._replace(grid=science.upright_grid(steps, None))
     affine = np.array(header.grid.affine)
     for axis, step in steps.items():
         column = affine[:3, "XYZ".index(axis)]
         column *= step / np.linalg.norm(column)
     known = "".join(axis for axis in "XYZ" if axis in steps or axis in header.grid.known)
-    return replace(header, grid=science.grid_of(affine, header.grid.unit, known))
+    return header._replace(grid=science.grid_of(affine, header.grid.unit, known))
 
 
 def _page(views: Sequence[View], page: int) -> View:
@@ -173,5 +173,5 @@ def _page(views: Sequence[View], page: int) -> View:
     if "C" in index:
         header = science.with_native(header, channels=science.channels_of(header)[index["C"] :][:1] or None)
     grid = header.grid and header.grid.moved((1, 1, 1), (0, 0, -index.get("Z", 0)))
-    header = replace(header, shape=header.shape[-3:], axes="YXS", animation=None, grid=grid)
+    header = header._replace(shape=header.shape[-3:], axes="YXS", animation=None, grid=grid)
     return View(header, view.series, view.order[-3:], tuple(held.get(axis, 0) for axis in range(len(view.start))))

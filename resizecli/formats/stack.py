@@ -3,7 +3,6 @@
 import itertools
 import os
 import re
-from dataclasses import replace
 from pathlib import PurePath
 
 import numpy as np
@@ -91,7 +90,7 @@ class StackReader(Reader):
         first_slice = self._slice
         self._kept = [axis for axis, letter in enumerate(first_slice.axes) if letter != "Z"]
         shape = (len(self._paths), *(first_slice.shape[axis] for axis in self._kept))
-        self.headers = [replace(first_slice, shape=shape, axes="Z" + first_slice.axes.replace("Z", ""))]
+        self.headers = [first_slice._replace(shape=shape, axes="Z" + first_slice.axes.replace("Z", ""))]
         self.notes = list(notes)
 
     def _open(self, path: str) -> Reader:

@@ -93,7 +93,7 @@ def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
         else:  # A guess keeps the stored order, to which --axes refers.
             letters = (not options.axes and _dimension_letters(array)) or guesses[number]
         own = {"version": "0.4" if array.metadata.zarr_format == 2 else "0.5", "name": multiscale.get("name")}
-        header = replace(reader.headers[number], metadata=Metadata(native={"zarr": own}))
+        header = reader.headers[number]._replace(metadata=Metadata(native={"zarr": own}))
         view = selection.relabelled(selection.View.of(header, number), letters)
         if attributes:
             try:

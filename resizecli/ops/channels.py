@@ -1,7 +1,5 @@
 """Steps that work across the channels of each pixel."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from resizecli.backends.plan import CHANNELS, Convert, Gather, Plan, Sum
@@ -28,7 +26,7 @@ def plan(color: str, layout: Layout) -> Plan:
     if colours == (3 if color == "rgb" else 1):
         return ()
     if color == "rgb":
-        return (widen(layout, replace(layout, shape=(3 + layout.alpha,))),)
+        return (widen(layout, layout._replace(shape=(3 + layout.alpha,))),)
     matrix = np.array([[*LUMA, 0], [0, 0, 0, 1]])[: 1 + layout.alpha, :channels]
     return (_mix(matrix, summing_type(layout.dtype), layout.dtype),)
 

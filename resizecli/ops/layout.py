@@ -1,12 +1,11 @@
 """What an operation knows before it sees pixels, and what it promises about its result."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """An array as stored: any leading axes, then Y, X and channels."""
 
     shape: tuple[int, ...]
@@ -20,8 +19,7 @@ class Layout:
     calibration: tuple[float, float] | None = None  # A slope and intercept that a change of type or range applies.
 
 
-@dataclass(frozen=True)
-class Outline:
+class Outline(NamedTuple):
     """A result, as far as the layout and the request decide it."""
 
     shape: tuple[int, ...]

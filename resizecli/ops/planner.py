@@ -1,6 +1,5 @@
 """A request and a layout become an outline of the result, or the plan that makes it."""
 
-from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -129,7 +128,7 @@ def _sums(tables: dict[int, Weights], job: _Resolved, layout: Layout, dtype: np.
     if light is None:
         return passes
     premultiply, restore = (
-        Sum({}, dtype, job.precision, light=replace(light, loads=up, stores=not up)) for up in (True, False)
+        Sum({}, dtype, job.precision, light=light._replace(loads=up, stores=not up)) for up in (True, False)
     )
     return premultiply, *passes, restore
 

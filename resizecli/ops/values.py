@@ -1,7 +1,6 @@
 """What happens to sample values: the result's type, the range that is mapped onto it, and the fill."""
 
 import math
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -101,9 +100,9 @@ def conversion(resize: Resize, layout: Layout, scale: float, offset: float, sour
 def holding(fill: Fill, layout: Layout, color: str | None) -> Layout:
     """The layout, with the channels that this fill needs: RGB where `color` allows that, and alpha."""
     if color == "rgb" and _needs_colour(fill, layout):
-        layout = replace(layout, shape=(*layout.shape[:-1], 3 + layout.alpha), color="rgb")
+        layout = layout._replace(shape=(*layout.shape[:-1], 3 + layout.alpha), color="rgb")
     if isinstance(fill, str) and rgba_of(fill)[3] < 255 and not layout.alpha and layout.color in ("gray", "rgb"):
-        layout = replace(layout, shape=(*layout.shape[:-1], layout.shape[CHANNELS] + 1), alpha=True)
+        layout = layout._replace(shape=(*layout.shape[:-1], layout.shape[CHANNELS] + 1), alpha=True)
     return layout
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from resizecli.batch import machine
+from resizecli import machine
 from tests.shell import picture, pictures, run, spawn, tree
 
 

@@ -1,5 +1,4 @@
 import io
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -238,7 +237,7 @@ def test_color_forces_the_channels(mode, color, wanted):
 
 def test_pixels_given_by_region_are_converted_by_region():
     ink = described(noise(9, 11, 4), "cmyk")
-    lazy = replace(ink, pixels=lambda region: ink.pixels[region])
+    lazy = ink._replace(pixels=lambda region: ink.pixels[region])
     np.testing.assert_array_equal(
         tifffile.imread(io.BytesIO(encode("tiff", lazy, srgb=True))), opened(encode("png", lazy))
     )

@@ -110,9 +110,9 @@ def test_common_requests_cost_one_step():
         (step,) = planner.plan(request, layout)
         assert (type(step), step.precision) == (Sum, "fixed")
     assert planner.plan(sized("800>"), layout) == ()
-    assert [type(step) for step in planner.plan(Crop(box), replace(layout, orientation=6))] == [Gather]
-    assert [type(step) for step in planner.plan(sized("224"), replace(layout, orientation=6))] == [Sum, Gather]
-    assert [type(step) for step in planner.plan(sized("900"), replace(layout, orientation=6))] == [Gather, Sum]
+    assert [type(step) for step in planner.plan(Crop(box), layout._replace(orientation=6))] == [Gather]
+    assert [type(step) for step in planner.plan(sized("224"), layout._replace(orientation=6))] == [Sum, Gather]
+    assert [type(step) for step in planner.plan(sized("900"), layout._replace(orientation=6))] == [Gather, Sum]
 
 
 def random_request(rng):

@@ -30,7 +30,7 @@ def test_the_quality_floor_holds_where_it_is_tightest():
     for path in PHOTOS:
         data = path.read_bytes()
         height, width, _, subsampling = simplejpeg.decode_jpeg_header(data)
-        layout = replace(PHOTO, shape=(height, width, 3), even_chroma=subsampling != "422")
+        layout = PHOTO._replace(shape=(height, width, 3), even_chroma=subsampling != "422")
         decoded = {
             d: simplejpeg.decode_jpeg(data, min_height=-(-height // d), min_width=-(-width // d)) for d in (1, 2, 4, 8)
         }

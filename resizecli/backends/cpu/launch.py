@@ -68,7 +68,9 @@ def both_axes(
     work, channels = variant.work, source.shape[CHANNELS]
     size, planes, pitch = WORK_SIZES[work], math.prod(source.shape[:Y]), x.source_length * channels
     # Rolling saves converting a sample more than once, which floats do not need, and it reads every row.
-    rolls = source.dtype.kind != "f" and size <= 4 and 1 <= y.stride <= y.taps and pitch * size >= LINE
+    rolls = (
+        source.dtype.kind != "f" and work in ("fixed", "float32") and 1 <= y.stride <= y.taps and pitch * size >= LINE
+    )
     down, across = _packed(y, work, rolls), _packed(x, work)
     horizontal_bytes = _horizontal_bytes(x, across, channels, work)
     if rolls and down.live <= MOST_LIVE and across.advances:

@@ -9,14 +9,14 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
-
-import llvmlite
-import llvmlite.binding as llvm
+from typing import TYPE_CHECKING, NamedTuple
 
 from resizecli.backends.cpu import target
 from resizecli.backends.cpu.variants import Variant
 from resizecli.errors import DeviceError
+
+if TYPE_CHECKING:
+    from llvmlite.binding import LLJIT
 
 DIGEST_BYTES = 32
 HERE = os.path.dirname(__file__)
@@ -48,6 +48,13 @@ def kernels(*variants: Variant) -> list[Kernel]:
         return [_loaded[variant] for variant in variants]
 
 
+def preload() -> None:
+    """Import what loading a kernel needs. That takes as long as decoding a photograph, so it can go on meanwhile."""
+    import llvmlite.binding  # noqa: F401
+
+    cache_folder()
+
+
 def cache_folder() -> str:
     if chosen := os.environ.get("RESIZECLI_CACHE_DIR"):
         return chosen
@@ -59,13 +66,16 @@ def cache_folder() -> str:
 @functools.cache
 def _toolchain() -> bytes:
     """A hash of all that shapes the code, but for the variant."""
+    import llvmlite.binding
+
     numba = importlib.util.find_spec("numba")
     folder = os.path.join(HERE, "kernels")
     paths = [os.path.join(folder, name) for name in sorted(os.listdir(folder)) if name.endswith(".py")]
     paths.append(os.path.join(HERE, "variants.py"))
     if numba and numba.origin:
         paths.append(os.path.join(os.path.dirname(numba.origin), "_version.py"))
-    digest = hashlib.sha256(repr((llvmlite.__version__, llvm.get_process_triple(), target.current())).encode())
+    versions = llvmlite.__version__, llvmlite.binding.get_process_triple(), target.current()
+    digest = hashlib.sha256(repr(versions).encode())
     for path in paths:
         with open(path, "rb") as file:
             digest.update(file.read())
@@ -137,13 +147,17 @@ def _compile(variants: Sequence[Variant]) -> list[bytes]:
 
 
 @functools.cache
-def _engine() -> llvm.LLJIT:
+def _engine() -> "LLJIT":
+    import llvmlite.binding as llvm
+
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler()
 
 
 def _link(code: bytes) -> Kernel:
-    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol("entry")
+    from llvmlite.binding import JITLibraryBuilder
+
+    builder = JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol("entry")
     library = builder.link(_engine(), f"kernel{len(_loaded)}")
     return Kernel(ctypes.CFUNCTYPE(None, ctypes.c_char_p)(library["entry"]), library["entry"], library)

@@ -4,8 +4,6 @@ import functools
 import os
 from typing import NamedTuple
 
-import llvmlite.binding as llvm
-
 from resizecli.errors import DeviceError
 
 SETTING = "RESIZECLI_CPU_TARGET"
@@ -30,6 +28,8 @@ class Target(NamedTuple):
 
 @functools.cache
 def current() -> Target:
+    import llvmlite.binding as llvm
+
     host = Target(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
     choices = {"native": host, "baseline": Target("generic", "")}
     if all(map(host.has, AVX2_FEATURES)):

@@ -68,7 +68,7 @@ def described(header: Header, page: Any, found: dict[str, Any]) -> Header:
         "info": found.get("Info"),
         "labels": labels,
     }
-    header = replace(header, grid=grid, metadata=replace(header.metadata, dpi=None) if grid else header.metadata)
+    header = header._replace(grid=grid, metadata=replace(header.metadata, dpi=None) if grid else header.metadata)
     return science.with_native(header, imagej=own, channels=channels if any(channels) else None, time=time)
 
 

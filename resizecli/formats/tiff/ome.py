@@ -4,7 +4,6 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
@@ -63,7 +62,7 @@ def described(header: Header, image: Element) -> Header:
         },
     }
     channels = [_channel(element) for element in pixels.findall("{*}Channel")]
-    header = replace(header, grid=science.upright_grid(spacing, unit, corner))
+    header = header._replace(grid=science.upright_grid(spacing, unit, corner))
     return science.with_native(header, ome=own, channels=channels if any(channels) else None, time=time)
 
 

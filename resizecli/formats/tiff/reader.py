@@ -151,7 +151,7 @@ def _with_dialect(tiff: Any, found: list[Series], headers: list[Header]) -> list
         spacing = {axis: tiff.lsm_metadata[f"VoxelSize{axis}"] * 1e6 for axis in "XYZ"}
     elif kind == "svs" and (stated := re.search(r"MPP = ([\d.]+)", tiff.pages.first.description)):
         spacing = dict.fromkeys("XY", float(stated[1]))
-    return [replace(headers[0], grid=science.upright_grid(spacing, "µm")), *headers[1:]]
+    return [headers[0]._replace(grid=science.upright_grid(spacing, "µm")), *headers[1:]]
 
 
 def _with_json(header: Header, description: str | None) -> Header:
@@ -159,8 +159,8 @@ def _with_json(header: Header, description: str | None) -> Header:
     if "affine" not in stated:
         return header
     affine = np.array(stated["affine"], float).reshape(4, 4)
-    return replace(
-        header, grid=science.grid_of(affine, science.unit_symbol(stated.get("unit")), stated.get("known", "XYZ"))
+    return header._replace(
+        grid=science.grid_of(affine, science.unit_symbol(stated.get("unit")), stated.get("known", "XYZ"))
     )
 
 

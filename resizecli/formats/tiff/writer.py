@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -119,7 +118,7 @@ def _as_stored(picture: Picture, dialect: str, options: WriteOptions) -> Picture
     stored["planar"] = (
         stored.get("planar") and header.shape[-1] > 1 and dialect != "imagej" and options.compression != "jpeg"
     )
-    picture = replace(picture, header=science.with_native(header, tiff=stored))
+    picture = picture._replace(header=science.with_native(header, tiff=stored))
     if header.alpha and stored.get("premultiplied"):
         picture = pieces.mapped(picture, samples.premultiply)
     if header.color == "lab" and header.dtype.kind == "u":

@@ -5,20 +5,28 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from functools import cache
 
 _UNITS = "BKMGT"
 
 
 def cpu_count(root: str = "") -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([count, *_cpu_quotas(os.path.realpath(root) if root else "")])
+
+
+@cache
+def _cpu_quotas(root: str) -> list[int]:
+    """Read once, since the Python API asks in every call."""
+    quotas = []
     for folder in _control_groups("cpu", root):
         quota = _numbers(folder + "/cpu.max") or [
             *_numbers(folder + "/cpu.cfs_quota_us"),
             *_numbers(folder + "/cpu.cfs_period_us"),
         ]
         if len(quota) == 2 and quota[0] > 0:
-            count = min(count, math.ceil(quota[0] / quota[1]))
-    return count
+            quotas.append(math.ceil(quota[0] / quota[1]))
+    return quotas
 
 
 def available_memory(root: str = "") -> int:
