@@ -204,7 +204,10 @@ def horizontal(variant: Pass) -> Callable[..., None]:
                 stop = min(left + height, outputs)
                 # A short last run steps back far enough to fill a tile.
                 start = max(min(left, stop - (height + channels - 1) // channels), 0)
-                low, high = reach(first, start, stop, taps)
+                if rolling:  # Its windows are in order.
+                    low, high = int32_at(first, start), int32_at(first, stop - 1) + taps
+                else:
+                    low, high = reach(first, start, stop, taps)
                 low, high = low * channels, high * channels
                 base, filled = slide(columns, LINE, COLUMNS_IN_CACHE, base, filled, low, high)
                 origin = columns - base * LINE
