@@ -60,6 +60,15 @@ def apply(row: Format, picture: Picture, options: WriteOptions, warnings: list[s
 
 def plan(row: Format, header: Header, options: WriteOptions, warnings: list[str]) -> tuple[Header, list[Step]]:
     """The header as it will be written, and what must be done to the pixels. Raises FormatError if nothing will do."""
+    header, steps, recolored = fit_pixels(row, header, options, warnings)
+    kept = metadata.filtered(row, header, options, recolored, warnings)
+    return header if kept is header.metadata else header._replace(metadata=kept), steps
+
+
+def fit_pixels(
+    row: Format, header: Header, options: WriteOptions, warnings: list[str]
+) -> tuple[Header, list[Step], bool]:
+    """All of `plan` that can fail, with the metadata unfiltered. Also says whether a profile was converted away."""
     steps: list[Step] = []
     _check_options(row, header, options)
     if len(header.shape) > 3:
@@ -91,9 +100,7 @@ def plan(row: Format, header: Header, options: WriteOptions, warnings: list[str]
         header = color.change_model(header, model, steps)
     if row.dtypes and (header.dtype != _UINT8 or row.dtypes[0] != "uint8"):
         header = _settle_depth(row, header, options, steps, warnings)
-
-    kept = metadata.filtered(row, header, options, recolored, warnings)
-    return header if kept is header.metadata else header._replace(metadata=kept), steps
+    return header, steps, recolored
 
 
 def _check_options(row: Format, header: Header, options: WriteOptions) -> None:

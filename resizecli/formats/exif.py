@@ -2,7 +2,6 @@
 
 import struct
 from dataclasses import dataclass, field
-from fractions import Fraction
 from typing import Any
 
 Entry = tuple[int, int, bytes]  # TIFF type, count, and the value in the block's byte order.
@@ -67,7 +66,11 @@ class Exif:
 
     def set_dpi(self, dpi: tuple[float, float]) -> None:
         for tag, value in zip((X_RESOLUTION, Y_RESOLUTION), dpi, strict=True):
-            ratio = (int(value), 1) if value % 1 == 0 else Fraction(value).limit_denominator(100).as_integer_ratio()
+            ratio = int(value), 1
+            if value % 1:
+                from fractions import Fraction  # Deferred: few files need it, and every run would pay.
+
+                ratio = Fraction(value).limit_denominator(100).as_integer_ratio()
             self.main[tag] = _RATIONAL, 1, struct.pack(self.order + "II", *ratio)
         self.main[RESOLUTION_UNIT] = _SHORT, 1, struct.pack(self.order + "H", 2)
 

@@ -157,9 +157,12 @@ def check(format: str | Format, headers: Sequence[Header], options: WriteOptions
     """Raise FormatError, from headers alone, if the format cannot hold these results."""
     row = FORMATS[format] if isinstance(format, str) else format
     module = module_of(row.name)
-    adapted = [adapt.plan(row, header, options, [])[0] for header in headers[: adapt.count_kept(row, headers, [])]]
+    kept = headers[: adapt.count_kept(row, headers, [])]
     if row.streams:
-        module.check(adapted, options)
+        module.check([adapt.plan(row, header, options, [])[0] for header in kept], options)
+    else:
+        for header in kept:
+            adapt.fit_pixels(row, header, options, [])
 
 
 def write(
