@@ -78,6 +78,9 @@ class ReferenceBackend:
     def mix(self, a, b, mask):
         return b + mask * (a - b)
 
+    def without_holes(self, array):
+        return np.where(np.isfinite(array), array, array.dtype.type(0))
+
     def extrema(self, array):
         finite = array[np.isfinite(array)]
         return (finite.min().item(), finite.max().item()) if finite.size else (0, 0)

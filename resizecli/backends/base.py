@@ -27,5 +27,8 @@ class Backend(Protocol):
     def mix(self, a: Array, b: Array, mask: Array) -> Array:
         """`b + mask * (a - b)`, on floats of one type. The mask has one channel, or as many as `a`."""
 
+    def without_holes(self, array: Array) -> Array | None:
+        """Floats with 0 for each NaN and infinity; or None, if it is known without waiting that there is none."""
+
     def extrema(self, array: Array) -> tuple[float, float]:
         """The least and the greatest finite value, or (0, 0) if there is none. This waits for the device."""

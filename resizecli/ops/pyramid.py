@@ -58,17 +58,10 @@ def decompose_all(
 ) -> list[Parts]:
     """The pyramids of a batch, on the device. The pictures may be there already."""
     routines = []
-    for scheme, picture, uploaded, turn in zip_longest(schemes, pictures, backend.upload(pictures), turns):
-        filled = without_holes(picture) if scheme.bands else None
-        routines.append(decompose(scheme, uploaded, None if filled is None else backend.upload([filled])[0], turn))
+    for scheme, picture, turn in zip_longest(schemes, backend.upload(pictures), turns):
+        filled = backend.without_holes(picture) if scheme.bands and picture.dtype.kind == "f" else None
+        routines.append(decompose(scheme, picture, filled, turn))
     return run_together(backend, routines)
-
-
-def without_holes(pixels: Array) -> Array | None:
-    """A host array with 0 for each NaN and infinity, or None where there is nothing to replace."""
-    if not isinstance(pixels, np.ndarray) or pixels.dtype.kind != "f" or np.isfinite(pixels).all():
-        return None
-    return np.nan_to_num(pixels, posinf=0, neginf=0)
 
 
 def decompose(scheme: Scheme, picture: Array, filled: Array | None = None, turn: Plan = ()) -> Routine[Parts]:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import resizecli
+from resizecli.backends import open_backend
 from resizecli.errors import RequestError
 
 cv2 = pytest.importorskip("cv2")
@@ -97,6 +98,17 @@ def test_holes_in_float_data_come_back_where_they_were(device):
     again = resizecli.reconstruct(resizecli.laplacian_pyramid(pixels, levels=5, device=device), device=device)
 
     np.testing.assert_allclose(again, pixels, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_holes_in_an_array_on_the_device_come_back_where_they_were(device, dtype):
+    pixels = np.random.default_rng(0).random((40, 50, 1)).astype(dtype)
+    pixels[3, 4], pixels[30, 20] = np.nan, -np.inf
+    backend = open_backend(device)
+
+    rebuilt = resizecli.reconstruct(resizecli.laplacian_pyramid(backend.upload([pixels])[0], levels=4))
+
+    np.testing.assert_allclose(backend.download([rebuilt])[0], pixels, rtol=0, atol=4 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)

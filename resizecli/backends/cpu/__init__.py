@@ -60,6 +60,9 @@ class CpuBackend:
         mixed += b
         return mixed
 
+    def without_holes(self, array: np.ndarray) -> np.ndarray | None:
+        return None if np.isfinite(array).all() else np.nan_to_num(array, posinf=0, neginf=0)
+
     def extrema(self, array: np.ndarray) -> tuple[float, float]:
         if not array.size:
             return 0, 0

@@ -57,6 +57,10 @@ class CudaBackend:
         with self._current():
             return self._gpu.pointwise("mix")(a, b, mask, self.cupy.empty(a.shape, a.dtype))
 
+    def without_holes(self, array: Array) -> Array:
+        with self._current():
+            return self._gpu.pointwise("fill_holes")(array, self.cupy.empty(array.shape, array.dtype))
+
     def extrema(self, array: Array) -> tuple[float, float]:
         with self._current():
             blocks = max(1, min(divide_up(array.size, 16 * THREADS), EXTREMA_BLOCKS))

@@ -13,6 +13,7 @@ THREADS = 256
 # Name: inputs, output, and a body that calls pointwise.cu.
 POINTWISE = {
     "convert": ("T sample, float64 scale, float64 offset", "U result", "result = converted<U>(sample, scale, offset)"),
+    "fill_holes": ("T sample", "T result", "result = finite_or_zero<T>(sample)"),
     "mix": ("T a, T b, T mask", "T result", "result = mixed<T>(a, b, mask)"),
 }
 

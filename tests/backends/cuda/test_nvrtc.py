@@ -76,6 +76,8 @@ def test_raw_kernels_compile(compile_without_spills, family):
     [
         ("convert", {"T": "f2", "U": "u1"}),
         ("convert", {"T": "i8", "U": "f2"}),
+        ("fill_holes", {"T": "f2"}),
+        ("fill_holes", {"T": "f8"}),
         ("mix", {"T": "f2"}),
         ("mix", {"T": "f4"}),
     ],
