@@ -97,8 +97,7 @@ class Gather:
     transpose: bool = False  # Swap Y and X afterwards.
 
 
-@dataclass(frozen=True)
-class Convert:
+class Convert(NamedTuple):
     """`sample * scale + offset`. Into integers it is rounded halves up and saturated, and NaN becomes 0."""
 
     dtype: np.dtype

@@ -139,7 +139,7 @@ class _Store:
         for partial in Path(self.name).rglob("*.partial"):  # A chunk that a killed worker was writing.
             partial.unlink()
         task = _Filled(store=self.name, warnings=tuple(self.warnings))
-        stages.write(replace(self.brief.context, task=task), self.work, device)
+        stages.write(self.brief.context._replace(task=task), self.work, device)
         return [self.work.outcomes]
 
     def failed(self, error: ResizeError) -> Sequence[Event]:

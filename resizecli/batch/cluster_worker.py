@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from threading import Lock, get_ident
 from typing import TYPE_CHECKING, Any
@@ -106,7 +106,7 @@ def is_in_sight(job: Job) -> bool:
 def _own_context(brief: Brief) -> Context | ResizeError:
     with _setting_up:
         try:
-            return replace(brief.context, **_resources(brief.marker, brief.device, brief.memory))
+            return brief.context._replace(**_resources(brief.marker, brief.device, brief.memory))
         except ResizeError as error:
             return error
 

@@ -7,7 +7,6 @@ each file is then the limit. Nothing here imports NumPy or CuPy before a GPU is 
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
@@ -83,7 +82,7 @@ def run(context: Context, jobs: Sequence[Job], devices: Sequence[str]) -> Iterat
 
     # CUDA does not survive a fork.
     crew = pool.Crew(run_jobs=_run_in_worker, devices=devices, start="spawn", chunks=batches)
-    return pool.run(replace(context, workers=processes, threads=context.workers // processes), jobs, crew)
+    return pool.run(context._replace(workers=processes, threads=context.workers // processes), jobs, crew)
 
 
 def batches(jobs: Sequence[Job], lanes: int, most: int = BATCH_FILES) -> Iterator[list[Job]]:
@@ -126,12 +125,12 @@ def _run_on_threads(context: Context, jobs: Sequence[Job], devices: Sequence[str
     waiting = list(batches(jobs, count, min(BATCH_FILES, OPEN_FILES // count)))
     # Each lane starts with a batch of its own, so that no GPU is left out for being slow to start.
     firsts, rest, budget = waiting[:count], iter(waiting[count:]), Budget(context.memory)
-    share = replace(context, workers=count, threads=max(1, context.workers // count))
+    share = context._replace(workers=count, threads=max(1, context.workers // count))
     endings: list[BaseException] = []
 
     def serve(number: int) -> None:
         try:
-            lane, batch = Lane(replace(share, device=devices[number % len(devices)]), codec_threads), firsts[number]
+            lane, batch = Lane(share._replace(device=devices[number % len(devices)]), codec_threads), firsts[number]
             while batch and not endings:
                 emit(lane.run(batch, partial(budget.reserve, number), emit))
                 batch = next(rest, [])

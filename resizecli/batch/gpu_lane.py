@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
 from functools import partial
 
 from resizecli.backends.cuda import open_device
@@ -29,7 +28,7 @@ class Lane:
     ) -> list[Outcome]:
         with self.backend.using(self.stream):
             # Half is left for sums in float32 between passes. What does not fit streams, if it can.
-            context = replace(self.context, memory=min(self.context.memory, self.backend.free_memory() // 2))
+            context = self.context._replace(memory=min(self.context.memory, self.backend.free_memory() // 2))
             room = context.memory // context.workers
             works = [stages.begin(context, job) for job in jobs]
             batch: list[Work] = []

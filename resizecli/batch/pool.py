@@ -8,7 +8,6 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from threading import Lock
 from typing import NamedTuple
@@ -146,7 +145,7 @@ class _Pool:
         device = min(self.crew.devices, key=[worker.device for worker in self.workers].count)
         _mask(signal.SIG_BLOCK)
         try:
-            self.workers.append(_Worker(replace(self.context, device=device), self.share, self.crew))
+            self.workers.append(_Worker(self.context._replace(device=device), self.share, self.crew))
         except OSError as error:
             raise ResizeError(f"cannot start a worker: {error.strerror}", "lower -j") from error
         finally:

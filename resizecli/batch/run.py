@@ -96,7 +96,7 @@ class Run:
     def _on_cpu(self) -> Iterator[Event]:
         jobs, cpus = self.schedule.jobs, self.context.workers
         workers = min(cpus, len(jobs))
-        context = replace(self.context, workers=workers, threads=cpus // workers)
+        context = self.context._replace(workers=workers, threads=cpus // workers)
         machine.keep_freed_memory(context.memory // workers)
         if workers == 1:
             return on_thread(lambda emit: _one_by_one(context, jobs, emit))

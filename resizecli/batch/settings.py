@@ -1,10 +1,9 @@
 """The flags that every writing command shares."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     """Which files to take."""
 
     sources: tuple[str, ...] = ()
@@ -15,8 +14,7 @@ class Selection:
     exclude: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     """Where results go, and how the work is run. None of it changes what a result shows."""
 
     output: str | None = None  # None with `in_place`.

@@ -4,9 +4,9 @@ None of them raises for a file's fault: that becomes an Outcome in the Work, and
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from resizecli.backends import open_backend
 from resizecli.batch import delivery
@@ -23,8 +23,7 @@ TABLE_BYTES = 200  # For each pixel of a side, at the peak of making its table.
 FLOCK_FILES, FLOCK_FILE_BYTES, FLOCK_MEMORY = 16, 1 << 20, 32 << 20
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(NamedTuple):
     """What a worker needs beside its jobs. It is picklable."""
 
     task: Task

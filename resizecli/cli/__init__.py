@@ -63,7 +63,7 @@ def cli() -> None:
 def main() -> None:
     # No matrix product here is large enough for threads, which are slow to start and unsafe to fork.
     os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
-    gc.set_threshold(20_000)  # Importing makes many objects and no garbage.
+    gc.set_threshold(40_000)  # Importing makes many objects and no garbage.
     for stream in ("stdin", "stdout", "stderr"):
         if getattr(sys, stream) is None:  # Closed, as by 2>&-.
             setattr(sys, stream, open(os.devnull, "r+"))  # noqa: SIM115

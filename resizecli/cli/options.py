@@ -6,7 +6,6 @@ A writing command is decorated with `sources`, `reading` and `writing` as it nee
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
@@ -154,9 +153,8 @@ def writing(*extra_formats: str) -> Decorator:
 
 
 def gather(kind: type[T], flags: Mapping[str, Any]) -> T:
-    """A dataclass, from the flags that are named as its fields and were given."""
-    names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
-    return kind(**{name: flags[name] for name in names if flags.get(name) is not None})
+    """A record, from the flags that are named as its fields and were given."""
+    return kind(**{name: flags[name] for name in kind.__annotations__ if flags.get(name) is not None})
 
 
 def read_options(flags: Mapping[str, Any]) -> ReadOptions:

@@ -26,14 +26,12 @@ class Metadata:
     native: Mapping[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Animation:
+class Animation(NamedTuple):
     delays: tuple[float, ...]  # Milliseconds, one for each frame of the T axis.
     plays: int = 0  # 0 is for ever.
 
 
-@dataclass(frozen=True)
-class Grid:
+class Grid(NamedTuple):
     """Where samples lie in physical space."""
 
     affine: tuple[tuple[float, ...], ...]  # 4x4, from the index (x, y, z, 1) of a sample's centre.

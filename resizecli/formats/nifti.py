@@ -16,7 +16,7 @@ from resizecli.formats import gzipped, pieces, science
 from resizecli.formats.content import DAMAGE_HINT
 from resizecli.formats.header import Grid, Header, Metadata, Picture
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.raw import RawArray, bytes_of, open_stream, truncated
+from resizecli.formats.raw import RawArray, bytes_of, handed_over, truncated
 from resizecli.formats.reader import Reader
 from resizecli.ops.blocks import Region, Shape, whole
 
@@ -166,12 +166,8 @@ def _native(found: Any, grid: Grid | None, notes: list[str]) -> dict[str, Any]:
 
 
 def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
-    stream = open_stream(source)
-    try:
+    with handed_over(source) as stream:
         return NiftiReader(stream)
-    except BaseException:
-        stream.close()
-        raise
 
 
 def check(headers: Sequence[Header], options: WriteOptions) -> None:

@@ -11,7 +11,7 @@ from resizecli.errors import FormatError
 from resizecli.formats import pieces, science
 from resizecli.formats.header import Header, Metadata, Picture
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.raw import RawArray, open_stream
+from resizecli.formats.raw import RawArray, handed_over
 from resizecli.formats.reader import Reader
 from resizecli.ops.blocks import Region, Shape, whole
 
@@ -59,12 +59,8 @@ class NpyReader(Reader):
 
 
 def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
-    stream = open_stream(source)
-    try:
+    with handed_over(source) as stream:
         return NpyReader(stream)
-    except BaseException:
-        stream.close()
-        raise
 
 
 def check(headers: Sequence[Header], options: WriteOptions) -> None:

@@ -1,7 +1,6 @@
 """The JSON that every stored pyramid carries: a version, the scheme, and all that was known of the source."""
 
 import base64
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -60,8 +59,8 @@ def describe(scheme: Scheme, source: Header) -> dict[str, Any]:
             "color": source.color,
             "alpha": source.alpha,
             "bits": source.bits,
-            "animation": source.animation and asdict(source.animation),
-            "grid": source.grid and asdict(source.grid),
+            "animation": source.animation and source.animation._asdict(),
+            "grid": source.grid and source.grid._asdict(),
             "metadata": metadata,
         },
     }

@@ -5,6 +5,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -19,6 +20,17 @@ _SHORT_READ = 16384
 
 def open_stream(source: str | bytes) -> BinaryIO:
     return io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb")
+
+
+@contextmanager
+def handed_over(source: str | bytes) -> Iterator[BinaryIO]:
+    """A stream for the reader that is made in this block. It is closed here only if that fails."""
+    stream = open_stream(source)
+    try:
+        yield stream
+    except BaseException:
+        stream.close()
+        raise
 
 
 def truncated(size: int, needed: int) -> FormatError:

@@ -51,10 +51,10 @@ def windows(span: Span, method: Method, rows: range) -> Windows:
 def _deblur(weights: NDArray, variance: float) -> None:
     """Convolve each window with three taps of the opposite variance. Its ends are near 0, so it need not grow."""
     side = weights * (variance / 2 / (1 + variance))
-    inside = weights != 0
+    is_used = weights[-1] != 0  # The last tap of a shorter window is padding.
     weights[1:] -= side[:-1]
     weights[:-1] -= side[1:]
-    weights *= inside
+    weights[-1] *= is_used
 
 
 def interpolates(name: str) -> bool:

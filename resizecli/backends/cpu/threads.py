@@ -3,10 +3,9 @@
 import functools
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
-
-if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+from threading import Thread
+from typing import TypeVar
 
 Item = TypeVar("Item")
 BYTES_PER_THREAD = 1 << 20  # Less than this is done before another thread would wake.
@@ -23,22 +22,40 @@ def spans(length: int, count: int) -> list[slice]:
 
 
 @functools.cache
-def _pool(process: int, helpers: int) -> "ThreadPoolExecutor":
-    """Keyed by process, since threads do not survive a fork."""
-    from concurrent.futures import ThreadPoolExecutor
+def _helpers(process: int, count: int) -> SimpleQueue[Callable[[], None]]:
+    """Keyed by process, since threads do not survive a fork. An executor's import would outlast a photograph's sums."""
+    calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
 
-    return ThreadPoolExecutor(helpers, "resizecli")
+    def serve() -> None:
+        while True:
+            calls.get()()
+
+    for _ in range(count):
+        Thread(target=serve, name="resizecli", daemon=True).start()
+    return calls
 
 
 def each(work: Callable[[Item], object], items: Sequence[Item], threads: int) -> None:
     """Do `work` on every item, in this thread and `threads - 1` others."""
-    waiting = iter(items)
+    waiting, helpers = iter(items), range(min(threads, len(items)) - 1)
+    finished: SimpleQueue[None] = SimpleQueue()
+    errors: list[BaseException] = []
 
     def drain() -> None:
         for item in waiting:
             work(item)
 
-    helpers = [_pool(os.getpid(), threads - 1).submit(drain) for _ in range(min(threads, len(items)) - 1)]
+    def assist() -> None:
+        try:
+            drain()
+        except BaseException as error:
+            errors.append(error)
+        finished.put(None)
+
+    for _ in helpers:
+        _helpers(os.getpid(), threads - 1).put(assist)
     drain()
-    for helper in helpers:
-        helper.result()
+    for _ in helpers:
+        finished.get()
+    if errors:
+        raise errors.pop()

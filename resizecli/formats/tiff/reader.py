@@ -15,7 +15,7 @@ from resizecli.formats import exif, palette, science, selection
 from resizecli.formats.content import unreadable
 from resizecli.formats.header import Header
 from resizecli.formats.options import ReadOptions
-from resizecli.formats.raw import open_stream
+from resizecli.formats.raw import handed_over
 from resizecli.formats.reader import Reader
 from resizecli.formats.tiff import imagej, ome, tags
 from resizecli.formats.tiff.damage import complaints
@@ -165,8 +165,7 @@ def _with_json(header: Header, description: str | None) -> Header:
 
 
 def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
-    stream = open_stream(source)
-    try:
+    with handed_over(source) as stream:
         reader = TiffReader(stream, options.labels)
         if options.axes or not any(series.stated_axes for series in reader.series):
             return reader
@@ -175,6 +174,3 @@ def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
             if series.stated_axes:
                 views[number] = selection.relabelled(views[number], series.stated_axes)
         return selection.Selection(reader, views)
-    except BaseException:
-        stream.close()
-        raise
