@@ -21,6 +21,9 @@ def max_reduction(resize: Resize, layout: Layout, spans: list[Span], methods: li
         plain = method.antialias and method.coords == "half-pixel" and method.border in ("replicate", "renormalize")
         if not plain or method.filter not in _SMOOTHING or span.overhangs:
             return 1
+    # Exact halving needs no margin: the reduced pixels are the result, and no second filter blurs them.
+    if all(abs(span.step) == 2 and span.lo % 2 == span.length % 2 == 0 for span in spans[:2]):
+        return 2
     step = min(abs(spans[0].step), abs(spans[1].step))
     margins = EVEN_MARGINS if layout.even_chroma else UNEVEN_MARGINS
     return next((reduction for reduction, margin in margins.items() if step >= reduction * margin), 1)

@@ -25,7 +25,7 @@ def test_the_quality_floor_holds_where_it_is_tightest():
     # The largest size at which each reduction is chosen, for the commonest width and for the most difficult photo.
     limits = [(2560, reduction.EVEN_MARGINS), (1920, reduction.EVEN_MARGINS), (1680, reduction.UNEVEN_MARGINS)]
     sizes = [int(width / divisor / margin) - 1 for width, margins in limits for divisor, margin in margins.items()]
-    scores = {size: [] for size in [*sizes, 256, 1024]}
+    scores = {size: [] for size in [*sizes, 256, 1024, "50%"]}
 
     for path in PHOTOS:
         data = path.read_bytes()
@@ -35,7 +35,7 @@ def test_the_quality_floor_holds_where_it_is_tightest():
             d: simplejpeg.decode_jpeg(data, min_height=-(-height // d), min_width=-(-width // d)) for d in (1, 2, 4, 8)
         }
         for size, found in scores.items():
-            request = Resize(Size((size, size)))
+            request = Resize(Size.parse(str(size)))
             divisor = planner.outline(request, layout).max_reduction
             error = run(request, layout, decoded[divisor], divisor) - run(request, layout, decoded[1])
             found.append(10 * np.log10(255**2 / max(np.mean(error**2), 1e-5)))
@@ -56,6 +56,13 @@ def test_a_reduced_decode_does_not_shift_the_picture(orientation, options):
     difference = run(request, layout, small, 8) - run(request, layout, full)
 
     assert np.abs(difference[2:-2, 2:-2]).max() < 0.15  # In full-size pixels; a misplaced block would give 7.
+
+
+@pytest.mark.parametrize(("height", "size", "divisor"), [(1600, "50%", 2), (1600, "1279", 1), (1601, "50%", 1)])
+def test_only_exact_halving_needs_no_margin(height, size, divisor):
+    layout = PHOTO._replace(shape=(height, 2560, 3))
+
+    assert planner.outline(Resize(Size.parse(size)), layout).max_reduction == divisor
 
 
 def test_only_plain_shrinking_is_reduced():
