@@ -61,7 +61,7 @@ def folders(inputs: Inputs) -> Section:
     section = Section(heading("Row", "Into", *names, "Speed / fastest peer", "Time / floor", "Bytes / that peer's"))
     for name, (source, sizes) in jobs.items():
         scratch = inputs.scratch / "out"
-        seconds = race(_contenders(source, scratch, sizes), rounds=3)
+        seconds = race(_contenders(source, scratch, sizes), rounds=5)
         peer, ratio = fastest_peer({name: time for name, time in seconds.items() if name != FLOOR})
         over_floor = f"{seconds[OURS] / seconds[FLOOR]:.2f}" if FLOOR in seconds else "-"
         times = (duration(seconds.get(name)) for name in names)
