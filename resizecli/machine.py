@@ -12,7 +12,7 @@ _UNITS = "BKMGT"
 
 def cpu_count(root: str = "") -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([count, *_cpu_quotas(os.path.realpath(root) if root else "")])
+    return min([count, *_cpu_quotas(root)])
 
 
 @cache

@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
-from threading import Thread
 
 from resizecli import machine
 from resizecli.batch import journal, stages
@@ -156,13 +155,5 @@ def _destination(
 
 
 def _one_by_one(context: Context, jobs: Sequence[Job], emit: Emit) -> None:
-    from resizecli.backends.cpu.machine_code import preload
-
-    loader = Thread(target=preload, daemon=False)
-
-    def before_decoding(need: int) -> None:
-        if loader.ident is None:
-            loader.start()
-
     for flock in stages.flocks(jobs):
-        emit(stages.run_jobs(context, flock, before_decoding, emit))
+        emit(stages.run_jobs(context, flock, progress=emit))

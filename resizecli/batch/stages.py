@@ -180,7 +180,13 @@ def finish(
         write(context, work, backend.name)
         return end(work)
 
-    decode(context, work)
+    # A plain JPEG's decoder imports nothing. Two threads that both import could deadlock.
+    if backend.name == "cpu" and getattr(work.reader, "plain", False):
+        from resizecli.backends.cpu.machine_code import preload_during
+
+        preload_during(lambda: decode(context, work))
+    else:
+        decode(context, work)
     for piece in _pieces(work):
         compute(context, backend, [piece])
         download(backend, [piece])

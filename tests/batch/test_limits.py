@@ -153,7 +153,7 @@ def test_a_containers_limits_count_as_the_machines(files, expected, monkeypatch)
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(content)
 
-    assert (machine.cpu_count("."), machine.available_memory(".")) == expected
+    assert (machine.cpu_count(str(Path.cwd())), machine.available_memory(".")) == expected
 
 
 @pytest.mark.parametrize(

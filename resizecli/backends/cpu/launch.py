@@ -65,26 +65,39 @@ def one_axis(
 def both_axes(
     variant: Pass, y: Weights, x: Weights, source: np.ndarray, out: np.ndarray, operand: np.ndarray | None
 ) -> None:
-    work, channels = variant.work, source.shape[CHANNELS]
-    size, planes, pitch = WORK_SIZES[work], math.prod(source.shape[:Y]), x.source_length * channels
+    work = variant.work
     # Rolling saves converting a sample more than once, which floats do not need, and it reads every row.
-    rolls = (
-        source.dtype.kind != "f" and work in ("fixed", "float32") and 1 <= y.stride <= y.taps and pitch * size >= LINE
-    )
-    down, across = _packed(y, work, rolls), _packed(x, work)
-    horizontal_bytes = _horizontal_bytes(x, across, channels, work)
-    if rolls and down.live <= MOST_LIVE and across.advances:
-        rolling, horizontal = _rolling_kernels(variant, down.live)
-        memory = scratch(horizontal_bytes + (pitch * size + LINE) * down.live)
-        start(
-            horizontal, address(source), 0, pitch, address(out), address(operand), 0, len(x) * channels,
-            *across.arguments, len(y), channels, memory,
-            planes, y.source_length, rolling.address, down.ends, memory + horizontal_bytes,
-        )  # fmt: skip
-        return
+    suits = source.dtype.kind != "f" and work in ("fixed", "float32") and 1 <= y.stride <= y.taps
+    rolls = suits and x.source_length * source.shape[CHANNELS] * WORK_SIZES[work] >= LINE
+    down, across = _packed(y, work, by_row=rolls), _packed(x, work)
+    run = _rolled if rolls and down.live <= MOST_LIVE and across.advances else _tiled
+    run(variant, y, x, down, across, source, out, operand)
 
-    horizontal_first, height = _horizontal_first(y, x), LINE // size
+
+def _rolled(
+    variant: Pass, y: Weights, x: Weights, down: Packed, across: Packed,
+    source: np.ndarray, out: np.ndarray, operand: np.ndarray | None,
+) -> None:  # fmt: skip
+    rolling, horizontal = _rolling_kernels(variant, down.live)
+    channels = source.shape[CHANNELS]
+    pitch, horizontal_bytes = x.source_length * channels, _horizontal_bytes(x, across, channels, variant.work)
+    memory = scratch(horizontal_bytes + (pitch * WORK_SIZES[variant.work] + LINE) * down.live)
+    start(
+        horizontal, address(source), 0, pitch, address(out), address(operand), 0, len(x) * channels,
+        *across.arguments, len(y), channels, memory,
+        math.prod(source.shape[:Y]), y.source_length, rolling.address, down.ends, memory + horizontal_bytes,
+    )  # fmt: skip
+
+
+def _tiled(
+    variant: Pass, y: Weights, x: Weights, down: Packed, across: Packed,
+    source: np.ndarray, out: np.ndarray, operand: np.ndarray | None,
+) -> None:  # fmt: skip
+    horizontal_first = _horizontal_first(y, x)
     driver, vertical, horizontal = _tiled_kernels(variant, horizontal_first)
+    size, channels = WORK_SIZES[variant.work], source.shape[CHANNELS]
+    height = LINE // size
+
     width = len(x) if horizontal_first else min(x.source_length, _span(x, across, len(x)))
     few_rows = horizontal_first or y.taps <= 8  # Then a wider tile fits, and memory is read in longer runs.
     tiles = min(len(x), -(-width * channels * size // (TILE_BYTES * (4 if few_rows else 1))))
@@ -96,11 +109,12 @@ def both_axes(
         room, rows, tile = 0, height, _span(x, across, tile)
     pitch = (tile * channels // height + 2 | 1) * height  # An odd number of lines, so rows spread over the cache.
 
+    horizontal_bytes = _horizontal_bytes(x, across, channels, variant.work)
     memory = scratch(horizontal_bytes + rows * pitch * size)
     start(
         driver, address(source), address(out), address(operand), memory, memory + horizontal_bytes,
         *down.arguments, y.source_length, *across.arguments, x.source_length,
-        planes, channels, vertical.address, horizontal.address, size, tiles, pitch, room,
+        math.prod(source.shape[:Y]), channels, vertical.address, horizontal.address, size, tiles, pitch, room,
     )  # fmt: skip
 
 
@@ -146,8 +160,9 @@ def _packed(table: Weights, work: str, by_row: bool = False) -> Packed:
     assert first.dtype == np.int32 and first.flags.c_contiguous
     floats = np.ascontiguousarray(table.weights, np.float32 if one else work)
     outputs, taps = floats.shape
-    fixed_size, by_row_size = floats.size if one else 0, outputs + 1 + MOST_LIVE * table.source_length if by_row else 0
-    memory = np.empty(3 + fixed_size + by_row_size, np.int32)
+    fixed_size = floats.size if one else 0
+    by_row_size = outputs + 1 + MOST_LIVE * table.source_length if by_row else 0
+    memory = np.empty(3 + fixed_size + by_row_size, np.int32)  # The kernel's report comes first.
     first_at, floats_at, report = address(first), address(floats), address(memory)
     fixed, ends = report + 12 if one else 0, report + 12 + 4 * fixed_size if by_row else 0
     start(_kernels(PACK)[0], first_at, floats_at, taps, outputs, one, fixed, ends, report)

@@ -49,10 +49,21 @@ def kernels(*variants: Variant) -> list[Kernel]:
 
 
 def preload() -> None:
-    """Import what loading a kernel needs. That takes as long as decoding a photograph, so it can go on meanwhile."""
+    """Import what loading a kernel needs."""
     import llvmlite.binding  # noqa: F401
 
     cache_folder()
+
+
+def preload_during(work: Callable[[], None]) -> None:
+    """That takes as long as decoding a photograph, which releases the GIL."""
+    if "llvmlite.binding" in sys.modules:
+        work()
+        return
+    loader = threading.Thread(target=preload)
+    loader.start()
+    work()
+    loader.join()
 
 
 def cache_folder() -> str:
@@ -66,7 +77,7 @@ def cache_folder() -> str:
 @functools.cache
 def _toolchain() -> bytes:
     """A hash of all that shapes the code, but for the variant."""
-    import llvmlite.binding
+    from llvmlite import __version__, binding
 
     numba = importlib.util.find_spec("numba")
     folder = os.path.join(HERE, "kernels")
@@ -74,8 +85,7 @@ def _toolchain() -> bytes:
     paths.append(os.path.join(HERE, "variants.py"))
     if numba and numba.origin:
         paths.append(os.path.join(os.path.dirname(numba.origin), "_version.py"))
-    versions = llvmlite.__version__, llvmlite.binding.get_process_triple(), target.current()
-    digest = hashlib.sha256(repr(versions).encode())
+    digest = hashlib.sha256(repr((__version__, binding.get_process_triple(), target.current())).encode())
     for path in paths:
         with open(path, "rb") as file:
             digest.update(file.read())
