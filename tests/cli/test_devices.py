@@ -24,7 +24,7 @@ def test_without_a_gpu_it_says_what_to_install(emulator):
 def test_check_runs_every_kernel(cuda):
     result = devices("--check")
     assert result.exit_code == 0, result.output
-    assert "13 of 13 kernel checks agree" in result.stdout
+    assert "14 of 14 kernel checks agree" in result.stdout
 
 
 def test_check_fails_on_a_wrong_result(emulator, monkeypatch):

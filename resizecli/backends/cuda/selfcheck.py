@@ -50,6 +50,8 @@ def _results(backend: Backend) -> Iterator[tuple[str, np.ndarray, float]]:
         yield case.name, result, case.tolerance
     a, b, mask = backend.upload(list(np.random.default_rng(0).random((3, 40, 300, 3), np.float32)))
     yield "mix", backend.download([backend.mix(a, b, mask)])[0], 1e-5
+    (holed,) = backend.upload([np.array([0.5, np.nan, np.inf, -np.inf], np.float32)])
+    yield "holes", backend.download([backend.without_holes(holed)])[0], 0
     yield "extrema", np.array(backend.extrema(a)), 0
 
 
