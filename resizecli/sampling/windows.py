@@ -86,7 +86,7 @@ def _under(shape: Filter, centres: NDArray, stretch: float, rough: bool = False)
     np.abs(distance, out=distance)
     distance.clip(dtype(1e-15), dtype(shape.radius), out=distance)
     weights = shape.curve(distance)
-    # Zeros must be exact, to keep a NaN out.
+    # Zeros must be exact, to keep a NaN out and to show a back end where each window ends.
     weights *= np.abs(weights) > 1e-12 + 4e-15 * max(abs(centres[0]), abs(centres[-1]))
     return first, weights
 

@@ -56,7 +56,7 @@ def preload() -> None:
 
 
 def preload_during(work: Callable[[], None]) -> None:
-    """That takes as long as decoding a photograph, which releases the GIL."""
+    """Overlap `preload` with work that releases the GIL. It takes about as long as decoding a photograph."""
     if "llvmlite.binding" in sys.modules:
         work()
         return

@@ -43,7 +43,7 @@ class _Sums(Vectors):
 
 
 def columns(variant: Pass, live: int) -> Callable[..., None]:
-    """Makes a strip's turned columns as the horizontal kernel asks for them, so they never leave the first cache."""
+    """Makes a strip's turned columns as the horizontal kernel asks for them, so that they stay in cache."""
     work = np.dtype(WORK_TYPES[variant.work])
     size, height, turned = work.itemsize, LINE // work.itemsize, 16 // work.itemsize
     assert variant.load and not variant.store
