@@ -32,7 +32,7 @@ _CENSUS_SECONDS = 1.0
 def run(context: Context, jobs: Sequence[Job], settings: Settings) -> Iterator[Event]:
     with ExitStack() as stack:
         distributed = _import_dask()
-        stack.callback(_sweep, jobs)
+        stack.callback(temporaries.sweep_beside, (path for job in jobs for path in job.paths))
         address, device, memory = settings.scheduler or "local", settings.device, settings.memory
         if address == "local":
             gpus = [] if device == "cpu" else gpu.choose(device, context, jobs)[0]
@@ -125,7 +125,7 @@ def _check_python(client: Any) -> None:
 
 def _leave_marker(stack: ExitStack, jobs: Sequence[Job]) -> str:
     """A hidden file among the outputs. A worker that does not find it would write them to some other disk."""
-    place = jobs[0].root if jobs[0].root is not None else next(path for out in jobs[0].outputs for path in out.paths)
+    place = jobs[0].root if jobs[0].root is not None else jobs[0].paths[0]
     marker = temporaries.name_beside(os.path.join(os.getcwd(), place))
     stack.callback(temporaries.remove, marker)
     try:
@@ -133,13 +133,6 @@ def _leave_marker(stack: ExitStack, jobs: Sequence[Job]) -> str:
     except OSError as error:
         raise explain(error, f"cannot write {place or '.'}: ") from error
     return marker
-
-
-def _sweep(jobs: Sequence[Job]) -> None:
-    """Remove what killed workers were writing."""
-    for prefix in {path[: path.rfind("/") + 1] for job in jobs for output in job.outputs for path in output.paths}:
-        with suppress(OSError):
-            temporaries.sweep(prefix, os.listdir(prefix or "."))
 
 
 def _entry(version: str) -> Callable[[bytes], tuple[str, str | None, bytes]]:

@@ -65,10 +65,6 @@ def _refuse_blind(worker: str, jobs: Sequence[Job], doubts: Doubts) -> None:
             raise ResizeError(f"the worker at {worker}: {error.message}", error.hint)
 
 
-def _failures(job: Job, error: ResizeError) -> list[Outcome]:
-    return [Outcome.failure(job.source, output.paths[0], error) for output in job.outputs if output.paths]
-
-
 @dataclass
 class _Files(Share):
     brief: Brief
@@ -83,12 +79,12 @@ class _Files(Share):
             _refuse_blind(worker, self.jobs, answer)
             return [replace(self, wary=False)]
         here = os.getcwd()
-        paths = [path for job in self.jobs for out in job.outputs for path in (job.source, *out.paths)]
+        paths = [path for job in self.jobs for path in (job.source, *job.paths)]
         as_typed: dict[Any, Any] = {os.path.join(here, path): path for path in paths}
         return [[each._replace(source=as_typed[each.source], output=as_typed.get(each.output)) for each in answer]]
 
     def lost(self) -> Sequence[Share | Event]:
-        return [_failures(job, _DEADLY) for job in self.jobs]
+        return [job.failures(_DEADLY) for job in self.jobs]
 
     def pieces(self) -> Sequence[Share]:
         return [replace(self, jobs=[job]) for job in self.jobs] if len(self.jobs) > 1 else ()

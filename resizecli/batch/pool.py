@@ -87,9 +87,7 @@ class _Worker:
         """Wait for its end, and remove what it was writing."""
         self.process.join()
         self.connection.close()
-        for prefix in {path[: path.rfind("/") + 1] for job in self.chunk for out in job.outputs for path in out.paths}:
-            with suppress(OSError):
-                temporaries.sweep(prefix, os.listdir(prefix or "."))
+        temporaries.sweep_beside(path for job in self.chunk for path in job.paths)
 
 
 class _Pool:
@@ -167,7 +165,7 @@ class _Pool:
             "if memory ran out, lower -j or --memory" if code == -9 else "the file may be damaged; please report this"
         )
         error, (job,) = ResizeError(f"the worker that had this file {cause}", hint), worker.chunk
-        return [[Outcome.failure(job.source, output.paths[0], error) for output in job.outputs if output.paths]]
+        return [job.failures(error)]
 
 
 def _serve(

@@ -44,7 +44,7 @@ def begin(context: Context, job: Job) -> Work:
     try:
         work.reader = reader = task.open(job.source if job.data is None else job.data, job.outputs[0].variant)
     except Exception as error:
-        work.outcomes = [Outcome.failure(job.source, output.paths[0], error) for output in job.outputs if output.paths]
+        work.outcomes = job.failures(error)
         return work
 
     # Outputs that are up to date have their say too, so that a resumed run decodes as the first one did.

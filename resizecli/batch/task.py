@@ -50,6 +50,14 @@ class Job(NamedTuple):
     root: str | None = None  # The journal's folder, as a prefix of the paths. None: no journal.
     data: bytes | None = None  # The content, where the source is a pipe.
 
+    @property
+    def paths(self) -> list[str]:
+        return [path for output in self.outputs for path in output.paths]
+
+    def failures(self, error: Exception) -> list[Outcome]:
+        """One for each output that was to be written."""
+        return [Outcome.failure(self.source, output.paths[0], error) for output in self.outputs if output.paths]
+
 
 @dataclass(slots=True)
 class Part:

@@ -75,6 +75,13 @@ def sweep(prefix: str, names: Iterable[str]) -> None:
                     remove(prefix + name)
 
 
+def sweep_beside(paths: Iterable[str]) -> None:
+    """Remove what killed workers were writing, in the folders of these outputs."""
+    for prefix in {path[: path.rfind("/") + 1] for path in paths}:
+        with suppress(OSError):
+            sweep(prefix, os.listdir(prefix or "."))
+
+
 @cache
 def _machine() -> str:
     """Tells apart the places within which a process id has one meaning."""

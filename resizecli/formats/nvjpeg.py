@@ -60,7 +60,6 @@ def can_decode(reader: Any) -> bool:
     return (
         found.process == _BASELINE
         and found.frame[7::3] in _SAMPLINGS
-        and found.frame[6::3] != b"RGB"
         and all(head[start + 1] != _ADOBE or head[start + 15 : end] == b"\1" for start, end in found.decoding)
     )
 

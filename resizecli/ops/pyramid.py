@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from resizecli.backends.base import Array, Backend
-from resizecli.backends.plan import Convert, Gather, Light, Plan, Precision, Sum, X, Y
+from resizecli.backends.plan import Convert, Gather, Light, Plan, Precision, Sum, X, Y, identity
 from resizecli.errors import RequestError
 from resizecli.ops import planner
 from resizecli.ops import pyramid_tables as tables
@@ -177,7 +177,7 @@ def _up(scheme: Scheme, level: int, source: np.dtype, result: np.dtype, sign: in
 @tables.cached
 def _add(scheme: Scheme, level: int, result: np.dtype, sign: int) -> Plan:
     shape = scheme.shape_at(level)
-    return (Sum({axis: tables.copying(shape[axis]) for axis in scheme.axes}, result, sign=sign),)
+    return (Sum({axis: identity(shape[axis]) for axis in scheme.axes}, result, sign=sign),)
 
 
 @tables.cached

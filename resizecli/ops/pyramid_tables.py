@@ -57,10 +57,5 @@ def arm_expanding(length: int) -> Weights:
 
 
 @cached
-def copying(length: int) -> Weights:
-    return fold(np.arange(length), np.ones((length, 1)), length, "replicate", 1)
-
-
-@cached
 def padding(length: int) -> Picks:
     return picks(inside(np.arange(-RADIUS, length + RADIUS), length, "constant"), length)

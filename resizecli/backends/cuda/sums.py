@@ -84,10 +84,6 @@ class Pass:
         return bits * (self.first and light.loads), bits * (self.last and light.stores)
 
     @property
-    def uses_operand(self) -> bool:
-        return self.last and self.operand is not None
-
-    @property
     def levels(self) -> tuple[float, ...]:
         white = self.step.light.white if self.step.light else 1.0
         return white, 1 / white, self.step.bias, self.step.sign
@@ -148,7 +144,7 @@ def axis_task(kind: Pass, axis: int, table: Weights) -> Task:
         *kind.levels,
     )
     variant, shape = Variant("axis_sum", str(kind)), (*before, len(table), *after)
-    return Task(variant, AXIS_SUM[kind.real], fields, divide_up(items, THREADS), shape, kind.target, kind.uses_operand)
+    return Task(variant, AXIS_SUM[kind.real], fields, divide_up(items, THREADS), shape, kind.target)
 
 
 def plane_task(kind: Pass, y: Weights, x: Weights) -> Task | None:
@@ -182,7 +178,6 @@ def plane_task(kind: Pass, y: Weights, x: Weights) -> Task | None:
         math.prod(leading) * tiles_down * tiles_across,
         (*leading, len(y), len(x), channels),
         kind.target,
-        kind.uses_operand,
         tiling.threads,
         tiling.shared_bytes,
     )

@@ -25,7 +25,6 @@ class Task:
     blocks: int
     shape: Shape  # Of the result.
     dtype: np.dtype
-    uses_operand: bool = False
     threads: int = THREADS
     shared_bytes: int = 0
 

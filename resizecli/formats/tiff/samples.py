@@ -10,6 +10,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from resizecli.errors import FormatError
 from resizecli.formats import science
+from resizecli.formats.depth import white_of
 from resizecli.formats.header import Color
 from resizecli.formats.tiff.damage import damaged
 
@@ -118,7 +119,7 @@ def _invert(block: np.ndarray) -> np.ndarray:
 
 
 def _from_ycbcr(block: np.ndarray) -> np.ndarray:
-    middle = (_white(block.dtype) + 1) // 2
+    middle = (white_of(block.dtype) + 1) // 2
     luma, blue, red = (block[..., channel] - np.float32(middle if channel else 0) for channel in range(3))
     for channel, values in enumerate(
         (luma + 1.402 * red, luma - 0.344136 * blue - 0.714136 * red, luma + 1.772 * blue)
@@ -134,16 +135,12 @@ def flip_lab_signs(block: np.ndarray) -> np.ndarray:
     return block ^ signs
 
 
-def _white(dtype: np.dtype) -> int:
-    return 1 if dtype.kind == "f" else np.iinfo(dtype).max
-
-
 def _stored(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    return values if dtype.kind == "f" else np.clip(np.floor(values + 0.5), np.iinfo(dtype).min, _white(dtype))
+    return values if dtype.kind == "f" else np.clip(np.floor(values + 0.5), np.iinfo(dtype).min, white_of(dtype))
 
 
 def _opacity(block: np.ndarray) -> np.ndarray:
-    return block[..., -1:].astype(np.result_type(block.dtype, np.float32)) / _white(block.dtype)
+    return block[..., -1:].astype(np.result_type(block.dtype, np.float32)) / white_of(block.dtype)
 
 
 def _unpremultiply(block: np.ndarray) -> np.ndarray:
