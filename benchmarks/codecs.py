@@ -14,9 +14,11 @@ import numpy as np
 import pyvips
 from PIL import AvifImagePlugin, Image
 
-from resizecli.formats import avif, files, jpeg, webp
-from resizecli.formats.header import Header, Picture
+from resizecli.formats import files, webp
+from resizecli.formats.heif import avif
+from resizecli.formats.jpeg import codec as jpeg
 from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.image.header import Header, Picture
 
 Call = Callable[[], object]
 Settings = dict[str, Any]

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from resizecli.formats import files, profiles
-from resizecli.formats.header import Animation, Header, Metadata, Picture
+from resizecli.formats import files
+from resizecli.formats.fit import profiles
 from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.image.header import Animation, Header, Metadata, Picture
 
 CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
 DISPLAY_P3 = profiles.from_cicp((12, 13, 0, 1), "rgb")

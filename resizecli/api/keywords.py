@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from resizecli.errors import RequestError
-from resizecli.ops.requests import DTYPES
-from resizecli.ops.spellings import Box, Fill, Range, Region
+from resizecli.ops.resize.parsing import Box, Fill, Range, Region
+from resizecli.ops.resize.requests import DTYPES
 
 # Those that `crop` passes on to the resize that follows it.
 SAMPLING = {

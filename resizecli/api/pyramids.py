@@ -12,11 +12,11 @@ from numpy.typing import DTypeLike
 
 from resizecli.api.arrays import Array, as_array, backend_for, deliver, python_notation, with_channels
 from resizecli.errors import RequestError
-from resizecli.ops import blend as blending
 from resizecli.ops.layout import Layout
-from resizecli.ops.pyramid import Parts, decompose_all, rebuild, run_together
-from resizecli.ops.pyramid_request import PyramidRequest
-from resizecli.ops.pyramid_scheme import Scheme, scheme_for
+from resizecli.ops.pyramid import blend as blending
+from resizecli.ops.pyramid.request import PyramidRequest
+from resizecli.ops.pyramid.routines import Parts, decompose_all, rebuild, run_together
+from resizecli.ops.pyramid.scheme import Scheme, scheme_for
 
 
 @dataclass(eq=False)

@@ -12,9 +12,10 @@ from resizecli.api import keywords
 from resizecli.api.arrays import Array, as_array, backend_for, deliver, on_gpu, python_notation, with_channels
 from resizecli.backends.plan import Plan
 from resizecli.errors import RequestError
-from resizecli.ops import channels, planner
+from resizecli.ops import channels
 from resizecli.ops.layout import Layout
-from resizecli.ops.requests import Corners, Crop, Request, Resize, Size
+from resizecli.ops.resize import planner
+from resizecli.ops.resize.requests import Corners, Crop, Request, Resize, Size
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,22 +1,19 @@
 """One run of a writing command: plan it, choose where it runs, and yield what happens."""
 
 import gc
-import os
 import sys
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from resizecli import machine
-from resizecli.batch import journal, stages
-from resizecli.batch.in_place import InPlacePlanner
-from resizecli.batch.naming import Destination
-from resizecli.batch.outcome import Event, Outcome
-from resizecli.batch.planning import Planner, Variants
+from resizecli.batch.commands.base import Command
+from resizecli.batch.events import Event, Outcome
+from resizecli.batch.output import journal
+from resizecli.batch.runners.choice import Runner
+from resizecli.batch.schedule.builder import NamedRequests, Planner
+from resizecli.batch.schedule.in_place import InPlacePlanner
+from resizecli.batch.schedule.naming import Destination
 from resizecli.batch.settings import Selection, Settings
-from resizecli.batch.stages import Context
-from resizecli.batch.task import Job, Task
-from resizecli.batch.threads import Emit, on_thread
 from resizecli.errors import RequestError
 
 
@@ -24,11 +21,10 @@ class Run:
     """Making one plans it, and raises if it must be refused. Nothing is written until `events` is read."""
 
     def __init__(
-        self, task: Task, variants: Variants, selection: Selection, settings: Settings, numbered: bool = False
+        self, task: Command, variants: NamedRequests, selection: Selection, settings: Settings, numbered: bool = False
     ) -> None:
         """`numbered` puts {index} in the names that a folder OUT gives."""
         self.settings, self.began = settings, time.monotonic()
-        self.reason = ""  # Where the work runs, and why.
         _check(task, variants, settings)
         fields: frozenset[str] = frozenset()
         if settings.output is None:
@@ -47,17 +43,11 @@ class Run:
             gc.enable()
         self.total = sum(len(output.paths) for job in self.schedule.jobs for output in job.outputs)
 
-        available = machine.available_memory()
-        self.context = Context(
-            task,
-            fields,
-            memory=settings.memory or available // 2,
-            memory_limit=max(available, settings.memory or 0),
-            workers=settings.jobs or machine.cpu_count(),
-            overwrite=settings.overwrite,
-            in_place=settings.in_place,
-            spread=bool(settings.shard or settings.scheduler),
-        )
+        self.runner = Runner(task, fields, settings)
+
+    @property
+    def reason(self) -> str:
+        return self.runner.reason
 
     def skipped(self) -> Iterator[Outcome]:
         for source, output, entry in self.schedule.up_to_date:
@@ -65,59 +55,10 @@ class Run:
 
     def events(self) -> Generator[Event, None, None]:
         """Closing this stops the workers."""
-        context, jobs, settings = self.context, self.schedule.jobs, self.settings
-        if settings.dry_run:
-            yield from (stages.foresee(context, job) for job in jobs)
-        elif settings.scheduler:
-            if jobs:
-                from resizecli.batch import cluster
-
-                self.reason = f"on the Dask cluster at {settings.scheduler}"
-                yield from cluster.run(context, jobs, settings)
-        elif devices := self._choose_gpus():
-            from resizecli.batch import gpu
-
-            yield from gpu.run(context, jobs, devices)
-        elif jobs:
-            yield from self._on_cpu()
-
-    def _choose_gpus(self) -> list[str]:
-        device, jobs = self.settings.device, self.schedule.jobs
-        if device == "cpu" or (device == "auto" and not jobs):
-            self.reason = "on cpu, as asked" if jobs else ""
-            return []
-        from resizecli.batch import gpu
-
-        devices, reason = gpu.choose(device, self.context, jobs)
-        self.reason = f"on {', '.join(devices) or 'cpu'}: {reason}"
-        return devices
-
-    def _on_cpu(self) -> Iterator[Event]:
-        jobs, cpus = self.schedule.jobs, self.context.workers
-        workers = min(cpus, len(jobs))
-        context = self.context._replace(workers=workers, threads=cpus // workers)
-        machine.keep_freed_memory(context.memory // workers)
-        if workers == 1:
-            return on_thread(lambda emit: _one_by_one(context, jobs, emit))
-
-        from resizecli.backends.cpu.machine_code import preload
-        from resizecli.batch import pool
-
-        # What is imported now is shared by every forked worker.
-        preload()
-        stages.foresee(context, jobs[0])
-        return pool.run(context, jobs)
+        yield from self.runner.events(self.schedule.jobs)
 
 
-def absolute(job: Job) -> Job:
-    """The job, for a worker in another working directory."""
-    here = os.path.join(os.getcwd(), "")
-    outputs = tuple(out._replace(paths=tuple(os.path.join(here, path) for path in out.paths)) for out in job.outputs)
-    root = None if job.root is None else os.path.join(here, job.root)
-    return job._replace(source=os.path.join(here, job.source), outputs=outputs, root=root)
-
-
-def _check(task: Task, variants: Variants, settings: Settings) -> None:
+def _check(task: Command, variants: NamedRequests, settings: Settings) -> None:
     if not settings.in_place:
         if settings.output is None:
             raise RequestError("no output is given", "pass -o with a file or a folder, or --in-place")
@@ -141,7 +82,7 @@ def _check(task: Task, variants: Variants, settings: Settings) -> None:
 
 
 def _destination(
-    task: Task, variants: Variants, selection: Selection, settings: Settings, numbered: bool
+    task: Command, variants: NamedRequests, selection: Selection, settings: Settings, numbered: bool
 ) -> Destination:
     assert settings.output is not None
     sample: Sequence = next(iter(variants.values()), ()) if isinstance(variants, Mapping) else variants
@@ -152,8 +93,3 @@ def _destination(
     if "-" in selection.sources and destination.kind("")[1] is None:
         raise RequestError("standard input has no suffix to give the output's format", "add --format png, or another")
     return destination
-
-
-def _one_by_one(context: Context, jobs: Sequence[Job], emit: Emit) -> None:
-    for flock in stages.flocks(jobs):
-        emit(stages.run_jobs(context, flock, progress=emit))

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import click
 
 from resizecli import __version__
-from resizecli.batch.outcome import ClosedPipe, explain
+from resizecli.batch.events import ClosedPipe, explain
 from resizecli.cli.usage import LazyGroup
 from resizecli.errors import RequestError
 
@@ -90,7 +90,7 @@ def main() -> None:
 
 def _die(number: int) -> NoReturn:
     """End by the signal itself, so that the shell reports 128 + its number, and stops a loop that this is part of."""
-    if temporaries := sys.modules.get("resizecli.batch.temporaries"):
+    if temporaries := sys.modules.get("resizecli.batch.output.temporaries"):
         temporaries.abandon()
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)

@@ -32,7 +32,7 @@ def devices(check: bool) -> None:
 def _show_gpu(name: str, check: bool) -> bool:
     from resizecli.backends import cuda, open_backend
     from resizecli.backends.cuda.selfcheck import disagreements
-    from resizecli.formats import nvjpeg
+    from resizecli.formats.jpeg import nvjpeg
 
     try:
         backend = cuda.open_device(name)

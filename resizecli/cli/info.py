@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from resizecli.batch.outcome import Outcome
+from resizecli.batch.events import Outcome
 from resizecli.batch.settings import Selection
 from resizecli.cli import options, usage
 from resizecli.cli.report import complain, printable
@@ -55,7 +55,7 @@ def info(**flags: Any) -> None:
 
 
 def _survey(selection: Selection, read: "ReadOptions") -> Iterator[dict[str, Any] | Outcome]:
-    from resizecli.batch.sources import find
+    from resizecli.batch.schedule.sources import find
     from resizecli.formats.files import open_source
     from resizecli.formats.summary import summaries
 

@@ -1,7 +1,7 @@
 """Each shared flag, declared once.
 
 A writing command is decorated with `sources`, `reading` and `writing` as it needs them, gathers what they pass in
-`**flags`, builds its Task with `read_options(flags)` and `write_options(flags)`, and ends with `execute`.
+`**flags`, builds its Command with `read_options(flags)` and `write_options(flags)`, and ends with `execute`.
 """
 
 import re
@@ -16,10 +16,11 @@ from resizecli.errors import RequestError
 from resizecli.formats.catalog import FORMATS
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.machine import parse_bytes
-from resizecli.ops.spellings import parse_spacing, rgba_of
+from resizecli.ops.resize.parsing import parse_spacing, rgba_of
 
 if TYPE_CHECKING:
-    from resizecli.batch.task import Task, Variant
+    from resizecli.batch.commands.base import Command
+    from resizecli.batch.schedule.job import NamedRequest
 
 T = TypeVar("T")
 Decorator = Callable[[Any], Any]
@@ -168,18 +169,18 @@ def write_options(flags: Mapping[str, Any]) -> WriteOptions:
 
 
 def execute(
-    task: "Task",
+    task: "Command",
     flags: Mapping[str, Any],
-    variants: "Sequence[Variant] | Mapping[str, Sequence[Variant]] | None" = None,
+    variants: "Sequence[NamedRequest] | Mapping[str, Sequence[NamedRequest]] | None" = None,
     numbered: bool = False,
 ) -> NoReturn:
     """Run the task over the sources, report, and exit. `variants` are for every source, or by its relative path."""
     from resizecli.batch.run import Run
-    from resizecli.batch.task import Variant
+    from resizecli.batch.schedule.job import NamedRequest
     from resizecli.cli.report import report
 
     selection, settings = gather(Selection, flags), gather(Settings, flags)
     if settings.output == "-" and flags["json"] and not settings.dry_run:
         raise click.UsageError("--json and -o - would share standard output; write the picture to a file")
-    run = Run(task, [Variant()] if variants is None else variants, selection, settings, numbered)
+    run = Run(task, [NamedRequest()] if variants is None else variants, selection, settings, numbered)
     click.get_current_context().exit(report(run, flags["json"], flags["quiet"], flags["verbose"]))

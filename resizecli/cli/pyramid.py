@@ -7,15 +7,15 @@ from typing import Any
 
 import click
 
-from resizecli.batch.naming import Template
-from resizecli.batch.pyramid_blending import BlendTask
-from resizecli.batch.pyramid_making import PyramidTask, check_output
-from resizecli.batch.pyramid_rebuilding import ReconstructTask
+from resizecli.batch.commands.blend import BlendCommand
+from resizecli.batch.commands.pyramid import PyramidCommand, check_output
+from resizecli.batch.commands.reconstruct import ReconstructCommand
+from resizecli.batch.schedule.naming import Template
 from resizecli.cli import options
 from resizecli.cli.options import EVERYDAY
 from resizecli.cli.usage import Choice, Command, Parsed, option
 from resizecli.formats.catalog import format_for_suffix, split_suffix
-from resizecli.ops.pyramid_request import BORDERS, KINDS, PRESETS, PyramidRequest
+from resizecli.ops.pyramid.request import BORDERS, KINDS, PRESETS, PyramidRequest
 
 PRESET = "Reproducing a library"
 
@@ -83,7 +83,9 @@ def pyramid(preview: str | None, **flags: Any) -> None:
     if ((row := format_for_suffix(suffix)) or suffix == ".npz") and (flags["format"] or not os.path.isdir(out)):
         by_level = "level" in Template(out).fields
         check_output(request.kind, row.name if row else "npz", by_level, replace(write, suffix=suffix))
-    options.execute(PyramidTask(read=options.read_options(flags), write=write, request=request, preview=preview), flags)
+    options.execute(
+        PyramidCommand(read=options.read_options(flags), write=write, request=request, preview=preview), flags
+    )
 
 
 @click.command(
@@ -103,7 +105,7 @@ def reconstruct(gains: tuple[float, ...] | None, **flags: Any) -> None:
 
     A SOURCE is the .tif, the .npz or the .json manifest that `pyramid` wrote, edited or not.
     """
-    task = ReconstructTask(read=options.read_options(flags), write=options.write_options(flags), gains=gains or ())
+    task = ReconstructCommand(read=options.read_options(flags), write=options.write_options(flags), gains=gains or ())
     options.execute(task, flags)
 
 
@@ -129,5 +131,5 @@ def blend(a: str, b: str, mask: str, **flags: Any) -> None:
     if flags["scheduler"]:  # Workers have working directories of their own.
         b, mask = os.path.abspath(b), os.path.abspath(mask)
     read, write = options.read_options(flags), options.write_options(flags)
-    task = BlendTask(read=read, write=write, b=b, mask=mask, request=options.gather(PyramidRequest, flags))
+    task = BlendCommand(read=read, write=write, b=b, mask=mask, request=options.gather(PyramidRequest, flags))
     options.execute(task, {**flags, "sources": (a,)})

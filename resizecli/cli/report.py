@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from resizecli.batch.outcome import ClosedPipe, Outcome, Progress
+from resizecli.batch.events import ClosedPipe, Outcome, Progress
 from resizecli.errors import ResizeError
 
 if TYPE_CHECKING:

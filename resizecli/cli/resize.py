@@ -11,11 +11,11 @@ from resizecli.cli import options
 from resizecli.cli.options import EVERYDAY, combine, gather
 from resizecli.cli.usage import Choice, Command, Parsed, option
 from resizecli.errors import RequestError
-from resizecli.ops import requests
-from resizecli.ops.requests import Box, Corners, Crop, Region, Request, Resize, Size
+from resizecli.ops.resize import requests
+from resizecli.ops.resize.requests import Box, Corners, Crop, Region, Request, Resize, Size
 
 if TYPE_CHECKING:
-    from resizecli.batch.task import Variant
+    from resizecli.batch.schedule.job import NamedRequest
 
 GEOMETRY, FILTERING, VALUES = "Geometry", "Filtering", "Values"
 _TABLE = click.Path(exists=True, dir_okay=False)
@@ -133,8 +133,8 @@ def crop(**flags: Any) -> None:
 
 
 def _execute(flags: Mapping[str, Any], table: str | None, request: Callable[[Resize, Region | None], Request]) -> None:
-    from resizecli.batch.resizing import ResizeTask
-    from resizecli.batch.task import Variant
+    from resizecli.batch.commands.resize import ResizeCommand
+    from resizecli.batch.schedule.job import NamedRequest
 
     if flags["normalized"] and table is None:
         raise RequestError(
@@ -143,8 +143,8 @@ def _execute(flags: Mapping[str, Any], table: str | None, request: Callable[[Res
     sized = []
     for size in flags["sizes"] or [None]:
         name = str(size) if size else "x".join(f"{step:g}" for step in flags["spacing"] or ())
-        sized.append(Variant(gather(Resize, {**flags, "size": size}), {"size": name} if name else {}))
-    task = ResizeTask(read=options.read_options(flags), write=options.write_options(flags))
+        sized.append(NamedRequest(gather(Resize, {**flags, "size": size}), {"size": name} if name else {}))
+    task = ResizeCommand(read=options.read_options(flags), write=options.write_options(flags))
     if table is None:
         options.execute(task, flags, [each._replace(request=request(each.request, None)) for each in sized])
     variants = _from_table(table, flags, sized, request)
@@ -153,23 +153,26 @@ def _execute(flags: Mapping[str, Any], table: str | None, request: Callable[[Res
 
 
 def _from_table(
-    path: str, flags: Mapping[str, Any], sized: Sequence["Variant"], request: Callable[[Resize, Region | None], Request]
-) -> dict[str, list["Variant"]]:
-    from resizecli.batch.boxes import read_table
-    from resizecli.batch.naming import safe_name
-    from resizecli.batch.task import Variant
+    path: str,
+    flags: Mapping[str, Any],
+    sized: Sequence["NamedRequest"],
+    request: Callable[[Resize, Region | None], Request],
+) -> dict[str, list["NamedRequest"]]:
+    from resizecli.batch.schedule.job import NamedRequest
+    from resizecli.batch.schedule.naming import safe_name
     from resizecli.cli.report import remark
+    from resizecli.cli.tables.boxes import read_table
     from resizecli.formats.catalog import split_suffix
 
     table = read_table(path, flags["normalized"])
     for text in () if flags["quiet"] else table.notes:
         click.echo(remark(path, text), err=True)
-    variants: dict[str, list[Variant]] = {}
+    variants: dict[str, list[NamedRequest]] = {}
     for file, rows in table.rows.items():
         stem = split_suffix(os.path.basename(file))[0]
         for index, row in enumerate(rows):
             fields = {"index": str(index), "name": safe_name(row.name or f"{stem}-{index}")}
             variants.setdefault(file, []).extend(
-                Variant(request(each.request, row.region), {**each.fields, **fields}, row.page) for each in sized
+                NamedRequest(request(each.request, row.region), {**each.fields, **fields}, row.page) for each in sized
             )
     return variants

@@ -9,12 +9,13 @@ import numpy as np
 from resizecli.backends import open_backend
 from resizecli.backends.plan import Gather, X, Y
 from resizecli.errors import FormatError
-from resizecli.formats import palette, profiles
-from resizecli.formats.content import Content, PictureReader, refuse_absurd
-from resizecli.formats.depth import rescale
-from resizecli.formats.header import Color, Header, Metadata, Picture
+from resizecli.formats.common import palette
+from resizecli.formats.common.content import Content, PictureReader, refuse_absurd
+from resizecli.formats.fit import profiles
+from resizecli.formats.fit.depth import rescale
+from resizecli.formats.metadata.resolution import dots_per_inch, dots_per_metre
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.resolution import dots_per_inch, dots_per_metre
+from resizecli.image.header import Color, Header, Metadata, Picture
 from resizecli.sampling.tables import picks
 
 _INFO_AT, _MASKS_AT = 14, 54

@@ -29,17 +29,17 @@ class Format(NamedTuple):
 
 # fmt: off
 FORMATS = {row.name: row for row in (
-    Format("jpeg", "JPEG", (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"), "jpeg", dtypes=_EIGHT,
+    Format("jpeg", "JPEG", (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"), "jpeg.codec", dtypes=_EIGHT,
            colors=("gray", "rgb", "cmyk"), alpha=False, carries=("icc", "exif", "xmp", "iptc", "dpi", "text"),
            lossy=True, lossless=False, max_side=65500),
-    Format("png", "PNG", (".png", ".apng"), "png", dtypes=_SIXTEEN, colors=("gray", "rgb", "palette"), frames=True,
-           carries=("icc", "cicp", "exif", "xmp", "dpi", "text"), max_side=1_000_000,
+    Format("png", "PNG", (".png", ".apng"), "png.container", dtypes=_SIXTEEN, colors=("gray", "rgb", "palette"),
+           frames=True, carries=("icc", "cicp", "exif", "xmp", "dpi", "text"), max_side=1_000_000,
            compressions=("none", "deflate", *EFFORTS, *"0123456789")),
     Format("webp", "WebP", (".webp",), "webp", dtypes=_EIGHT, colors=("rgb",), frames=True,
            carries=("icc", "exif", "xmp"), lossy=True, compressions=EFFORTS, max_side=16383),
-    Format("avif", "AVIF", (".avif", ".avifs"), "avif", dtypes=_SIXTEEN, frames=True,
+    Format("avif", "AVIF", (".avif", ".avifs"), "heif.avif", dtypes=_SIXTEEN, frames=True,
            carries=("icc", "cicp", "exif", "xmp"), lossy=True, compressions=EFFORTS, max_side=32768),
-    Format("heic", "HEIC", (".heic", ".heif", ".hif"), "heic", extra="heic", dtypes=_SIXTEEN, pages=True,
+    Format("heic", "HEIC", (".heic", ".heif", ".hif"), "heif.heic", extra="heic", dtypes=_SIXTEEN, pages=True,
            carries=("icc", "cicp", "exif", "xmp"), lossy=True, compressions=EFFORTS, max_side=16384),
     Format("gif", "GIF", (".gif",), "gif", dtypes=_EIGHT, colors=("gray", "rgb", "palette"), frames=True,
            carries=("text",), max_side=65535),
@@ -49,10 +49,11 @@ FORMATS = {row.name: row for row in (
     Format("tiff", "TIFF", (".tif", ".tiff", ".ome.tif", ".ome.tiff", ".btf", ".ome.btf", ".tf8"), "tiff",
            colors=("gray", "rgb", "cmyk", "lab", "palette", "data"), volumes=True, pages=True,
            carries=("icc", "exif", "xmp", "iptc", "dpi", "text"), streams=True),
-    Format("nifti", "NIfTI", (".nii", ".nii.gz"), "nifti", colors=None, volumes=True, carries=("text",), streams=True),
-    Format("npy", "NumPy", (".npy",), "npy", colors=None, volumes=True, streams=True),
-    Format("zarr", "Zarr", (".zarr", ".ome.zarr"), "zarr", extra="zarr", colors=None, volumes=True, carries=("text",),
+    Format("nifti", "NIfTI", (".nii", ".nii.gz"), "nifti.nifti", colors=None, volumes=True, carries=("text",),
            streams=True),
+    Format("npy", "NumPy", (".npy",), "npy", colors=None, volumes=True, streams=True),
+    Format("zarr", "Zarr", (".zarr", ".ome.zarr"), "zarr.store", extra="zarr", colors=None, volumes=True,
+           carries=("text",), streams=True),
 )}
 # fmt: on
 

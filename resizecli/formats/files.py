@@ -9,12 +9,12 @@ from types import ModuleType
 from typing import BinaryIO
 
 from resizecli.errors import FormatError, ResizeError
-from resizecli.formats import adapt
 from resizecli.formats.catalog import FORMATS, Format
-from resizecli.formats.content import DAMAGE_HINT, Content, unreadable
-from resizecli.formats.header import Header, Picture
+from resizecli.formats.common.content import DAMAGE_HINT, Content, unreadable
+from resizecli.formats.fit import adapt
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.reader import Reader
+from resizecli.image.header import Header, Picture
 from resizecli.ops.layout import Layout, Outline
 
 _SIGNATURES = (

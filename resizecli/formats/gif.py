@@ -9,12 +9,13 @@ from typing import BinaryIO
 import numpy as np
 
 from resizecli.errors import FormatError
-from resizecli.formats import animation, palette, profiles
-from resizecli.formats.animation import Disposal, Patch
-from resizecli.formats.content import Content, PictureReader, refuse_absurd
-from resizecli.formats.header import Animation, Color, Header, Metadata, Picture
+from resizecli.formats.common import animation, palette
+from resizecli.formats.common.animation import Disposal, Patch
+from resizecli.formats.common.content import Content, PictureReader, refuse_absurd
+from resizecli.formats.common.pillow import Image, encode, to_image
+from resizecli.formats.fit import profiles
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.pillow import Image, encode, to_image
+from resizecli.image.header import Animation, Color, Header, Metadata, Picture
 
 _EXTENSION, _IMAGE, _TRAILER = 0x21, 0x2C, 0x3B
 _CONTROL, _COMMENT, _APPLICATION = 0xF9, 0xFE, 0xFF

@@ -9,10 +9,10 @@ from numpy.lib import format as npy_format
 
 from resizecli.errors import FormatError
 from resizecli.formats import pieces, science
-from resizecli.formats.header import Header, Metadata, Picture
+from resizecli.formats.common.raw import RawArray, handed_over
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.raw import RawArray, handed_over
 from resizecli.formats.reader import Reader
+from resizecli.image.header import Header, Metadata, Picture
 from resizecli.ops.blocks import Region, Shape, whole
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from resizecli.formats.header import Picture
-from resizecli.formats.raw import RawArray
+from resizecli.formats.common.raw import RawArray
+from resizecli.image.header import Picture
 from resizecli.ops.blocks import Region, Shape, Stored, block_shape, tiles, whole
 
 _DEFAULT_BLOCK_BYTES = 32 << 20

@@ -7,10 +7,10 @@ from typing import BinaryIO
 
 import numpy as np
 
-from resizecli.formats.content import Content, PictureReader
-from resizecli.formats.depth import rescale, white_of
-from resizecli.formats.header import Color, Header, Metadata, Picture
+from resizecli.formats.common.content import Content, PictureReader
+from resizecli.formats.fit.depth import rescale, white_of
 from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.image.header import Color, Header, Metadata, Picture
 
 _GAP = rb"(?:\s|#[^\r\n]*+)++"
 _SIZE = rb"%b(\d{1,10})%b(\d{1,10})" % (_GAP, _GAP)

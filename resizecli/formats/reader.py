@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from resizecli.formats.header import Header
+from resizecli.image.header import Header
 
 
 class Reader(ABC):
@@ -28,6 +28,10 @@ class Reader(ABC):
     def grain(self, series: int) -> tuple[int, ...]:
         """The block that is decoded whole when any sample of it is read."""
         return self.headers[series].shape
+
+    def extras(self) -> list[str]:
+        """What the file holds that no result can carry, as noun phrases: "a video", "12 kB of unknown data"."""
+        return []
 
     def close(self) -> None:  # noqa: B027
         """Release the file."""

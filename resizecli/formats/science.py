@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from resizecli.errors import FormatError
-from resizecli.formats.header import Color, Grid, Header, Picture
 from resizecli.formats.pieces import mapped
+from resizecli.image.header import Color, Grid, Header, Picture
 
 METRES = {"km": 1e3, "m": 1, "cm": 1e-2, "mm": 1e-3, "µm": 1e-6, "nm": 1e-9, "Å": 1e-10, "pm": 1e-12, "in": 0.0254}
 SECONDS = {"h": 3600, "min": 60, "s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}

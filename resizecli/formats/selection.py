@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from resizecli.errors import FormatError
-from resizecli.formats.header import Header
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.reader import Reader
+from resizecli.image.header import Header
 
 Region = tuple[slice, ...]
 

@@ -10,9 +10,9 @@ import numpy as np
 from resizecli.errors import FormatError, ResizeError
 from resizecli.formats import files
 from resizecli.formats.catalog import format_for_suffix, split_suffix
-from resizecli.formats.header import Header
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.reader import Reader
+from resizecli.image.header import Header
 from resizecli.ops.blocks import Region, Shape, extent, whole
 
 _HINT = "choose one volume's slices with --include or --exclude"

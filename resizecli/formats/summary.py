@@ -3,8 +3,8 @@
 import io
 from typing import Any
 
-from resizecli.formats.header import Header, Metadata
 from resizecli.formats.reader import Reader
+from resizecli.image.header import Header, Metadata
 
 _DIALECTS = {"imagej": "ImageJ", "ome": "OME"}
 

@@ -8,14 +8,16 @@ from typing import BinaryIO
 import imagecodecs
 import numpy as np
 
-from resizecli.formats import animation, exif, profiles
-from resizecli.formats.adapt import is_lossless
-from resizecli.formats.animation import Patch
 from resizecli.formats.catalog import FORMATS
-from resizecli.formats.content import Content, PictureReader
-from resizecli.formats.depth import packed
-from resizecli.formats.header import Animation, Header, Metadata, Picture
+from resizecli.formats.common import animation
+from resizecli.formats.common.animation import Patch
+from resizecli.formats.common.content import Content, PictureReader
+from resizecli.formats.fit import profiles
+from resizecli.formats.fit.adapt import is_lossless
+from resizecli.formats.fit.depth import packed
+from resizecli.formats.metadata import exif
 from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.image.header import Animation, Header, Metadata, Picture
 
 DEFAULT_QUALITY = 85
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from resizecli import RequestError, crop, resize
-from resizecli.ops import requests
+from resizecli.ops.resize import requests
 
 FILTERS = [name for name in requests.FILTERS if name not in requests.ALIASES]
 
@@ -198,7 +198,7 @@ def test_errors_speak_python(call, message):
 
 def test_nothing_heavy_is_imported_before_it_is_needed():
     script = """
-import sys, resizecli, resizecli.ops.requests
+import sys, resizecli, resizecli.ops.resize.requests
 assert "numpy" not in sys.modules
 import numpy
 resizecli.resize(numpy.zeros((9, 9), "uint8"), (4, 4))

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from resizecli.batch.boxes import read_table
+from resizecli.cli.tables.boxes import read_table
 from resizecli.errors import RequestError
-from resizecli.ops.requests import Region
+from resizecli.ops.resize.requests import Region
 
 CLEAN = (
     "file,x,y,width,height,name\ntrip/café.jpg,10,20,1300,200.5,Müller\nb.png,-4,5,64,48,\ntrip/café.jpg,0,0,1,2,7\n"

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from resizecli.batch import cascade
+from resizecli.batch.commands import cascade
 from tests.shell import run, tree
 
 PHOTO = next((Path(__file__).parents[2] / "sample_data").rglob("coffee.jpg"))

@@ -34,13 +34,13 @@ def before_encoding(statement):
     """A prelude that runs `statement` while an output's temporary file is open."""
     return f"""
 import os, signal, time
-from resizecli.batch.task import Task
-encode = Task.encode
+from resizecli.batch.commands.base import Command
+encode = Command.encode
 def planted(self, work, result, part, target):
     source = work.job.source
     {statement}
     return encode(self, work, result, part, target)
-Task.encode = planted
+Command.encode = planted
 """
 
 
@@ -65,7 +65,8 @@ def killed_at(call):
     """A prelude that kills the whole run before or after some step of writing."""
     return f"""
 import itertools, os, signal
-from resizecli.batch import journal, temporaries
+from resizecli.batch.output import journal
+from resizecli.batch.output import temporaries
 calls = itertools.count()
 def fatal(function):
     def planted(*arguments, **options):

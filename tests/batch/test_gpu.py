@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 
 from resizecli.backends import open_backend
-from resizecli.batch import gpu
-from resizecli.batch.task import Job
-from resizecli.formats import nvjpeg
+from resizecli.batch.runners import gpu
+from resizecli.batch.schedule.job import Job
+from resizecli.formats.jpeg import nvjpeg
 from tests.shell import picture, records, run, tree
 
 
@@ -95,13 +95,13 @@ def test_two_gpus_share_the_batches(emulator, monkeypatch):
 
 
 def test_worker_processes_give_the_same_bytes(cuda, monkeypatch, request):
-    from resizecli.batch import pool
+    from resizecli.batch.runners import processes
 
     run("resize in -s 40 -o threads --device cuda:0")
     monkeypatch.setattr(gpu, "FILES_PER_PROCESS", 2)
     if request.node.get_closest_marker("emulated"):  # Only a fork inherits the emulator.
-        crew = pool.Crew
-        monkeypatch.setattr(pool, "Crew", lambda **settings: crew(**settings | {"start": "fork"}))
+        crew = processes.Crew
+        monkeypatch.setattr(processes, "Crew", lambda **settings: crew(**settings | {"start": "fork"}))
     run("resize in --exclude *.jpg -s 40 -o processes --device cuda:0 -j2")
     assert tree("processes") == {name: data for name, data in tree("threads").items() if not name.endswith(".jpg")}
 

@@ -20,11 +20,11 @@ def in_a_fresh_folder(tmp_path, monkeypatch):
 # Each worker logs when it starts to decode and when it has written, and lingers so that overlaps show.
 LOGGED = """
 import time
-from resizecli.batch import stages
+from resizecli.batch.worker import pipeline
 def log(text):
     with open("log", "a") as file:
         file.write(text)
-decode, write = stages.decode, stages.write
+decode, write = pipeline.decode, pipeline.write
 def planted_decode(context, work):
     log(f"{context.task.memory(work)} ")
     work.reader.logged = context.task.memory(work)
@@ -33,7 +33,7 @@ def planted_decode(context, work):
 def planted_write(context, work, device):
     write(context, work, device)
     log(f"-{work.reader.logged} ")
-stages.decode, stages.write = planted_decode, planted_write
+pipeline.decode, pipeline.write = planted_decode, planted_write
 """
 
 
@@ -55,7 +55,8 @@ def test_the_bytes_do_not_depend_on_the_workers():
     run("resize in -s 70 -s 250 -o one")
     spawn("resize in -s 70 -s 250 -o three -j 3")
     spawn(
-        "resize in -s 70 -s 250 -o spawned -j 2", "import sys; from resizecli.batch import pool; pool.START = 'spawn'"
+        "resize in -s 70 -s 250 -o spawned -j 2",
+        "import sys; from resizecli.batch.runners import processes; processes.START = 'spawn'",
     )
 
     assert tree("one") == tree("three") == tree("spawned")
@@ -69,7 +70,7 @@ def test_a_stack_larger_than_the_budget_streams_to_the_same_bytes():
     run("resize in -s 50%x50%x50% -o whole")
     spawn(
         "resize in -s 50%x50%x50% -o streamed -j 2 --memory 1M",
-        "from resizecli.batch.task import Task; del Task.decode",
+        "from resizecli.batch.commands.base import Command; del Command.decode",
     )
 
     assert tree("whole") == tree("streamed")

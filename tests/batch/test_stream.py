@@ -8,7 +8,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from resizecli.batch import stream
+from resizecli.batch.worker import stream
 from tests.shell import tree
 from tests.volumes import noise, run
 

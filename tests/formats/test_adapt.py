@@ -7,9 +7,10 @@ import tifffile
 from PIL import Image, ImageCms, ImageOps
 
 from resizecli.errors import FormatError
-from resizecli.formats import catalog, files, profiles
-from resizecli.formats.header import Grid, Picture
+from resizecli.formats import catalog, files
+from resizecli.formats.fit import profiles
 from resizecli.formats.options import WriteOptions
+from resizecli.image.header import Grid, Picture
 from tests import shell
 from tests.pictures import (
     DISPLAY_P3,

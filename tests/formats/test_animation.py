@@ -3,7 +3,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 from resizecli.errors import FormatError
-from resizecli.formats.animation import ticks
+from resizecli.formats.common.animation import ticks
 from tests import shell
 from tests.pictures import corpus, decode, described, encode, error_between, noise, opened, saved, visible
 

@@ -9,9 +9,10 @@ import pytest
 from PIL import Image, ImageOps
 
 from resizecli.errors import FormatError
-from resizecli.formats import avif, files, heif_boxes
-from resizecli.formats.content import Content
-from resizecli.formats.depth import rescale
+from resizecli.formats import files
+from resizecli.formats.common.content import Content
+from resizecli.formats.fit.depth import rescale
+from resizecli.formats.heif import avif, heif_boxes
 from tests import shell
 from tests.pictures import DISPLAY_P3, corpus, decode, described, encode, error_between, noise, opened, saved, smooth
 
@@ -132,7 +133,7 @@ def test_a_heic_collection_is_kept_or_gives_its_primary_picture(tmp_path):
 
 def test_heic_without_its_extra_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    monkeypatch.delitem(sys.modules, "resizecli.formats.heic", raising=False)
+    monkeypatch.delitem(sys.modules, "resizecli.formats.heif.heic", raising=False)
     files.module_of.cache_clear()
     with pytest.raises(FormatError, match=r"resizecli\[heic\]"):
         decode(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")

@@ -8,8 +8,9 @@ import pytest
 from PIL import Image
 
 from resizecli.errors import FormatError
-from resizecli.formats import files, jpeg_segments
-from resizecli.formats.metadata import GAIN_MAP
+from resizecli.formats import files
+from resizecli.formats.jpeg import segments
+from resizecli.formats.metadata.policy import GAIN_MAP
 from resizecli.formats.options import ReadOptions
 from tests import shell
 from tests.pictures import DISPLAY_P3, corpus, decode, described, encode, error_between, noise, opened, saved, smooth
@@ -155,7 +156,7 @@ def test_a_gap_in_a_deep_or_lossless_jpeg_fails(bits, lossless):
 
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 2}], ids=str)
 def test_a_gap_is_found_in_any_scan_or_restart_interval(options, monkeypatch):
-    monkeypatch.setattr("resizecli.formats.jpeg._USUAL_SAMPLING", ())
+    monkeypatch.setattr("resizecli.formats.jpeg.codec._USUAL_SAMPLING", ())
     clean = saved(noise(80, 96, 3), "JPEG", subsampling=0, quality=95, **options)
     np.testing.assert_array_equal(decode(clean).pixels, np.asarray(opened(clean)))
 
@@ -166,7 +167,7 @@ def test_a_gap_is_found_in_any_scan_or_restart_interval(options, monkeypatch):
 
 
 def with_segment(data, marker, payload):
-    return data[:2] + jpeg_segments.segment(marker, payload) + data[2:]
+    return data[:2] + segments.segment(marker, payload) + data[2:]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ import pytest
 from PIL import Image, IptcImagePlugin
 from PIL.ExifTags import IFD, Base
 
-from resizecli.formats import exif, iptc, jpeg_segments
+from resizecli.formats.jpeg import segments
+from resizecli.formats.metadata import exif, iptc
 from tests import shell
 from tests.pictures import DISPLAY_P3, decode, described, encode, noise, opened, saved, smooth, with_chunks
 
@@ -52,7 +53,7 @@ def camera_exif(order="<"):
 def camera_jpeg(order="<"):
     data = saved(smooth(), "JPEG", exif=b"Exif\0\0" + camera_exif(order), xmp=XMP, comment=SECRET, dpi=(300, 300))
     block = iptc.to_resources(records((80, b"Somebody"), (90, SECRET))) + b"8BIM\4\x0c\0\0\0\0\0\4prev"
-    return data[:20] + jpeg_segments.segment(0xED, b"Photoshop 3.0\0" + block) + data[20:]
+    return data[:20] + segments.segment(0xED, b"Photoshop 3.0\0" + block) + data[20:]
 
 
 def exif_of(data, format):

@@ -9,8 +9,8 @@ import simplejpeg
 from PIL import Image, ImageCms
 
 from resizecli.backends import open_backend
-from resizecli.formats import nvjpeg
 from resizecli.formats.files import open_source
+from resizecli.formats.jpeg import nvjpeg
 from resizecli.formats.options import ReadOptions
 from tests.shell import run, tree
 

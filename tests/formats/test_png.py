@@ -9,7 +9,8 @@ import pytest
 from PIL import Image, ImageDraw
 
 from resizecli.errors import FormatError
-from resizecli.formats import palette, png_codec
+from resizecli.formats.common import palette
+from resizecli.formats.png import png_codec
 from tests.pictures import corpus, decode, described, encode, noise, opened, png_chunk, saved, smooth, with_chunks
 
 pypng = pytest.importorskip("png")

@@ -7,8 +7,8 @@ import pytest
 import tifffile
 
 from resizecli.errors import FormatError
-from resizecli.formats import gzipped
 from resizecli.formats.files import open_source
+from resizecli.formats.nifti import gzipped
 from resizecli.formats.options import ReadOptions
 from tests.volumes import load, noise
 

@@ -10,8 +10,8 @@ import tifffile
 from PIL import Image
 
 from resizecli.formats.files import module_of
-from resizecli.formats.header import Header, Picture
 from resizecli.formats.options import WriteOptions
+from resizecli.image.header import Header, Picture
 from tests.volumes import halved, load, noise, run
 
 zarr = pytest.importorskip("zarr")

@@ -7,10 +7,11 @@ import pytest
 
 from resizecli.backends import open_backend
 from resizecli.backends.plan import X, Y
-from resizecli.ops import blocks, planner
+from resizecli.ops import blocks
 from resizecli.ops.blocks import Computed, Stored
 from resizecli.ops.layout import Layout
-from resizecli.ops.requests import Resize, Size
+from resizecli.ops.resize import planner
+from resizecli.ops.resize.requests import Resize, Size
 from tests.volumes import noise
 
 

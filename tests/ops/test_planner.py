@@ -10,9 +10,10 @@ from PIL import Image, ImageOps
 from resizecli.backends import open_backend
 from resizecli.backends.plan import Gather, Sum
 from resizecli.errors import RequestError
-from resizecli.ops import channels, planner, requests
+from resizecli.ops import channels
 from resizecli.ops.layout import Layout
-from resizecli.ops.requests import Box, Corners, Crop, Region, Resize, Size
+from resizecli.ops.resize import planner, requests
+from resizecli.ops.resize.requests import Box, Corners, Crop, Region, Resize, Size
 from tests.reference import ReferenceBackend
 
 UINT8 = np.dtype("uint8")

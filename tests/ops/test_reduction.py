@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from resizecli.backends import open_backend
-from resizecli.ops import planner, reduction
 from resizecli.ops.layout import Layout
-from resizecli.ops.requests import Box, Crop, Region, Resize, Size
+from resizecli.ops.resize import planner, reduction
+from resizecli.ops.resize.requests import Box, Crop, Region, Resize, Size
 
 PHOTOS = sorted(Path("/usr/share/backgrounds/mate/nature").glob("*.jpg"))
 PHOTO = Layout((1600, 2560, 3), np.dtype("uint8"), even_chroma=True)

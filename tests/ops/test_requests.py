@@ -3,7 +3,17 @@ import pickle
 import pytest
 
 from resizecli.errors import RequestError
-from resizecli.ops.requests import Box, Corners, Crop, Region, Resize, Size, parse_fill, parse_range, parse_spacing
+from resizecli.ops.resize.requests import (
+    Box,
+    Corners,
+    Crop,
+    Region,
+    Resize,
+    Size,
+    parse_fill,
+    parse_range,
+    parse_spacing,
+)
 
 
 @pytest.mark.parametrize(

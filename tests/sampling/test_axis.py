@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from resizecli.ops import requests
+from resizecli.ops.resize import requests
 from resizecli.sampling.axis import sample
 from resizecli.sampling.coordinates import Span
 from resizecli.sampling.windows import Method

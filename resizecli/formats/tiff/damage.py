@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import tifffile
 
 from resizecli.errors import FormatError
-from resizecli.formats.content import DAMAGE_HINT
+from resizecli.formats.common.content import DAMAGE_HINT
 
 # Tags without which the samples, or the axes they lie along, would be misread.
 _ESSENTIAL_TAGS = frozenset(

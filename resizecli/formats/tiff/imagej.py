@@ -8,8 +8,8 @@ import numpy as np
 import tifffile
 
 from resizecli.formats import science
-from resizecli.formats.header import Header
 from resizecli.formats.tiff import samples, tags
+from resizecli.image.header import Header
 
 # Display settings, and the function that calibrates values.
 _KEPT = ("mode", "loop", "fps", "min", "max", "cf", "c0", "c1", "c2", "c3", "c4", "vunit", "zeroclip")

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from resizecli.errors import FormatError
 from resizecli.formats import science
-from resizecli.formats.header import Header
+from resizecli.image.header import Header
 
 _SCHEMA = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 _TYPES = {name: name for name in ("int8", "int16", "int32", "uint8", "uint16", "uint32")} | {

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from resizecli.formats.raw import RawArray, truncated
+from resizecli.formats.common.raw import RawArray, truncated
 from resizecli.formats.tiff.damage import damaged
 from resizecli.ops.blocks import Region, Shape, extent
 

@@ -11,16 +11,18 @@ from xml.etree.ElementTree import ParseError
 import numpy as np
 import tifffile
 
-from resizecli.formats import exif, palette, science, selection
-from resizecli.formats.content import unreadable
-from resizecli.formats.header import Header
+from resizecli.formats import science, selection
+from resizecli.formats.common import palette
+from resizecli.formats.common.content import unreadable
+from resizecli.formats.common.raw import handed_over
+from resizecli.formats.metadata import exif
 from resizecli.formats.options import ReadOptions
-from resizecli.formats.raw import handed_over
 from resizecli.formats.reader import Reader
 from resizecli.formats.tiff import imagej, ome, tags
 from resizecli.formats.tiff.damage import complaints
 from resizecli.formats.tiff.samples import meaning_of
 from resizecli.formats.tiff.series import Series, find_series
+from resizecli.image.header import Header
 from resizecli.ops.blocks import Region, Shape, extent, whole
 
 _CONVERSION_SAMPLES = 1 << 20  # Converted at a time, since the floats in between are several times their size.

@@ -10,9 +10,9 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from resizecli.errors import FormatError
 from resizecli.formats import science
-from resizecli.formats.depth import white_of
-from resizecli.formats.header import Color
+from resizecli.formats.fit.depth import white_of
 from resizecli.formats.tiff.damage import damaged
+from resizecli.image.header import Color
 
 _JPEG = (6, 7, 33007, 34892)
 _COLORS: dict[int, tuple[Color, int]] = {

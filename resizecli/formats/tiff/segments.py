@@ -10,8 +10,8 @@ from tifffile import COMPRESSION, TIFF
 
 from resizecli.errors import FormatError
 from resizecli.formats import pieces
-from resizecli.formats.header import Header, Picture
 from resizecli.formats.options import WriteOptions
+from resizecli.image.header import Header, Picture
 
 _CODECS = {
     "none": (COMPRESSION.NONE, None),

@@ -8,9 +8,9 @@ from typing import Any, BinaryIO
 import numpy as np
 import tifffile
 
-from resizecli.formats import exif
-from resizecli.formats.header import Metadata
+from resizecli.formats.metadata import exif
 from resizecli.formats.tiff.damage import complaints
+from resizecli.image.header import Metadata
 
 _DESCRIPTION, _XMP, _IPTC, _ICC = 270, 700, 33723, 34675
 _PHOTO, _GPS, _INTEROP = 34665, 34853, 40965

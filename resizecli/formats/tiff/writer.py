@@ -10,9 +10,9 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from resizecli.formats import pieces, science
-from resizecli.formats.header import Header, Picture
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.tiff import imagej, ome, samples, segments, tags
+from resizecli.image.header import Header, Picture
 
 _CLASSIC_LIMIT = 2**32 - 2**26
 _PHOTOMETRIC = {

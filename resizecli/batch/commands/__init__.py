@@ -1,0 +1,1 @@
+"""Each command's link between files and an operation."""

@@ -1,0 +1,130 @@
+"""The three files of a blend, brought to one orientation, colour space, type and set of channels."""
+
+from contextlib import ExitStack
+
+import numpy as np
+
+from resizecli.backends import open_backend
+from resizecli.batch.commands.pyramid import only_header, upright
+from resizecli.errors import RequestError
+from resizecli.formats import files
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.pyramid.manifest import settled, settled_header
+from resizecli.formats.pyramid.reader import naming
+from resizecli.formats.reader import Reader
+from resizecli.formats.science import real_values, with_native
+from resizecli.image.header import Color, Header, Picture
+from resizecli.ops.channels import LUMA
+from resizecli.ops.pyramid.blend import check_shapes
+from resizecli.ops.pyramid.routines import turning, white
+
+
+class BlendInputs:
+    """Its one header is the result's, which has A's metadata."""
+
+    reductions = (1,)
+
+    def __init__(self, a: str | bytes, b: str, mask: str, options: ReadOptions, write: WriteOptions) -> None:
+        self._names = b, mask
+        with ExitStack() as opened:
+            self._a = opened.enter_context(files.open_source(a, options))
+            with naming(b):
+                self._b = opened.enter_context(files.open_source(b, options))
+                second = upright(only_header(self._b))
+            with naming(mask):
+                # One flat mask serves every page, so a choice of page is not for it.
+                self._mask = opened.enter_context(files.open_source(mask, _whole_file(options)))
+                shares = upright(only_header(self._mask))
+            first = upright(only_header(self._a))
+            self.format, self.notes = self._a.format, [*self._a.notes, *self._b.notes]
+            # Stored values can be mixed only where they have one slope and intercept.
+            self._real = first.metadata.native.get("values") != second.metadata.native.get("values")
+            if self._real:
+                floats = np.result_type(first.dtype, second.dtype, np.float32)
+                first, second = (with_native(each, values=None)._replace(dtype=floats) for each in (first, second))
+            self._options = WriteOptions(metadata=write.metadata, srgb=_colours_differ(first, second))
+            first, second = (settled_header(each, self._options, self.notes) for each in (first, second))
+            alpha = first.alpha or second.alpha
+            color: Color = "rgb" if {first.color, second.color} == {"gray", "rgb"} else first.color
+            a_shape, b_shape = (
+                (
+                    *each.shape[:-1],
+                    (3 if color == "rgb" and each.color == "gray" else each.shape[-1] - each.alpha) + alpha,
+                )
+                for each in (first, second)
+            )
+            check_shapes(a_shape, b_shape, (*(shares.shape[:-3] or a_shape[:-3]), *shares.shape[-3:-1], 1))
+            dtype = _common_type(first.dtype, second.dtype)
+            bits = first.bits if first.bits == second.bits else None
+            self.headers = [first._replace(shape=a_shape, dtype=dtype, color=color, alpha=alpha, bits=bits)]
+            self.close = opened.pop_all().close
+
+    def read(self) -> list[np.ndarray]:
+        """A, B, and the mask as shares from 0 to 1."""
+        a = self._conformed(self._a)
+        with naming(self._names[0]):
+            b = self._conformed(self._b)
+        with naming(self._names[1]):
+            return [a, b, np.broadcast_to(self._shares(), (*a.shape[:-1], 1))]
+
+    def _conformed(self, reader: Reader) -> np.ndarray:
+        picture, wanted = _upright_picture(reader), self.headers[0]
+        picture = settled(real_values(picture)[0] if self._real else picture, self._options)
+        pixels = picture.array.astype(wanted.dtype, copy=False)
+        if wanted.dtype.kind == "u" and picture.header.dtype != wanted.dtype:
+            pixels *= int(white(wanted.dtype) // white(picture.header.dtype))
+        if (picture.header.color, wanted.color) == ("gray", "rgb"):
+            pixels = pixels[..., [0, 0, 0, 1][: 3 + picture.header.alpha]]
+        if wanted.alpha and not picture.header.alpha:
+            pixels = np.concatenate([pixels, np.full_like(pixels[..., :1], white(wanted.dtype))], axis=-1)
+        return pixels
+
+    def _shares(self) -> np.ndarray:
+        picture, _ = real_values(_upright_picture(self._mask))
+        header, values = picture.header, picture.array.astype(np.float32)
+        colours = values[..., :-1] if header.alpha else values
+        if header.color == "cmyk":
+            raise RequestError("the mask is CMYK", "save it as grey")
+        if header.dtype.kind != "f" and colours.max() == 1:
+            self.notes.append("the mask holds only 0 and 1, so 1 was taken for white")
+        else:
+            colours /= white(header.dtype)
+        shares = np.average(colours, axis=-1, weights=LUMA if header.color == "rgb" else None, keepdims=True)
+        if header.alpha:
+            shares *= values[..., -1:] / white(header.dtype)
+        if not 0 <= shares.min() <= shares.max() <= 1 + 1e-6:
+            raise RequestError(
+                f"the mask runs from {shares.min():g} to {shares.max():g}, where black is 0 and white is 1",
+                "map it with `resize -s 100% --range auto --dtype float32`",
+            )
+        if shares.min() == shares.max() and shares.max() in (0, 1):
+            self.notes.append("the mask is all of one shade (transparent counts as black), so it selects one picture")
+        return shares
+
+
+def _whole_file(options: ReadOptions) -> ReadOptions:
+    return ReadOptions(orient=options.orient, stack=options.stack, max_pixels=options.max_pixels)
+
+
+def _upright_picture(reader: Reader) -> Picture:
+    header, pixels = reader.headers[0], reader.read()
+    if turn := turning(files.layout_of(header)):
+        host = open_backend("cpu")
+        (pixels,) = host.run([turn], host.upload([pixels]))
+    return Picture(upright(header), pixels)
+
+
+def _colours_differ(a: Header, b: Header) -> bool:
+    """Numbers can be mixed only where they mean the same colours in both pictures."""
+    if "data" in (a.color, b.color):
+        return False
+    return (a.color, a.metadata.icc, a.metadata.cicp) != (b.color, b.metadata.icc, b.metadata.cicp)
+
+
+def _common_type(a: np.dtype, b: np.dtype) -> np.dtype:
+    if a != b and not (a.kind == b.kind and a.kind in "uf"):
+        raise RequestError(
+            f"the pictures differ in type: A is {a}, and B is {b}",
+            "convert one first, with `resize -s 100% --dtype TYPE` and perhaps --range",
+        )
+    return np.promote_types(a, b)

@@ -1,0 +1,178 @@
+"""OUT, whether a file, a folder or a template, as one way to name results."""
+
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import NoReturn
+
+from resizecli.batch.commands.base import Command, OutputFile
+from resizecli.batch.schedule.sources import IMAGE_SUFFIXES, Source, as_prefix
+from resizecli.errors import RequestError
+from resizecli.formats.catalog import FORMATS, format_for_suffix, split_suffix, suffix_for
+
+FIELDS = ("dir", "stem", "ext", "size", "width", "height", "index", "name", "level")
+_ALWAYS = frozenset({"dir", "stem", "ext", "width", "height"})
+_FROM_HEADERS = frozenset({"width", "height", "level"})
+_TOKEN = re.compile(r"(\{\{|\}\}|\{\w*(?::0?\d)?\}|[{}])")
+
+
+class Template:
+    """A path with fields. Each is filled once, so text from a name is never expanded."""
+
+    def __init__(self, text: str) -> None:
+        tokens = _TOKEN.split(text)
+        names = [token[1:-1].partition(":")[0] if len(token) > 2 else None for token in tokens[1::2]]
+        self.text = text
+        self.fields = frozenset(name for name in names if name in FIELDS)
+        self.unknown = [name for name in names if name and name not in FIELDS]
+        self._pattern = ""
+        self._bound: tuple[str | None, str] = None, ""  # The latest folder, and the pattern for it.
+        start = None
+        for position, token in enumerate(tokens):
+            name = names[position // 2] if position % 2 else None
+            if name in FIELDS:
+                start = len(self._pattern) if start is None else start
+                self._pattern += token.replace(":", ":0>")  # {index:04} pads with zeros.
+            else:
+                self._pattern += _escape(token[0] if self.fields and token in ("{{", "}}") else token)
+        self.root = as_prefix(_tidy(os.path.dirname(self._pattern[:start].format())))
+        self._pattern = self._pattern.replace(".{ext}", "{suffix}")  # A source may have no suffix.
+
+    def around_stem(self, folder: str, suffix: str, fields: Mapping[str, str]) -> list[str]:
+        """The path in pieces, for a source's stem to join. Sources of one folder and suffix share them."""
+        if folder != self._bound[0]:
+            self._bound = folder, self._in_folder(folder)
+        return self._bound[1].format(stem="\0", suffix=suffix, ext=suffix[1:], **fields).split("\0")
+
+    def _in_folder(self, folder: str) -> str:
+        pieces = re.split(r"(\{\{|\}\}|\{dir\})", self._pattern)
+        return _tidy("".join(_escape(folder[:-1] or ".") if piece == "{dir}" else piece for piece in pieces))
+
+
+class Destination:
+    """`root` is the journal's folder as a prefix, and None where OUT is one file."""
+
+    def __init__(
+        self, out: str, format: str | None, task: Command, offered: Collection[str], mirror: str, named: Sequence[str]
+    ) -> None:
+        """`offered` are the variants' fields, `mirror` the template within a folder, and `named` the SOURCEs."""
+        self._task, self._format = task, format
+        self._kinds: dict[str, tuple[str, str | None]] = {}
+        self._others: dict[str, Template] = {}
+        self._suffix = None if format is None else suffix_for(format) or f".{format}"
+        self._spelled = ""  # The suffix that OUT itself ends in.
+        self._offered = _ALWAYS | {*offered, *task.part_fields}
+        if not out:
+            raise RequestError("OUT is empty", "name a file or a folder, such as -o out/")
+
+        template = Template(out)
+        if template.unknown and not os.path.lexists(out):
+            self._check_braces(template, named)
+        last = os.path.basename(out)
+        suffix = "" if os.path.isdir(out) and not _is_store(out) else split_suffix(last)[1]
+        if last == "" and not template.fields and _is_store(out):
+            template = Template(out := out.rstrip("/"))
+            suffix = split_suffix(os.path.basename(out))[1]
+
+        if out == "-":
+            if format is None:
+                raise RequestError("standard output has no suffix to give the format", "add --format png, or another")
+        elif "{" in suffix and template.fields:
+            template = template if last.endswith("{ext}") else Template(out + ".{ext}")
+        elif suffix:
+            self._fix_suffix(out, suffix)
+        elif not template.fields:
+            template = Template(os.path.join(_escape(out), mirror))
+        elif re.search(r"\{(stem|name|index|level)", last):
+            template = template if "{ext}" in last else Template(out + ".{ext}")
+        else:
+            rest = [name for name in mirror.split("/") if name.strip("{}") not in template.fields]
+            template = Template(os.path.join(out, *rest))
+
+        self.template = self._checked(template)
+        self.root = template.root if template.fields else None
+        self.needs_headers = bool(template.fields & _FROM_HEADERS) or task.names_parts()
+        if self.root and os.path.exists(self.root.rstrip("/") or "/") and not os.path.isdir(self.root):
+            raise RequestError(f"{self.root[:-1]} is a file, but results need a folder there", "choose another OUT")
+
+    def kind(self, source_suffix: str) -> tuple[str, str | None]:
+        """What {ext} stands for, with its dot, and the format of the results of a source with this suffix."""
+        if source_suffix not in self._kinds:
+            own = self._format_of(source_suffix)
+            suffix = self._suffix or self._task.default_suffix or source_suffix
+            if own and own == self._format and self._task.default_suffix is None and "ext" in self.template.fields:
+                suffix = source_suffix  # --format jpeg leaves .JPG and .jpeg as they are.
+            elif not suffix and self._task.read.stack:
+                suffix = ".tif"
+            # OUT has a suffix of its own, so {ext} can only be there to tell a.jpg from a.png.
+            tells_apart = self._spelled and "ext" in self.template.fields
+            format = self._format_of(self._spelled or suffix)
+            self._kinds[source_suffix] = source_suffix if tells_apart else suffix, format
+        return self._kinds[source_suffix]
+
+    def name_part(self, source: Source, fields: Mapping[str, str], part: OutputFile) -> str:
+        template = self.template
+        if part.template is not None:
+            if part.template not in self._others:
+                self._others[part.template] = self._checked(Template(part.template))
+            template = self._others[part.template]
+        height, width = part.headers[0].shape[-3:-1] if part.headers else ("", "")
+        fields = {**fields, "width": str(width), "height": str(height), **(part.fields or {})}
+        path = source.stem.join(template.around_stem(source.folder, self.kind(source.suffix)[0], fields))
+        if part.suffix is None:
+            return path
+        folder, name = os.path.split(path)
+        return os.path.join(folder, split_suffix(name)[0] + part.suffix)
+
+    def _format_of(self, suffix: str) -> str | None:
+        row = format_for_suffix(suffix)
+        return self._task.output_suffixes.get(suffix.lower()) or (row.name if row else None)
+
+    def _fix_suffix(self, out: str, suffix: str) -> None:
+        if self._format_of(suffix) is None:
+            _refuse_suffix(out, suffix, [*IMAGE_SUFFIXES, *self._task.output_suffixes])
+        if self._suffix and self._format_of(self._suffix) != self._format_of(suffix):
+            raise RequestError(f"--format {self._format} disagrees with the suffix of {out}", "leave --format out")
+        self._suffix = self._spelled = suffix
+
+    def _checked(self, template: Template) -> Template:
+        for name in sorted(template.fields - self._offered):
+            raise RequestError(f"{{{name}}} in {template.text} has no value in this run", self._list_fields())
+        return template
+
+    def _check_braces(self, template: Template, named: Sequence[str]) -> None:
+        """A make rule may carry braces over from a source's name. Any other unknown field is a slip."""
+        for name in template.unknown:
+            if not any(f"{{{name}}}" in source for source in named):
+                hint = f"{self._list_fields()}; write {{{{ and }}}} for braces in a template"
+                raise RequestError(f"{{{name}}} in {template.text} is not a field", hint)
+
+    def _list_fields(self) -> str:
+        return "use " + ", ".join(f"{{{name}}}" for name in FIELDS if name in self._offered)
+
+
+def safe_name(text: str) -> str:
+    """A table's text as one component of a path."""
+    name = re.sub(r"[/\\\x00-\x1f\x7f]", "_", text)
+    return re.sub(r"^\.+", lambda dots: "_" * len(dots[0]), name) or "_"
+
+
+def _is_store(path: str) -> bool:
+    return path.rstrip("/").lower().endswith(FORMATS["zarr"].suffixes)
+
+
+def _tidy(path: str) -> str:
+    """Not normpath, which would change the meaning of ".." after a link."""
+    return "/" * path.startswith("/") + "/".join(name for name in path.split("/") if name not in ("", "."))
+
+
+def _escape(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def _refuse_suffix(out: str, suffix: str, known: list[str]) -> NoReturn:
+    from difflib import get_close_matches
+
+    swapped = [each for each in known if sorted(each) == sorted(suffix.lower())]
+    guess = "".join(f"did you mean {each}? " for each in swapped[:1] or get_close_matches(suffix.lower(), known, 1))
+    raise RequestError(f"{out} ends in {suffix}, which is no known format", f"{guess}For a folder, end it with /")

@@ -1,0 +1,1 @@
+"""Take a batch of jobs from headers to delivered files."""

@@ -1,0 +1,1 @@
+"""Tables of boxes, as CSV or JSON."""

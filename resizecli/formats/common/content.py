@@ -1,0 +1,102 @@
+"""A source's bytes, read no further than they are needed, and the reader that picture formats share."""
+
+import io
+import os
+from abc import abstractmethod
+
+import numpy as np
+
+from resizecli.errors import FormatError, ResizeError
+from resizecli.formats.catalog import FORMATS
+from resizecli.formats.reader import Reader
+from resizecli.image.header import Header
+
+HEAD_BYTES = 8192
+DAMAGE_HINT = "restore the file from its source, or leave it out with --exclude"
+
+
+class Content:
+    """`head` is the start of the file, and grows on demand."""
+
+    def __init__(self, source: str | bytes) -> None:
+        self._file: io.FileIO | None = None
+        if isinstance(source, bytes):
+            self.head = source
+        else:
+            self._file = io.FileIO(source)
+            self.head = self._file.read(HEAD_BYTES)
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self._file.fileno()).st_size if self._file else len(self.head)
+
+    def reach(self, end: int) -> bytes:
+        """The head, grown to `end` bytes at least. Raises EOFError if the file is shorter."""
+        if end > len(self.head) and self._file:
+            self.head += self._file.read(min(end + HEAD_BYTES, self.size) - len(self.head))
+        if end > len(self.head):
+            raise EOFError("it ends too soon")
+        return self.head
+
+    def part(self, start: int, end: int) -> bytes:
+        """These bytes, or as many as there are, without what lies before them."""
+        if end <= len(self.head) or not self._file:
+            return self.head[start:end]
+        return os.pread(self._file.fileno(), end - start, start)
+
+    def whole(self) -> bytes:
+        if self._file:
+            self._file.seek(0)  # Reading the head again is cheaper than joining it to the rest.
+            self.head = self._file.readall()
+            self._file.close()
+            self._file = None
+        return self.head
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+def unreadable(title: str, error: Exception) -> ResizeError:
+    """Codecs raise every kind of exception on bad data, so each is caught whole and reported as this."""
+    if isinstance(error, ResizeError):
+        return error
+    if isinstance(error, MemoryError):
+        return FormatError(f"this {title} file needs more memory than is free", "free some, or use a larger machine")
+    if isinstance(error, OSError) and error.strerror:
+        return FormatError(f"cannot be read: {error.strerror}", "check the path and its permissions")
+    cause = "its structure is broken" if isinstance(error, LookupError) else str(error).strip()
+    return FormatError(f"truncated or damaged {title} file: {cause}", DAMAGE_HINT)
+
+
+class PictureReader(Reader):
+    """A format that is decoded whole."""
+
+    def __init__(self, content: Content) -> None:
+        self.content, self.notes = content, []
+
+    @abstractmethod
+    def decode(self, series: int, reduction: int) -> np.ndarray:
+        """The pixels, with or without axes of length 1. Any exception means a damaged file."""
+
+    def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
+        header = self.headers[series]
+        *frames, height, width, samples = header.shape
+        height, width = -(-height // reduction), -(-width // reduction)
+        try:
+            pixels = self.decode(series, reduction)
+            if pixels.dtype != header.dtype:
+                raise ValueError("its pixels are not of the depth that its header states")
+            return pixels.reshape(*frames, height, width, samples)
+        except Exception as error:
+            raise unreadable(FORMATS[self.format].title, error) from error
+
+    def close(self) -> None:
+        self.content.close()
+
+
+def refuse_absurd(header: Header, content: Content, pixels_per_byte: int) -> None:
+    """Fail a file too short for its stated size at the format's best compression, before any pixel is allocated."""
+    height, width = header.shape[-3:-1]
+    if width * height > pixels_per_byte * len(content.head) and width * height > pixels_per_byte * content.size:
+        raise EOFError(f"{content.size} bytes cannot hold the {width}x{height} pixels that its header claims")

@@ -1,0 +1,194 @@
+"""JPEG. simplejpeg serves ordinary files; imagecodecs the deep, the lossless and the oddly sampled.
+
+Only the first picture is read, so the extra pictures of MPO and gain-map files are left behind with their pointers.
+"""
+
+import re
+import struct
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, BinaryIO
+
+import numpy as np
+import simplejpeg
+
+from resizecli.errors import FormatError
+from resizecli.formats.catalog import FORMATS
+from resizecli.formats.common.content import Content, PictureReader, refuse_absurd
+from resizecli.formats.fit import profiles
+from resizecli.formats.fit.adapt import is_lossless
+from resizecli.formats.fit.depth import packed, rescale, white_of
+from resizecli.formats.jpeg import segments
+from resizecli.formats.jpeg.segments import END, FURTHER_PICTURES, START, with_metadata
+from resizecli.formats.metadata import exif, iptc
+from resizecli.formats.metadata.policy import GAIN_MAP
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.image.header import Color, Header, Metadata, Picture
+
+DEFAULT_QUALITY = 85
+
+_UINT8, _UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
+_COLORS: dict[int, Color] = {1: "gray", 3: "rgb", 4: "cmyk"}
+_SPACES = {"gray": "GRAY", "rgb": "RGB", "cmyk": "CMYK"}
+_SUBSAMPLING = {"gray": "Gray", "rgb": "420", "cmyk": "444"}
+_SEQUENTIAL, _HUFFMAN, _LOSSLESS = (0xC0, 0xC1), (0xC0, 0xC1, 0xC2), 0xC3
+# Each component's sampling factors, for the layouts that TurboJPEG has a name for.
+_USUAL_SAMPLING = frozenset(
+    [bytes([luma]) for luma in b"\x11\x21\x22\x12"]
+    + [bytes([luma, 0x11, 0x11, *black]) for luma in b"\x11\x21\x22\x12\x41" for black in ((), (luma,))]
+)
+_frame = struct.Struct(">BHHB").unpack_from
+
+
+class JpegReader(PictureReader):
+    format = "jpeg"
+
+    def __init__(self, content: Content) -> None:
+        super().__init__(content)
+        self.segments = found = segments.walk(content)
+        if len(found.frame) < 9:
+            raise ValueError("it has no frame header")
+        precision, height, width, components = _frame(found.frame)
+        color = _COLORS.get(components)
+        if color is None or not 2 <= precision <= 16:
+            raise FormatError(
+                f"a JPEG of {components} components and {precision} bits is not supported", "convert it to TIFF first"
+            )
+        lossless = found.process == _LOSSLESS
+        self.precision = precision
+        self.turbo = precision == 8 and not lossless and found.frame[7::3] in _USUAL_SAMPLING
+        gray_or_ycbcr = components == 1 or (components == 3 and not found.stores_rgb and found.frame[6::3] != b"RGB")
+        self.plain = self.turbo and gray_or_ycbcr and found.process in _HUFFMAN  # What GPU decoders take.
+        if self.turbo and (width >= 32 or height >= 32):  # Below that, TurboJPEG's scales are ambiguous.
+            self.reductions = (1, 2, 4, 8)
+
+        orientation, dpi = exif.display(found.exif, self.notes)
+        native: dict[str, Any] = {}
+        if precision != 8 or lossless:
+            native["jpeg"] = {"precision": precision, "lossless": lossless}
+        if found.unread:
+            native["unread"] = sorted(set(found.unread))
+            if FURTHER_PICTURES in found.unread and (found.gain_map or b"/hdr-gain-map/" in (found.xmp or b"")):
+                self.notes.append(GAIN_MAP)
+        metadata = Metadata(
+            icc=profiles.checked(found.icc(), color, self.notes) if found.icc_parts else None,
+            exif=found.exif,
+            xmp=found.xmp,
+            iptc=iptc.from_resources(found.photoshop) if found.photoshop else None,
+            dpi=found.dpi() or dpi,
+            text={"Comment": found.comment.decode(errors="replace").rstrip("\0")} if found.comment else {},
+            native=native,
+        )
+        dtype, bits = _UINT16 if precision > 8 else _UINT8, precision if precision % 8 else None
+        header = Header(
+            (height, width, components),
+            "YXS",
+            dtype,
+            color,
+            False,
+            orientation,
+            None,
+            bits,
+            None,
+            None,
+            metadata,
+            found.frame[7] in (0x11, 0x22),
+        )
+        if found.process <= _LOSSLESS:
+            refuse_absurd(header, content, 2048)  # Huffman codes spend at least a bit on each block.
+        self.headers = [header]
+
+    def decode(self, series: int, reduction: int) -> np.ndarray:
+        data = self.content.whole()
+        if not self.turbo:
+            pixels = self._decode_unusual(data)
+        else:
+            try:
+                pixels = self._decode_strictly(data, reduction)
+            except ValueError:
+                pixels = self._decode_untidy(data, reduction)
+        # Every writer of CMYK follows Adobe in storing it inverted.
+        return np.invert(pixels, out=pixels) if self.headers[0].color == "cmyk" else pixels
+
+    def _decode_strictly(self, data: bytes, reduction: int, strict: bool = True) -> np.ndarray:
+        header = self.headers[0]
+        height, width = (0, 0) if reduction == 1 else (-(-side // reduction) for side in header.shape[:2])
+        return simplejpeg.decode_jpeg(data, _SPACES[header.color], False, False, height, width, strict=strict)
+
+    def _decode_untidy(self, data: bytes, reduction: int) -> np.ndarray:
+        """libjpeg warns alike of damage and of harmless quirks. Remove the quirks, and any warning left is damage."""
+        found = self.segments
+        scan_end = found.scan_at + 2 + int.from_bytes(data[found.scan_at + 2 : found.scan_at + 4])
+        scan, body = data[found.scan_at : scan_end], data[scan_end:]
+        if found.process in _SEQUENTIAL:
+            scan = scan[:-3] + b"\0\x3f\0"  # Unused here, and some cameras write zeros.
+            if scan[4] == self.headers[0].shape[-1]:  # One scan holds everything, so libjpeg knows if it is short.
+                body += END
+        tables = b"".join(data[start:end] for start, end in found.decoding)
+        tidy = START + (segments.jfif(None) if found.jfif else b"") + tables + scan + body
+        try:
+            return self._decode_strictly(tidy, reduction)
+        except ValueError as error:
+            spare = re.search(r"(\d+) extraneous bytes before marker 0xd9", str(error))
+            end = body.find(END)
+            if not spare or len(set(body[max(end - int(spare[1]), 0) : end])) > 1:
+                raise
+        return self._decode_strictly(tidy, reduction, strict=False)  # Only padding follows the last block.
+
+    def _decode_unusual(self, data: bytes) -> np.ndarray:
+        if data.find(END, self.segments.scan_at) < 0:  # imagecodecs would make up the rest.
+            raise EOFError("it ends too soon")
+        import imagecodecs
+
+        header = self.headers[0]
+        decode = partial(imagecodecs.jpeg8_decode, outcolorspace="CMYK" if header.color == "cmyk" else None)
+        pixels = decode(data)
+        # imagecodecs hides libjpeg's warnings. But in a sound file, bytes after a scan never matter and its last do.
+        if self.segments.process <= _LOSSLESS:  # Not so with arithmetic coding, which leaves out its last zeros.
+            if not np.array_equal(pixels, decode(segments.with_spare_data(data, self.segments.scan_at))):
+                raise EOFError("part of its pixel data is missing")
+            spoilt = segments.with_spoilt_end(data, self.segments.scan_at)
+            if spoilt and np.array_equal(pixels, decode(spoilt)):
+                raise ValueError("its pixels end before their data does")
+        return rescale(pixels, 2**self.precision - 1, white_of(header.dtype))
+
+
+def open_reader(content: Content, options: ReadOptions) -> JpegReader:
+    return JpegReader(content)
+
+
+def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
+    header, pixels = pictures[0].header, pictures[0].array
+    quality = DEFAULT_QUALITY if options.quality is None else max(options.quality, 1)
+    warnings: list[str] = []
+    lossless = is_lossless(FORMATS["jpeg"], header, options)
+    if lossless or header.dtype != _UINT8:
+        encoded = _encode_deep(header, pixels, quality, lossless)
+        if options.progressive:
+            warnings.append("a deep or lossless JPEG cannot be written progressively")
+    elif options.progressive or options.compression == "best":
+        from resizecli.formats.common import pillow
+
+        image = pillow.to_image(pixels, "CMYK" if header.color == "cmyk" else None)
+        encoded = pillow.encode(image, "JPEG", quality=quality, progressive=options.progressive, optimize=True)
+    else:
+        pixels = ~pixels if header.color == "cmyk" else pixels
+        encoded = simplejpeg.encode_jpeg(
+            packed(pixels), quality, _SPACES[header.color], _SUBSAMPLING[header.color], False
+        )
+    target.write(b"".join(with_metadata(encoded, header.metadata, warnings)))
+    return warnings
+
+
+def _encode_deep(header: Header, pixels: np.ndarray, quality: int, lossless: bool) -> bytes:
+    import imagecodecs
+
+    bits = (header.bits or 16) if header.dtype == _UINT16 else 8
+    pixels = rescale(~pixels if header.color == "cmyk" else pixels, white_of(header.dtype), 2**bits - 1)
+    space = "GRAYSCALE" if header.color == "gray" else _SPACES[header.color]
+    return bytes(
+        imagecodecs.jpeg8_encode(
+            packed(pixels), quality, colorspace=space, outcolorspace=space if lossless else None,
+            lossless=lossless, bitspersample=bits, optimize=True,
+        )
+    )  # fmt: skip

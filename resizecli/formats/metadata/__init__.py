@@ -1,0 +1,1 @@
+"""EXIF, XMP, IPTC and resolution, and the policy that filters them."""

@@ -1,0 +1,1 @@
+"""NIfTI, and the gzip around it."""

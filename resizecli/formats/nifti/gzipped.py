@@ -1,0 +1,109 @@
+"""A gzip file as a stream that can seek, and as one that is written the same way every time."""
+
+import bisect
+import zlib
+from collections.abc import Iterable
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from resizecli.errors import FormatError
+from resizecli.formats.common.content import DAMAGE_HINT
+
+_GZIP = 31  # zlib's window size for the gzip wrapper, whose checksum it then verifies.
+_INPUT, _OUTPUT = 1 << 16, 1 << 20
+_MOST_MARKS = 512  # Each holds a decompressor's state, of about 40 kB.
+
+
+def mark_gap(size: int) -> int:
+    """About how many bytes a seek inflates and throws away, in a stream of this size."""
+    return max(_OUTPUT, size // _MOST_MARKS)
+
+
+class Inflated:
+    """The decompressed bytes. Marks left on the way make it cheap to go back."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self._gap = _OUTPUT
+        self._marks: list[tuple[int, int, Any]] = [(0, 0, zlib.decompressobj(_GZIP))]
+        self._return_to(self._marks[0])
+
+    def _return_to(self, mark: tuple[int, int, Any]) -> None:
+        self._position, self._inflater, self._pending = mark[0], mark[2].copy(), b""
+        self._stream.seek(mark[1])
+
+    def _next(self, most: int) -> bytes:
+        """Some more bytes; none only at the end."""
+        while True:
+            self._pending = self._pending or self._stream.read(_INPUT)
+            if self._inflater.eof:
+                if not self._pending.strip(b"\0"):
+                    return b""
+                self._inflater = zlib.decompressobj(_GZIP)  # Parallel compressors write many members.
+            starved = not self._pending
+            try:
+                data = self._inflater.decompress(self._pending, min(most, _OUTPUT))
+            except zlib.error as error:
+                raise FormatError(f"the gzip data is damaged: {error}", DAMAGE_HINT) from error
+            self._pending = self._inflater.unused_data if self._inflater.eof else self._inflater.unconsumed_tail
+            if data:
+                self._position += len(data)
+                self._leave_mark()
+                return data
+            if starved and not self._inflater.eof:
+                raise FormatError("the gzip data is cut short", DAMAGE_HINT)
+
+    def _leave_mark(self) -> None:
+        if self._position >= self._marks[-1][0] + self._gap and not self._inflater.eof:
+            self._marks.append((self._position, self._stream.tell() - len(self._pending), self._inflater.copy()))
+            if len(self._marks) > _MOST_MARKS:
+                self._marks, self._gap = self._marks[::2], self._gap * 2
+
+    def seek(self, position: int) -> None:
+        mark = self._marks[bisect.bisect(self._marks, position, key=lambda mark: mark[0]) - 1]
+        if not mark[0] <= self._position <= position:
+            self._return_to(mark)
+        while self._position < position and self._next(position - self._position):
+            pass
+
+    def readinto(self, buffer: memoryview) -> int:
+        filled = 0
+        while filled < len(buffer) and (data := self._next(len(buffer) - filled)):
+            buffer[filled : filled + len(data)] = data
+            filled += len(data)
+        return filled
+
+    def read(self, count: int) -> bytes:
+        parts = []
+        while count > 0 and (data := self._next(count)):
+            parts.append(data)
+            count -= len(data)
+        return b"".join(parts)
+
+    def verify(self) -> None:
+        """Go on to the end, where the checksum is."""
+        while self._next(_OUTPUT):
+            pass
+
+
+def inflate_whole(stream: BinaryIO, size: int) -> np.ndarray | None:
+    """All the bytes, by libdeflate, which outruns zlib. None unless one sound member holds exactly these."""
+    import imagecodecs
+
+    resume, out = stream.tell(), np.empty(size, np.uint8)
+    stream.seek(0)
+    try:
+        return out if len(imagecodecs.gzip_decode(stream.read(), out=out.data)) == size else None
+    except RuntimeError:
+        return None
+    finally:
+        stream.seek(resume)
+
+
+def write(target: BinaryIO, parts: Iterable[bytes | memoryview], level: int) -> None:
+    """No name or time goes into the header."""
+    deflater = zlib.compressobj(level, wbits=_GZIP)
+    for part in parts:
+        target.write(deflater.compress(part))
+    target.write(deflater.flush())

@@ -1,0 +1,268 @@
+"""NIfTI-1 and NIfTI-2, in one file, gzipped or not. Voxels stay in their stored order; only the affine moves."""
+
+import base64
+import io
+import itertools
+import os
+from collections.abc import Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+from nibabel import nifti1, nifti2
+from nibabel.spatialimages import HeaderDataError
+
+from resizecli.errors import FormatError
+from resizecli.formats import pieces, science
+from resizecli.formats.common.content import DAMAGE_HINT
+from resizecli.formats.common.raw import RawArray, bytes_of, handed_over, truncated
+from resizecli.formats.nifti import gzipped
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.reader import Reader
+from resizecli.image.header import Grid, Header, Metadata, Picture
+from resizecli.ops.blocks import Region, Shape, whole
+
+_AXES = "XYZTCUV"  # Fastest first.
+_HEADERS = {348: nifti1.Nifti1Header, 540: nifti2.Nifti2Header}
+_COLOR_TYPES = {3: 128, 4: 2304}
+_SPACE_UNITS, _TIME_UNITS = {1: "m", 2: "mm", 3: "µm"}, {8: "s", 16: "ms", 24: "µs", 32: "Hz", 40: "ppm", 48: "rad/s"}
+_KEPT = ("intent_code", "intent_p1", "intent_p2", "intent_p3", "dim_info", "toffset")
+_SLICE_TIMING = ("slice_start", "slice_end", "slice_code", "slice_duration")
+_LEVELS = {None: 1, "deflate": 1, "fast": 1, "best": 9, "none": 0} | {str(level): level for level in range(10)}
+_ALIGNED = 2
+_MOST_INFLATION = 1032  # Deflate cannot compress by more.
+
+
+class NiftiReader(Reader):
+    format = "nifti"
+    streams = True
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.notes = file, []
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        self._gzipped = file.read(2) == b"\x1f\x8b"
+        self._unverified = gzipped.Inflated(file) if self._gzipped else None
+        stream = self._unverified or file
+        found = _read_header(stream, self.notes)
+        stored, lengths = found.get_data_dtype(), tuple(map(int, found.get_data_shape()))
+        lengths += (1,) * (2 - len(lengths))
+        if min(lengths) < 1:
+            raise FormatError(f"its header states the size {lengths}", DAMAGE_HINT)
+        samples = len(stored.names or "1")
+        stored = stored[0] if stored.names else stored
+        shape, dtype = (*lengths[::-1], samples), science.sample_type(stored)
+        offset = max(int(found["vox_offset"]), found.single_vox_offset)
+        self._array = RawArray(stream, offset, shape, stored)
+        if not self._gzipped:
+            self._array.check_size()
+        elif self._array.end > size * _MOST_INFLATION:
+            raise truncated(size, self._array.end)
+        grid = _grid(found, self.notes)
+        description = found["descrip"].item().partition(b"\0")[0].decode(errors="replace")
+        metadata = Metadata(
+            text={"Description": description} if description else {}, native=_native(found, grid, self.notes)
+        )
+        axes = _AXES[: len(lengths)][::-1] + "S"
+        self.headers = [
+            Header(shape, axes, dtype, "rgb" if samples > 1 else "gray", samples == 4, grid=grid, metadata=metadata)
+        ]
+
+    def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
+        array = self._array
+        plain = self._gzipped and array.dtype.isnative and array.offset % 16 == 0
+        if plain and (data := gzipped.inflate_whole(self._file, array.end)) is not None:
+            return data[array.offset :].view(array.dtype).reshape(array.shape)
+        pixels = array.read(whole(array.shape))
+        self._verify()
+        return pixels
+
+    def read_region(self, series: int, region: Region) -> np.ndarray:
+        self._verify()
+        return self._array.read(region)
+
+    def _verify(self) -> None:
+        if self._unverified:
+            self._unverified.verify()
+            self._unverified = None
+
+    def grain(self, series: int) -> Shape:
+        return self._array.grain(gzipped.mark_gap(self._array.end)) if self._gzipped else self._array.grain()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _read_header(stream: Any, notes: list[str]) -> Any:
+    stream.seek(0)
+    block = stream.read(4)
+    order = "<" if int.from_bytes(block, "little") in _HEADERS else ">"
+    length = int.from_bytes(block, "little" if order == "<" else "big")
+    if length not in _HEADERS:
+        raise FormatError("it is gzipped, but holds no NIfTI", "decompress it first")
+    if len(block := block + stream.read(length - 4)) < length:
+        raise FormatError("the file ends inside its NIfTI header", DAMAGE_HINT)
+    found = _HEADERS[length](block, order, check=False)
+    if not found["magic"].item().startswith(b"n+"):
+        raise FormatError("it is a header without its voxels, or no NIfTI at all", "save it as one .nii file")
+    if not 1 <= found["dim"][0] <= 7:
+        raise FormatError(f"its header states {found['dim'][0]} axes", DAMAGE_HINT)
+    if stream.read(4)[:1] not in (b"", b"\0"):
+        block = stream.read(min(max(0, int(found["vox_offset"]) - length - 4), 1 << 26))
+        try:
+            found.extensions = nifti1.Nifti1Extensions.from_fileobj(
+                io.BytesIO(block), len(block), not np.dtype(order + "i4").isnative
+            )
+        except (HeaderDataError, ValueError):
+            notes.append("its header extensions are faulty and were left out")
+    return found
+
+
+def _grid(found: Any, notes: list[str]) -> Grid | None:
+    stated = found["pixdim"][1:4] != 0
+    found["pixdim"][:4] = -1 if found["pixdim"][0] < 0 else 1, *np.where(stated, abs(found["pixdim"][1:4]), 1)
+    unit = _SPACE_UNITS.get(int(found["xyzt_units"]) & 7)
+    for form in ("sform", "qform"):
+        try:
+            sound = not found[f"{form}_code"] or _invertible(getattr(found, f"get_{form}")())
+        except ValueError:
+            sound = False
+        if not sound:
+            notes.append(f"its {form} is faulty and was left out")
+            found[f"{form}_code"] = 0
+    affine = found.get_best_affine()
+    known = "".join(axis for axis, given in zip("XYZ", stated, strict=True) if given or found["sform_code"])
+    return science.grid_of(affine, unit, known) if _invertible(affine) else None
+
+
+def _invertible(affine: np.ndarray) -> bool:
+    return bool(np.isfinite(affine).all() and np.linalg.det(affine))
+
+
+def _native(found: Any, grid: Grid | None, notes: list[str]) -> dict[str, Any]:
+    own: dict[str, Any] = {name: found[name].item() for name in (*_KEPT, *_SLICE_TIMING, "qform_code", "sform_code")}
+    own |= {
+        "version": 2 if isinstance(found, nifti2.Nifti2Header) else 1,
+        "dtype": found.get_data_dtype().name,
+        "display": [found["cal_min"].item(), found["cal_max"].item()],
+        "intent_name": found["intent_name"].item().decode("latin-1"),
+        "lengths": [int(length) for length in found.get_data_shape()[:3]],
+        "extensions": [[one.get_code(), base64.b64encode(one.content).decode()] for one in found.extensions],
+    }
+    if grid:
+        own["directions"] = np.array(grid.affine)[:3, :3].tolist()
+    if grid and found["qform_code"]:
+        # The two forms may lead to different spaces. Whatever moves the voxels leaves this step between them alone.
+        own["to_qform"] = (found.get_qform() @ np.linalg.inv(grid.affine)).tolist()
+    native: dict[str, Any] = {"nifti": own}
+    slope, intercept = found["scl_slope"].item(), found["scl_inter"].item()
+    if np.isfinite(slope) and slope and not found.get_data_dtype().names:
+        if not np.isfinite(intercept):
+            notes.append("its intercept is not a number and was taken as 0")
+            intercept = 0.0
+        if (slope, intercept) != (1, 0):
+            native["values"] = [slope, intercept]
+    if np.isfinite(step := found["pixdim"][4].item()):
+        native["time"] = {"step": step, "unit": _TIME_UNITS.get(int(found["xyzt_units"]) & 56)}
+    return native
+
+
+def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
+    with handed_over(source) as stream:
+        return NiftiReader(stream)
+
+
+def check(headers: Sequence[Header], options: WriteOptions) -> None:
+    header = headers[0]
+    if header.dtype == np.float16:
+        raise FormatError("NIfTI cannot hold float16", "pass --dtype float32")
+    if options.compression not in _LEVELS:
+        raise FormatError(
+            f"NIfTI has no compression {options.compression!r}", "give fast, best or 0 to 9, with .nii.gz"
+        )
+    _order(header)
+
+
+def _is_color(header: Header) -> bool:
+    return header.color == "rgb" and header.dtype == np.uint8
+
+
+def _order(header: Header) -> list[int | None]:
+    """For each of NIfTI's axes, slowest first, the header's. Channels go on the fifth, as the standard has it."""
+    letters = science.named_axes(header, _AXES[2:], "NIfTI") + "YXS"
+    if header.shape[-1] > 1 and not _is_color(header):
+        free = [letter for letter in _AXES[4:] if letter not in letters]
+        if not free:
+            raise FormatError(f"NIfTI cannot hold the axes {header.axes}", "write TIFF or .npy")
+        letters = letters[:-1] + free[0]
+    count = max(_AXES.find(letter) for letter in letters) + 1
+    return [letters.index(letter) if letter in letters else None for letter in _AXES[:count][::-1] + "S"]
+
+
+def _header_block(header: Header) -> bytes:
+    native, lengths = header.metadata.native, header.shape[-2::-1]
+    own = native.get("nifti", {})
+    made: Any = (
+        nifti2.Nifti2Header(endianness="<")
+        if own.get("version") == 2 or max(lengths) > 32767
+        else nifti1.Nifti1Header(endianness="<")
+    )
+    made.set_data_dtype(_COLOR_TYPES.get(header.shape[-1], header.dtype))
+    made.set_data_shape(lengths)
+    made["scl_slope"], made["scl_inter"] = native.get("values", (1, 0))
+    for name in _KEPT:
+        made[name] = own.get(name, 0)
+    made["intent_name"] = own.get("intent_name", "").encode("latin-1")
+    made["descrip"] = header.metadata.text.get("Description", "").encode(errors="replace")[:79]
+    if own.get("dtype") == header.dtype.name:
+        made["cal_min"], made["cal_max"] = own["display"]
+    if header.grid:
+        _set_grid(made, header.grid, own)
+    if time := native.get("time"):
+        step, unit = time["step"], time["unit"]
+        if unit in science.SECONDS and unit not in _TIME_UNITS.values():
+            step, unit = step * science.SECONDS[unit], "s"
+        made["pixdim"][4] = step
+        made["xyzt_units"] |= next((code for code, name in _TIME_UNITS.items() if name == unit), 0)
+    made.extensions += [
+        nifti1.Nifti1Extension(code, base64.b64decode(text)) for code, text in own.get("extensions", ())
+    ]
+    block = io.BytesIO()
+    made.write_to(block)
+    return block.getvalue().ljust(int(made["vox_offset"]), b"\0")
+
+
+def _set_grid(made: Any, grid: Grid, own: dict[str, Any]) -> None:
+    affine, unit = np.array(grid.affine), grid.unit
+    if unit in science.METRES and unit not in _SPACE_UNITS.values():
+        unit = "µm" if science.METRES[unit] < 1e-6 else "mm"
+        affine[:3] *= science.in_unit(1, grid.unit, unit)
+    made["xyzt_units"] = next((code for code, name in _SPACE_UNITS.items() if name == unit), 0)
+    codes = [code if 0 <= code <= 5 else _ALIGNED for code in (own.get("qform_code", 0), own.get("sform_code", 0))]
+    qform_code, sform_code = codes if any(codes) else (_ALIGNED, _ALIGNED)
+    made.set_qform(np.array(own.get("to_qform", np.eye(4))) @ affine, qform_code)
+    made.set_sform(affine, sform_code)
+    # Slice timing holds only while the slices are the ones that were acquired.
+    axis = (own.get("dim_info", 0) >> 4 & 3) - 1
+    if (
+        0 <= axis < len(own["lengths"] if "directions" in own else ())
+        and own["lengths"][axis] == made["dim"][axis + 1]
+        and np.allclose(np.array(own["directions"])[:, axis], affine[:3, axis])
+    ):
+        for name in _SLICE_TIMING:
+            made[name] = own[name]
+
+
+def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
+    check([picture.header for picture in pictures], options)
+    order = _order(pictures[0].header)
+    picture = pieces.arranged(pictures[0], order, _AXES[: len(order) - 1][::-1] + "S")
+    header = picture.header
+    block = _header_block(header)
+    if options.suffix.endswith(".gz"):
+        rows = max(1, (1 << 20) // (header.shape[-2] * header.shape[-1] * header.dtype.itemsize))
+        parts = map(bytes_of, pieces.bands(picture, rows))
+        gzipped.write(target, itertools.chain([memoryview(block)], parts), _LEVELS[options.compression])
+    else:
+        target.write(block)
+        target.seek(pieces.write_raw(picture, target, target.tell()))
+    return []

@@ -1,0 +1,204 @@
+"""PNG and APNG."""
+
+import logging
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import BinaryIO
+
+import imagecodecs
+import numpy as np
+
+from resizecli.errors import FormatError
+from resizecli.formats.common import animation, palette
+from resizecli.formats.common.animation import Disposal, Patch
+from resizecli.formats.common.content import Content, PictureReader, refuse_absurd
+from resizecli.formats.metadata import exif
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.png import png_codec, png_metadata
+from resizecli.formats.png.png_codec import GRAY, GRAY_ALPHA, PALETTE, RGB, RGB_ALPHA, Buffer, chunk
+from resizecli.image.header import Animation, Color, Header, Picture
+
+logging.getLogger("imagecodecs").addHandler(logging.NullHandler())  # libpng's warnings.
+
+_DEPTHS = {GRAY: (1, 2, 4, 8, 16), RGB: (8, 16), PALETTE: (1, 2, 4, 8), GRAY_ALPHA: (8, 16), RGB_ALPHA: (8, 16)}
+_KINDS = {1: GRAY, 2: GRAY_ALPHA, 3: RGB, 4: RGB_ALPHA}
+_DISPOSALS: tuple[Disposal, ...] = ("keep", "clear", "restore")
+_STRUCTURE = (b"IHDR", b"PLTE", b"tRNS", b"acTL")
+_FRAME_CONTROL = struct.Struct(">IIIIIHHBB")
+_MAX_CHUNK = 1 << 22
+
+Span = tuple[int, int]  # Of a chunk's name and data, which its checksum covers.
+
+
+class PngReader(PictureReader):
+    format = "png"
+
+    def __init__(self, content: Content, options: ReadOptions) -> None:
+        super().__init__(content)
+        self.images: list[list[Span]] = [[]]
+        structure, ancillary, controls = self._walk()
+        width, height, self.depth, self.kind, *methods, self.interlaced = struct.unpack(">IIBBBBB", structure[b"IHDR"])
+        if self.depth not in _DEPTHS.get(self.kind, ()) or any(methods) or self.interlaced > 1:
+            raise ValueError(f"colour type {self.kind} at {self.depth} bits is not valid")
+
+        transparency, self.colors = structure.get(b"tRNS", b""), []
+        if self.kind == PALETTE:
+            if len(structure.get(b"PLTE", b"")) not in range(3, 769, 3):
+                raise ValueError("its palette is missing or broken")
+            transparency = transparency[: len(structure[b"PLTE"]) // 3].rstrip(b"\xff")
+            self.colors = chunk(b"PLTE", structure[b"PLTE"])
+        elif len(transparency) != {GRAY: 2, RGB: 6}.get(self.kind):
+            transparency = b""
+        if transparency:
+            self.colors += chunk(b"tRNS", transparency)
+        alpha = bool(transparency) or self.kind in (GRAY_ALPHA, RGB_ALPHA)
+
+        self.patches, frames = [], None
+        if b"acTL" in structure and controls:
+            count, plays = struct.unpack(">II", structure[b"acTL"])
+            if count != len(controls):
+                raise ValueError(f"it holds {len(controls)} of its {count} frames")
+            self.patches = [_patch(control, width, height, alpha) for control in controls]
+            self.images = self.images[-count:]  # A first image with no frame control is only for older viewers.
+            alpha = alpha or animation.shows_through(self.patches, width, height)
+            frames = Animation(tuple(patch.delay for patch in self.patches), plays) if count > 1 else None
+
+        color: Color = "gray" if self.kind in (GRAY, GRAY_ALPHA) else "rgb"
+        entries = None
+        if self.kind == PALETTE and options.labels and not self.patches:
+            color, alpha, entries = "palette", False, palette.from_rgb(structure[b"PLTE"], transparency)
+        elif self.kind == PALETTE and not options.labels:
+            self.notes.append(palette.EXPANDED)
+        metadata = png_metadata.read(ancillary, color, self.notes)
+        orientation, dpi = exif.display(metadata.exif, self.notes)
+        shape = (height, width, (3 if color == "rgb" else 1) + alpha)
+        header = Header(
+            shape=(len(self.patches), *shape) if frames else shape,
+            axes="TYXS" if frames else "YXS",
+            dtype=np.dtype(np.uint16 if self.depth == 16 else np.uint8),
+            color=color,
+            alpha=alpha,
+            orientation=orientation,
+            palette=entries,
+            bits=self.depth if self.depth < 8 and self.kind == GRAY else None,
+            animation=frames,
+            metadata=replace(metadata, dpi=dpi) if dpi and not metadata.dpi else metadata,
+        )
+        refuse_absurd(header, content, 1032 * 8 // self.depth)  # Deflate's best ratio.
+        self.headers = [header]
+
+    def _walk(self) -> tuple[dict[bytes, bytes], list[tuple[bytes, bytes]], list[bytes]]:
+        structure: dict[bytes, bytes] = {}
+        ancillary, controls = [], []
+        for name, span in self._chunks():
+            if name in (b"IDAT", b"fdAT"):
+                self.images[0 if name == b"IDAT" else -1].append(span)
+            elif name == b"fcTL":
+                controls.append(bytes(self._verified(span)))
+                if self.images[0]:
+                    self.images.append([])
+            elif name in _STRUCTURE:
+                structure.setdefault(name, bytes(self._verified(span)))
+            elif name == b"CgBI":
+                raise FormatError("this is Apple's private variant of PNG", "revert it with Xcode's pngcrush first")
+            elif not (name.isalpha() and name[:1].islower()):
+                raise ValueError(f"{name!r} is not a known chunk")
+            else:
+                try:
+                    data = self._verified(span)
+                except ValueError:
+                    self.notes.append(f"the {name.decode()} chunk is faulty and was left out")
+                    continue
+                if name in png_metadata.CHUNKS:
+                    ancillary.append((name, bytes(data)))
+        return structure, ancillary, controls
+
+    def _chunks(self) -> Iterator[tuple[bytes, Span]]:
+        at, size = len(png_codec.SIGNATURE), self.content.size
+        while at + 12 <= size:  # To the end, since metadata may follow the pixels.
+            length, name = struct.unpack(">I4s", self.content.part(at, at + 8))
+            if name == b"IEND":
+                return
+            if at + 12 + length > size:
+                break
+            yield name, (at + 4, at + 8 + length)
+            at += 12 + length
+        raise EOFError("it ends too soon")
+
+    def _verified(self, span: Span) -> memoryview:
+        data: Buffer = memoryview(self.content.part(span[0], span[1] + 4))
+        if imagecodecs.deflate_crc32(data[:-4]) != int.from_bytes(data[-4:]):
+            raise ValueError("a checksum does not match")
+        return data[8 if data[:4] == b"fdAT" else 4 : -4]
+
+    def decode(self, series: int, reduction: int) -> np.ndarray:
+        header = self.headers[0]
+        if not self.patches:
+            return self._image(self.images[0], header.shape[1], header.shape[0])
+        images = (self._image(spans, p.width, p.height) for spans, p in zip(self.images, self.patches, strict=True))
+        return animation.compose(self.patches, images, header.shape, header.dtype, header.alpha)
+
+    def _image(self, spans: list[Span], width: int, height: int) -> np.ndarray:
+        parts = [self._verified(span) for span in spans]
+        if self.headers[0].color != "palette":
+            return png_codec.decode(parts, width, height, self.depth, self.kind, self.interlaced, self.colors)
+        scaled = png_codec.decode(parts, width, height, self.depth, GRAY, self.interlaced, ())
+        return scaled // (255 // (2**self.depth - 1))
+
+
+def _patch(control: bytes, canvas_width: int, canvas_height: int, alpha: bool) -> Patch:
+    _, width, height, left, top, numerator, denominator, disposal, blends = _FRAME_CONTROL.unpack(control)
+    if not (0 < width <= canvas_width - left and 0 < height <= canvas_height - top):
+        raise ValueError("a frame lies outside the picture")
+    delay = 1000 * numerator / (denominator or 100)
+    return Patch(left, top, width, height, delay, _DISPOSALS[disposal], bool(blends), alpha)
+
+
+def open_reader(content: Content, options: ReadOptions) -> PngReader:
+    return PngReader(content, options)
+
+
+def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
+    header, pixels = pictures[0].header, pictures[0].array
+    height, width, samples = header.shape[-3:]
+    depth, kind = header.dtype.itemsize * 8, PALETTE if header.palette else _KINDS[samples]
+    if options.labels and kind == GRAY and header.bits in (1, 2, 4):  # Ids are stored as they were.
+        ids, remainder = np.divmod(pixels, 255 // (2**header.bits - 1))
+        if not remainder.any():
+            pixels, depth = ids, header.bits
+
+    pieces = png_codec.image_header(width, height, depth, kind, options.progressive)
+    pieces += png_metadata.write(header.metadata)
+    if header.palette:
+        entries = palette.entries(header.palette, int(pixels.max()) + 1)[:256]
+        pieces += chunk(b"PLTE", entries[:, :3].tobytes())
+        if alphas := entries[:, 3].tobytes().rstrip(b"\xff"):
+            pieces += chunk(b"tRNS", alphas)
+    if header.animation:
+        pieces += _frames(pixels, header.animation, depth, options)
+    else:
+        for part in _encode(pixels, depth, options):
+            pieces += chunk(b"IDAT", part)
+    target.write(b"".join(pieces + chunk(b"IEND")))
+    return []
+
+
+def _encode(pixels: np.ndarray, depth: int, options: WriteOptions) -> list[memoryview]:
+    stream = memoryview(png_codec.encode(pixels, depth, options.compression, options.progressive))
+    return [stream[at : at + _MAX_CHUNK] for at in range(0, len(stream), _MAX_CHUNK)]
+
+
+def _frames(frames: np.ndarray, timing: Animation, depth: int, options: WriteOptions) -> list[Buffer]:
+    pieces, number = chunk(b"acTL", struct.pack(">II", len(frames), timing.plays)), 0
+    for delay, (left, top, patch) in zip(timing.delays, animation.changes(frames), strict=True):
+        seconds = min(delay / 1000, 0xFFFF)
+        ratio = Fraction(seconds).limit_denominator(int(0xFFFF / max(seconds, 1))).as_integer_ratio()
+        first = number == 0
+        pieces += chunk(b"fcTL", _FRAME_CONTROL.pack(number, patch.shape[1], len(patch), left, top, *ratio, 0, 0))
+        number += 1
+        for part in _encode(patch, depth, options):
+            pieces += chunk(b"IDAT", part) if first else chunk(b"fdAT", number.to_bytes(4), part)
+            number += not first
+    return pieces

@@ -1,0 +1,109 @@
+"""PNG's ancillary chunks, to and from `Metadata`."""
+
+import re
+import struct
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+from resizecli.formats.fit import profiles
+from resizecli.formats.metadata import iptc
+from resizecli.formats.metadata.resolution import dots_per_inch, dots_per_metre
+from resizecli.formats.png.png_codec import Buffer, chunk
+from resizecli.image.header import Metadata
+
+CHUNKS = frozenset((b"iCCP", b"cICP", b"sRGB", b"gAMA", b"cHRM", b"pHYs", b"eXIf", b"tEXt", b"zTXt", b"iTXt"))
+
+_XMP_KEYWORD, _RAW_PROFILE = "XML:com.adobe.xmp", "Raw profile type "
+_MAX_INFLATED = 1 << 25  # For all of a file's chunks together.
+
+
+def read(chunks: Sequence[tuple[bytes, bytes]], color: str, notes: list[str]) -> Metadata:
+    fields: dict[str, Any] = {}
+    text: dict[str, str] = {}
+    tags: dict[str, Any] = {}  # sRGB, gAMA and cHRM, as stored.
+    room = _MAX_INFLATED
+
+    def inflate(stream: bytes) -> bytes:
+        nonlocal room
+        inflater = zlib.decompressobj()
+        result = inflater.decompress(stream, max(room, 1))
+        room -= len(result)
+        if not inflater.eof:
+            raise ValueError("cut short, or too large")
+        return result
+
+    for name, data in chunks:
+        try:
+            if name == b"iCCP":
+                fields["icc"] = inflate(data.split(b"\0", 1)[1][1:])
+            elif name == b"cICP":
+                fields["cicp"] = struct.unpack("4B", data)
+            elif name == b"sRGB":
+                tags["intent"] = data[0] % 4
+            elif name == b"gAMA":
+                tags["gamma"] = struct.unpack(">I", data)[0]
+            elif name == b"cHRM":
+                tags["chromaticities"] = list(struct.unpack(">8I", data))
+            elif name == b"pHYs":
+                x, y, unit = struct.unpack(">IIB", data)
+                fields["dpi"] = (dots_per_inch(x), dots_per_inch(y)) if x and y and unit == 1 else None
+            elif name == b"eXIf":
+                fields["exif"] = data.removeprefix(b"Exif\0\0")
+            else:
+                keyword, rest = data.split(b"\0", 1)
+                if name == b"iTXt":
+                    body = rest[2:].split(b"\0", 2)[2]
+                    value = (inflate(body) if rest[0] else body).decode(errors="replace")
+                else:
+                    value = (inflate(rest[1:]) if name == b"zTXt" else rest).decode("latin-1")
+                _take_text(keyword.decode("latin-1"), value, fields, text)
+        except (ValueError, IndexError, struct.error, zlib.error):
+            notes.append(f"the {name.decode()} chunk is faulty and was left out")
+    fields["icc"] = profiles.checked(fields.get("icc"), color, notes)
+    return Metadata(**fields, text=text, native={"png": tags} if tags else {})
+
+
+def _take_text(keyword: str, value: str, fields: dict[str, Any], text: dict[str, str]) -> None:
+    if keyword == _XMP_KEYWORD:
+        fields["xmp"] = value.encode()
+    elif keyword.startswith(_RAW_PROFILE):  # A line with a title, a line with a length, and then hexadecimal.
+        digits = value.removeprefix("\n").split("\n", 2)[2]
+        kind, block = keyword.removeprefix(_RAW_PROFILE).lower(), bytes.fromhex("".join(digits.split()))
+        if kind in ("exif", "app1"):
+            fields.setdefault("exif", block.removeprefix(b"Exif\0\0"))
+        elif kind in ("iptc", "8bim"):
+            fields.setdefault("iptc", iptc.from_resources(block) if block.startswith(b"8BIM") else block)
+        elif kind in ("xmp", "icc", "icm"):
+            fields.setdefault(kind.replace("icm", "icc"), block)
+    elif not keyword.startswith(("exif:", "Thumb::")):  # Copies of the size and orientation, which would go stale.
+        text[keyword] = value
+
+
+def write(metadata: Metadata) -> list[Buffer]:
+    pieces: list[Buffer] = []
+    tags = metadata.native.get("png", {})
+    if metadata.cicp:
+        pieces += chunk(b"cICP", bytes((*metadata.cicp[:2], 0, 1)))  # PNG's samples are always full-range RGB.
+    if metadata.icc:
+        pieces += chunk(b"iCCP", b"ICC profile\0\0", zlib.compress(metadata.icc))
+    elif "intent" in tags:
+        pieces += chunk(b"sRGB", bytes([tags["intent"]]))
+    if "gamma" in tags:
+        pieces += chunk(b"gAMA", struct.pack(">I", tags["gamma"]))
+    if "chromaticities" in tags:
+        pieces += chunk(b"cHRM", struct.pack(">8I", *tags["chromaticities"]))
+    if metadata.dpi:
+        pieces += chunk(b"pHYs", struct.pack(">IIB", *map(dots_per_metre, metadata.dpi), 1))
+    if metadata.exif:
+        pieces += chunk(b"eXIf", metadata.exif)
+    if metadata.xmp:
+        pieces += chunk(b"iTXt", _XMP_KEYWORD.encode(), bytes(5), metadata.xmp)
+    for key, value in metadata.text.items():
+        keyword = re.sub("[^ -~\xa1-\xff]", "?", key)[:79].strip().encode("latin-1") or b"Comment"
+        value = value.replace("\0", "")
+        if value.isascii():
+            pieces += chunk(b"tEXt", keyword, b"\0", value.encode())
+        else:
+            pieces += chunk(b"iTXt", keyword, bytes(5), value.encode(errors="replace"))
+    return pieces

@@ -1,0 +1,111 @@
+"""The JSON that every stored pyramid carries: a version, the scheme, and all that was known of the source."""
+
+import base64
+from typing import Any
+
+import numpy as np
+
+from resizecli.errors import FormatError, ResizeError
+from resizecli.formats.catalog import FORMATS
+from resizecli.formats.files import layout_of
+from resizecli.formats.fit import adapt
+from resizecli.formats.options import WriteOptions
+from resizecli.image.header import Animation, Grid, Header, Metadata, Picture
+from resizecli.ops.pyramid.request import PyramidRequest
+from resizecli.ops.pyramid.scheme import Scheme, scheme_for
+
+NAME, VERSION = "resizecli-pyramid", 1
+# A manifest as a format, for the colour options and the metadata policy: it can hold whatever a source says.
+_AS_FORMAT = FORMATS["tiff"]._replace(carries=(*FORMATS["tiff"].carries, "cicp"))
+
+_BINARY = ("icc", "exif", "xmp", "iptc")
+
+
+def no_pyramid(why: str) -> FormatError:
+    return FormatError(
+        f"this is no pyramid: {why}", "give the .tif, the .npz or the .json manifest that `resizecli pyramid` wrote"
+    )
+
+
+def settled_header(header: Header, options: WriteOptions, warnings: list[str]) -> Header:
+    """A source's header after the colour options and the metadata policy."""
+    adapted, _ = adapt.plan(_AS_FORMAT, header._replace(animation=None), options, warnings)
+    return adapted._replace(animation=header.animation)
+
+
+def settled(picture: Picture, options: WriteOptions) -> Picture:
+    """The pixels that go with `settled_header`."""
+    return adapt.apply(_AS_FORMAT, picture, options, [])
+
+
+def describe(scheme: Scheme, source: Header) -> dict[str, Any]:
+    metadata = {
+        key: base64.b64encode(value).decode() if key in _BINARY else value
+        for key, value in vars(source.metadata).items()
+        if value
+    }
+    return {
+        "format": NAME,
+        "version": VERSION,
+        "kind": scheme.kind,
+        "like": scheme.like,
+        "levels": scheme.levels,
+        "volume": len(scheme.axes) == 3,
+        "fill": scheme.fill,
+        "source": {
+            "shape": source.shape,
+            "axes": source.axes,
+            "dtype": source.dtype.name,
+            "color": source.color,
+            "alpha": source.alpha,
+            "bits": source.bits,
+            "animation": source.animation and source.animation._asdict(),
+            "grid": source.grid and source.grid._asdict(),
+            "metadata": metadata,
+        },
+    }
+
+
+def interpret(manifest: Any) -> tuple[Scheme, Header]:
+    if not isinstance(manifest, dict) or manifest.get("format") != NAME:
+        raise no_pyramid("it has no pyramid manifest")
+    try:
+        if manifest["version"] > VERSION:
+            raise FormatError(
+                f"the pyramid's format version is {manifest['version']}, and this release reads up to {VERSION}",
+                "upgrade resizecli",
+            )
+        source = _header(manifest["source"])
+        request = PyramidRequest(
+            manifest["kind"], manifest["levels"], manifest["like"], manifest["volume"], fill=manifest["fill"]
+        )
+        return scheme_for(request, layout_of(source)), source
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise damaged(error) from error
+
+
+def damaged(error: Exception) -> FormatError:
+    cause = error.message if isinstance(error, ResizeError) else f"no {error}" if isinstance(error, KeyError) else error
+    return FormatError(f"the pyramid's manifest is damaged: {cause}", "undo the edit, or make the pyramid again")
+
+
+def _header(source: dict[str, Any]) -> Header:
+    shape, axes = tuple(map(int, source["shape"])), source["axes"]
+    if len(shape) != len(axes) or not axes.endswith("YXS") or min(shape) < 1:
+        raise ValueError(f"the shape {shape} does not go with the axes {axes!r}")
+    animation, grid = source["animation"], source["grid"]
+    metadata: dict[str, Any] = {
+        key: base64.b64decode(value) if key in _BINARY else tuple(value) if isinstance(value, list) else value
+        for key, value in source["metadata"].items()
+    }
+    return Header(
+        shape,
+        axes,
+        np.dtype(source["dtype"]).newbyteorder("="),
+        source["color"],
+        source["alpha"],
+        bits=source["bits"],
+        animation=animation and Animation(tuple(animation["delays"]), animation["plays"]),
+        grid=grid and Grid(tuple(map(tuple, grid["affine"])), grid["unit"], grid["known"]),
+        metadata=Metadata(**metadata),
+    )

@@ -1,0 +1,1 @@
+"""What a picture or volume is, apart from any file or device."""

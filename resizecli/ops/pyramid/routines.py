@@ -1,0 +1,211 @@
+"""Taking pictures apart into pyramids, and putting them together again.
+
+The arithmetic is written for one picture, as a generator that yields each call that it wants made and is sent the
+result. So the same lines serve a batch, whose members advance in step, and a picture that is worked in blocks.
+"""
+
+import math
+from collections.abc import Generator, Mapping, Sequence
+from itertools import zip_longest
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from resizecli.backends.base import Array, Backend
+from resizecli.backends.plan import Convert, Gather, Light, Plan, Precision, Sum, X, Y, identity
+from resizecli.errors import RequestError
+from resizecli.ops.layout import Layout
+from resizecli.ops.pyramid import tables
+from resizecli.ops.pyramid.scheme import Scheme
+from resizecli.ops.resize import planner
+from resizecli.ops.resize.requests import Box, Crop
+from resizecli.ops.resize.values import full_span
+
+
+class Call(NamedTuple):
+    plan: Plan
+    array: Array
+    operand: Array = None
+    kept: bool = False  # Further levels build on the result, so it is worth storing even when working in blocks.
+
+
+Result = TypeVar("Result")
+Routine = Generator[Call, Array, Result]
+Parts = dict[str, Array]  # By `PyramidArray.name`.
+
+
+def run_together(backend: Backend, routines: Sequence[Routine[Result]]) -> list[Result]:
+    """Advance all the routines a call at a time, so that each round is one batch on the device."""
+    results: dict[int, Result] = {}
+    replies: dict[int, Array] = dict.fromkeys(range(len(routines)))
+    while True:
+        calls = {}
+        for index, reply in replies.items():
+            try:
+                calls[index] = routines[index].send(reply)
+            except StopIteration as finished:
+                results[index] = finished.value
+        if not calls:
+            return [results[index] for index in range(len(routines))]
+        plans = [call.plan for call in calls.values()]
+        arrays = [call.array for call in calls.values()]
+        operands = [call.array if call.operand is None else call.operand for call in calls.values()]
+        replies = dict(zip(calls, backend.run(plans, arrays, operands), strict=True))
+
+
+def decompose_all(
+    backend: Backend, schemes: Sequence[Scheme], pictures: Sequence[Array], turns: Sequence[Plan] = ()
+) -> list[Parts]:
+    """The pyramids of a batch, on the device. The pictures may be there already."""
+    routines = []
+    for scheme, picture, turn in zip_longest(schemes, backend.upload(pictures), turns):
+        filled = backend.without_holes(picture) if scheme.bands and picture.dtype.kind == "f" else None
+        routines.append(decompose(scheme, picture, filled, turn))
+    return run_together(backend, routines)
+
+
+def decompose(scheme: Scheme, picture: Array, filled: Array | None = None, turn: Plan = ()) -> Routine[Parts]:
+    """The parts of the pyramid of a picture that `turn` sets upright.
+
+    A NaN would spread through the coarse levels and come back over the whole picture. Given `filled`, from
+    `without_holes`, those levels are made from that, and the holes stay in the finest band alone.
+    """
+    if turn:
+        picture = yield Call(turn, picture)
+        filled = None if filled is None else (yield Call(turn, filled))
+    if scheme.kind == "gaussian":
+        parts = {"level0": picture}
+        for level in range(1, scheme.levels):
+            parts[f"level{level}"] = picture = yield Call(_down(scheme, level - 1), picture, kept=True)
+        return parts
+    if scheme.like == "acl":
+        return (yield from _arm_bands(scheme, picture))
+
+    parts = {}
+    fine = yield from converted(picture, scheme.level_type)
+    smooth = fine if filled is None else (yield from converted(filled, scheme.level_type))
+    for level in range(scheme.bands):
+        coarse = yield Call(_down(scheme, level), smooth, kept=True)
+        subtract = _up(scheme, level, coarse.dtype, scheme.band_type, sign=-1)
+        parts[f"band{level}"] = yield Call(subtract, coarse, fine)
+        fine = smooth = coarse
+    return parts | {"low": fine}
+
+
+def rebuild(scheme: Scheme, parts: Mapping[str, Array], gains: Sequence[float] = ()) -> Routine[Array]:
+    """The picture, saturated to its type. Without its corrections, Arm's pyramid gives Arm's own lossy result."""
+    check_gains(scheme, gains)
+    gains = [*gains, *[1.0] * (scheme.bands - len(gains))]
+    working = _working_type(scheme, gains)
+    picture = yield from converted(parts["low"], working)
+    for level in reversed(range(scheme.bands)):
+        band = yield from converted(parts[f"band{level}"], working, gains[level])
+        if (correction := parts.get(f"correction{level}")) is not None:
+            band = yield Call(_add(scheme, level, working, 1), (yield from converted(correction, working)), band)
+        dtype = working if level else scheme.level_type
+        arm_top = level == scheme.levels - 1
+        add = _add(scheme, level, dtype, 1) if arm_top else _up(scheme, level, working, dtype, sign=1)
+        picture = yield Call(add, picture, band, kept=level > 0)
+    return (yield from converted(picture, scheme.dtype))
+
+
+def turning(layout: Layout) -> Plan:
+    """The plan that sets a stored picture upright: a crop that takes all of it."""
+    if layout.orientation == 1:
+        return ()
+    sides = layout.shape[X], layout.shape[Y]
+    return planner.plan(Crop(Box(sides[::-1] if layout.orientation > 4 else sides)), layout)
+
+
+def check_gains(scheme: Scheme, gains: Sequence[float]) -> None:
+    if len(gains) > scheme.bands:
+        raise RequestError(
+            f"{len(gains)} gains are too many for a pyramid of {scheme.bands} band{'s' * (scheme.bands != 1)}",
+            "give at most one for each band, finest first",
+        )
+    if not all(map(math.isfinite, gains)):
+        raise RequestError(f"the gains {', '.join(map(str, gains))} are not all finite", "give numbers such as 2,1.5,1")
+
+
+def converted(array: Array, dtype: np.dtype, scale: float = 1.0) -> Routine[Array]:
+    if array.dtype == dtype and scale == 1:
+        return array
+    return (yield Call((Convert(dtype, scale),), array))
+
+
+def white(dtype: np.dtype) -> float:
+    return 1.0 if dtype.kind == "b" else full_span(dtype)[1]
+
+
+def _arm_bands(scheme: Scheme, fine: Array) -> Routine[Parts]:
+    """Arm subtracts the blurred level but adds back the enlarged next one. A correction is the difference."""
+    parts = {}
+    for level in range(scheme.levels):
+        blurred = yield Call(_arm_blur(scheme, level, halving=False), fine)
+        parts[f"band{level}"] = yield Call(_add(scheme, level, scheme.band_type, -1), blurred, fine)
+        if level < scheme.levels - 1:
+            fine = yield Call(_down(scheme, level), fine, kept=True)
+            subtract = _up(scheme, level, fine.dtype, scheme.band_type, sign=-1)
+            parts[f"correction{level}"] = yield Call(subtract, fine, blurred)
+    parts["low"] = yield from converted(blurred, scheme.band_type)
+    return parts
+
+
+# A back end reuses its preparations for a plan that it has seen before.
+@tables.cached
+def _down(scheme: Scheme, level: int) -> Plan:
+    """From this level to the next."""
+    if scheme.like == "acl":
+        return _arm_blur(scheme, level, halving=True)
+    shape, precision = scheme.shape_at(level), _precision(scheme.level_type, 4 * len(scheme.axes))
+    weights = {axis: tables.reducing(shape[axis], precision) for axis in scheme.axes}
+    return (Sum(weights, scheme.level_type, precision, light=_light(scheme)),)
+
+
+@tables.cached
+def _up(scheme: Scheme, level: int, source: np.dtype, result: np.dtype, sign: int) -> Plan:
+    """Enlarge the next level to this one's size, and add it to the operand or take it away."""
+    shape = scheme.shape_at(level)
+    if scheme.like == "acl":
+        return (Sum({axis: tables.arm_expanding(shape[axis]) for axis in scheme.axes}, result, sign=sign),)
+    precision = _precision(source, 3 * len(scheme.axes))
+    return (
+        Sum({axis: tables.expanding(shape[axis], precision) for axis in scheme.axes}, result, precision, sign=sign),
+    )
+
+
+@tables.cached
+def _add(scheme: Scheme, level: int, result: np.dtype, sign: int) -> Plan:
+    shape = scheme.shape_at(level)
+    return (Sum({axis: identity(shape[axis]) for axis in scheme.axes}, result, sign=sign),)
+
+
+@tables.cached
+def _arm_blur(scheme: Scheme, level: int, halving: bool) -> Plan:
+    shape, padded = scheme.shape_at(level), scheme.fill is not None
+    weights = {axis: tables.arm_blurring(shape[axis], padded, halving) for axis in scheme.axes}
+    blur = Sum(weights, scheme.dtype, bias=0.0, light=_light(scheme))
+    if not padded:
+        return (blur,)
+    fill = np.full(shape[-1], scheme.fill, scheme.dtype)
+    return Gather({axis: tables.padding(shape[axis]) for axis in scheme.axes}, fill), blur
+
+
+def _light(scheme: Scheme) -> Light | None:
+    return Light(white(scheme.dtype), alpha=True) if scheme.alpha else None
+
+
+def _precision(dtype: np.dtype, fraction_bits: int) -> Precision:
+    """The narrower number type if it holds every sum of these samples exactly."""
+    narrow = dtype.itemsize <= 4 if dtype.kind == "f" else 8 * dtype.itemsize + fraction_bits <= 24
+    return "float32" if narrow else "float64"
+
+
+def _working_type(scheme: Scheme, gains: Sequence[float]) -> np.dtype:
+    """Wide enough that only the finished picture is saturated."""
+    dtype = scheme.band_type
+    if dtype.kind == "i" and dtype.itemsize < 8:
+        reach = 2 ** (8 * scheme.dtype.itemsize) * (scheme.levels + sum(map(abs, gains)))
+        if reach > np.iinfo(dtype).max:
+            return np.dtype(f"i{2 * dtype.itemsize}")
+    return dtype

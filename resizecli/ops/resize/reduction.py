@@ -1,0 +1,38 @@
+"""Decoding a JPEG at reduced size: how far it may go, and where the picture then lies."""
+
+from resizecli.ops.layout import Layout
+from resizecli.ops.resize.requests import Resize
+from resizecli.sampling.coordinates import Span
+from resizecli.sampling.windows import Method
+
+# By reduction: the reduced pixels that each output pixel needs, for a median of 50 dB and a worst of 42 dB against a
+# full decode. libjpeg reduces 4:2:2 colour as much as it does brightness, which leaves it twice as coarse.
+EVEN_MARGINS = {8: 1.33, 4: 1.17, 2: 1.05}
+UNEVEN_MARGINS = {8: 2.6, 4: 3.25, 2: 1.05}
+
+_SMOOTHING = {"lanczos", "lanczos2", "lanczos4", "lanczos5", "cubic", "mitchell"}
+
+
+def max_reduction(resize: Resize, layout: Layout, spans: list[Span], methods: list[Method]) -> int:
+    """A reduced decode averages stored values over blocks, so it suits only plain, antialiased shrinking."""
+    if resize.full_decode or resize.like or resize.linear_light or resize.range or layout.alpha:
+        return 1
+    for span, method in zip(spans[:2], methods, strict=False):
+        plain = method.antialias and method.coords == "half-pixel" and method.border in ("replicate", "renormalize")
+        if not plain or method.filter not in _SMOOTHING or span.overhangs:
+            return 1
+    # Exact halving needs no margin: the reduced pixels are the result, and no second filter blurs them.
+    if all(abs(span.step) == 2 and span.lo % 2 == span.length % 2 == 0 for span in spans[:2]):
+        return 2
+    step = min(abs(spans[0].step), abs(spans[1].step))
+    margins = EVEN_MARGINS if layout.even_chroma else UNEVEN_MARGINS
+    return next((reduction for reduction, margin in margins.items() if step >= reduction * margin), 1)
+
+
+def reduced(span: Span, method: Method, reduction: int, flipped: bool) -> tuple[Span, Method]:
+    """The same sampling of the reduced picture. Its last stored pixel is only partly picture."""
+    length = -(-span.length // reduction)
+    shift = length - span.length / reduction if flipped else 0
+    block_variance = (1 - 1 / reduction**2) / 12
+    span = Span(length, span.outputs, span.lo / reduction + shift, span.hi / reduction + shift)
+    return span, method._replace(deblur=block_variance)

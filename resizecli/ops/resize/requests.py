@@ -1,0 +1,137 @@
+"""What the user asks for, x first. An option that is None is left to `like`. No array library is imported here.
+
+A request that is impossible for any picture raises RequestError as it is made.
+"""
+
+import math
+from dataclasses import dataclass
+
+from resizecli.errors import RequestError
+from resizecli.ops.resize.parsing import Box, Corners, Fill, Range, Region, Size, parse_fill, parse_range, parse_spacing
+from resizecli.sampling.presets import PRESETS, preset_for
+
+__all__ = ["Box", "Corners", "Crop", "Region", "Request", "Resize", "Size"]
+__all__ += ["parse_fill", "parse_range", "parse_spacing"]
+
+ALIASES = {"bilinear": "linear", "bicubic": "cubic", "lanczos3": "lanczos", "undefined": "replicate"}
+FILTERS = (
+    *("nearest", "linear", "cubic", "lanczos", "gaussian", "area", "box", "hamming", "mitchell"),
+    *("lanczos2", "lanczos3", "lanczos4", "lanczos5", "bilinear", "bicubic"),
+)
+FITS = ("inside", "outside", "cover", "contain", "fill")
+GRAVITIES = ("centre", "center", "north", "south", "east", "west", "northeast", "northwest", "southeast", "southwest")
+COORDS = ("half-pixel", "align-corners", "asymmetric", "pytorch-half-pixel")
+ROUNDINGS = ("half-up", "half-down", "floor", "ceil")
+BORDERS = ("replicate", "constant", "renormalize", "reflect", "wrap", "undefined")
+LIKES = tuple(PRESETS)
+DTYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float16", "float32", "float64")
+OVERHANGS = ("error", "fill", "clip")
+
+_CHOICES = {
+    "fit": FITS,
+    "gravity": GRAVITIES,
+    "filter": FILTERS,
+    "down_filter": FILTERS,
+    "up_filter": FILTERS,
+    "coords": COORDS,
+    "rounding": ROUNDINGS,
+    "border": BORDERS,
+    "like": LIKES,
+    "color": ("rgb", "gray"),
+    "dtype": DTYPES,
+    "overhang": OVERHANGS,
+}
+
+
+def _check_choices(request: "Request") -> None:
+    for name, value in vars(request).items():
+        if value is not None and name in _CHOICES and value not in _CHOICES[name]:
+            raise RequestError(f"unknown {name} {value!r}", hint=f"choose from {', '.join(_CHOICES[name])}")
+
+
+@dataclass(frozen=True)
+class Resize:
+    """With neither a size nor a spacing, nothing is scaled, and the other options still apply."""
+
+    size: Size | None = None
+    spacing: tuple[float, ...] | None = None
+    fit: str | None = None
+    gravity: str | None = None
+    no_enlarge: bool = False
+    crop: Box | None = None
+    roi: Region | None = None
+    filter: str | None = None
+    down_filter: str | None = None
+    up_filter: str | None = None
+    cubic_a: float | None = None
+    antialias: bool | None = None
+    coords: str | None = None
+    rounding: str | None = None
+    border: str | None = None
+    fill: Fill | None = None
+    color: str | None = None  # What the caller will turn the result into, and so what the fill is given in.
+    like: str | None = None
+    premultiply: bool | None = None  # Of a layout with alpha.
+    full_decode: bool = False
+    labels: bool = False
+    linear_light: bool = False
+    dtype: str | None = None
+    range: Range | None = None
+
+    def __post_init__(self) -> None:
+        _check_choices(self)
+        if self.size and self.spacing:
+            raise RequestError("--size and --spacing both set the size", hint="give one of them")
+        implied = self.size and self.size.fit
+        if implied and self.fit not in (None, implied) and (implied, self.fit) != ("outside", "cover"):
+            raise RequestError(
+                f"the suffix of size {self.size} means --fit {implied}, but --fit {self.fit} is given",
+                hint="leave one of them out",
+            )
+        if self.cubic_a is not None and not -3 <= self.cubic_a <= 1:
+            raise RequestError(f"--cubic-a is {self.cubic_a}, outside -3 to 1", hint="usual values are -0.5 and -0.75")
+        if isinstance(self.range, tuple) and not 0 < abs(self.range[1] - self.range[0]) < math.inf:
+            raise RequestError(
+                f"--range runs from {self.range[0]:g} to {self.range[1]:g}", hint="give two different, finite ends"
+            )
+        if self.roi:
+            coords = self.coords or preset_for(self.like, self.antialias, None).coords
+            if coords != "half-pixel":
+                raise RequestError(
+                    f"--roi needs half-pixel coordinates, but these are {coords}",
+                    hint="pass --coords half-pixel, or crop to whole pixels instead",
+                )
+        if self.labels:
+            self._check_labels()
+
+    def _check_labels(self) -> None:
+        for name in (self.filter, self.down_filter, self.up_filter):
+            if name not in (None, "nearest"):
+                raise RequestError(
+                    f"--labels samples with nearest, but the filter is {name}, which would invent values",
+                    hint="leave the filter out",
+                )
+        if self.range:
+            raise RequestError("--labels keeps every value, but --range would change them", hint="leave one out")
+
+
+@dataclass(frozen=True)
+class Crop:
+    """One of `box`, `corners` and `region` says where. `resize` follows, and holds any change of type."""
+
+    box: Box | None = None
+    corners: Corners | None = None
+    region: Region | None = None  # Rounded outward to whole pixels.
+    gravity: str | None = None
+    overhang: str | None = None  # None is "fill" if there is a fill, and otherwise "error".
+    fill: Fill | None = None
+    canvas: Box | None = None
+    resize: Resize | None = None
+
+    def __post_init__(self) -> None:
+        _check_choices(self)
+        if (given := 3 - [self.box, self.corners, self.region].count(None)) != 1:
+            raise RequestError(f"a crop needs one box, but has {given}", hint="give --box, --corners or --boxes")
+
+
+Request = Resize | Crop
