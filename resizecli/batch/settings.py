@@ -21,6 +21,10 @@ class Settings(NamedTuple):
     format: str | None = None  # As typed: a suffix, without its dot.
     overwrite: bool = False
     in_place: bool = False
+    discard_extras: bool = False  # With `in_place`: content that the result cannot carry may be lost.
+    metadata_given: bool = False  # Whether --metadata was typed.
+    prune: bool = False
+    keep_times: bool = False
     dry_run: bool = False
     shard: tuple[int, int] | None = None
     scheduler: str | None = None

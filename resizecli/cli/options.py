@@ -114,7 +114,7 @@ encoding = combine(
     option("--compression", group=ENCODING, metavar="NAME|LEVEL", help="For TIFF and PNG, such as zstd, none or 9."),
     option("--dpi", group=ENCODING, type=click.FloatRange(0, 1e6, min_open=True), metavar="N",
            help="State this resolution."),
-    option("--metadata", group=ENCODING, type=Choice(["safe", "all", "none"]), default="safe", metavar="safe|all|none",
+    option("--metadata", group=ENCODING, type=Choice(["safe", "all", "none"]), metavar="safe|all|none",
            help="safe keeps colour, resolution, time, camera, author and copyright, and no location.  [default: safe]"),
     option("--srgb", group=ENCODING, is_flag=True, help="Convert colours to sRGB."),
     option("--background", group=ENCODING, type=Parsed(_colour, "COLOUR"),
@@ -139,6 +139,11 @@ def writing(*extra_formats: str) -> Decorator:
         option("--overwrite", group=OUTPUTS, is_flag=True,
                help="Rewrite every output, even one that is up to date, edited, or not from resizecli."),
         option("--in-place", group=OUTPUTS, is_flag=True, help="Instead of -o: replace each source with its result."),
+        option("--discard-extras", group=OUTPUTS, is_flag=True,
+               help="Let --in-place lose what a result cannot carry, such as a motion photo's video."),
+        option("--prune", group=OUTPUTS, is_flag=True,
+               help="Delete the unedited outputs in OUT that this command no longer makes."),
+        option("--keep-times", group=OUTPUTS, is_flag=True, help="Give each result its source's modification time."),
         device,
         option("-j", "--jobs", group=RUNNING, type=click.IntRange(min=1), metavar="N",
                help="Workers.  [default: the CPUs that this process may use]"),
@@ -179,7 +184,8 @@ def execute(
     from resizecli.batch.schedule.job import NamedRequest
     from resizecli.cli.report import report
 
-    selection, settings = gather(Selection, flags), gather(Settings, flags)
+    selection = gather(Selection, flags)
+    settings = gather(Settings, {**flags, "metadata_given": flags["metadata"] is not None})
     if settings.output == "-" and flags["json"] and not settings.dry_run:
         raise click.UsageError("--json and -o - would share standard output; write the picture to a file")
     run = Run(task, [NamedRequest()] if variants is None else variants, selection, settings, numbered)

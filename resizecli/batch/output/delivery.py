@@ -31,6 +31,11 @@ def deliver(job: Job, output: Output, files: Sequence[PendingFile], settings: Se
     return [Outcome(job.source, f.path, "written", device, f.geometry, (*f.notes, *warnings)) for f in files]
 
 
+def leave_untouched(job: Job, output: Output, file: PendingFile, settings: Settings) -> Outcome:
+    """For a source that --in-place would not change. `file.encode` is never called."""
+    return Outcome(job.source, file.path, "skipped", None, file.geometry, file.notes)
+
+
 def _put_in_place(job: Job, output: Output, files: Sequence[PendingFile], settings: Settings) -> list[str]:
     """Returns the encoders' warnings."""
     warnings: list[str] = []
