@@ -13,7 +13,7 @@ import click
 from resizecli.batch.settings import Selection, Settings
 from resizecli.cli.usage import Choice, Parsed, option
 from resizecli.errors import RequestError
-from resizecli.formats.catalog import FORMATS
+from resizecli.formats.catalog import PICTURE_FORMATS
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.machine import parse_bytes
 from resizecli.ops.resize.parsing import parse_spacing, rgba_of
@@ -74,7 +74,9 @@ def _pixel_count(text: str) -> int:
     return int(float(text))
 
 
-_FORMAT_NAMES = sorted({*FORMATS, *(suffix[1:] for format in FORMATS.values() for suffix in format.suffixes)})
+_FORMAT_NAMES = sorted(
+    {name.removeprefix(".") for row in PICTURE_FORMATS if row.writable for name in (row.name, *row.suffixes)}
+)
 _INDEX = click.IntRange(min=0)
 
 source_arguments = click.argument("sources", nargs=-1, metavar="SOURCE...", type=click.Path(readable=False))

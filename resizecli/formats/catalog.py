@@ -1,63 +1,100 @@
-"""What each format is called and what it can hold. No array library is imported here."""
+"""How to recognise each format, and what it can do. A format is a row here and a module. NumPy is not imported."""
 
 from typing import NamedTuple
 
 EFFORTS = ("fast", "best")
 _EIGHT, _SIXTEEN = ("uint8",), ("uint8", "uint16")
 _GRAY_RGB = ("gray", "rgb")
+_BOTH_KINDS = ("laplacian", "gaussian")
 
 
 class Format(NamedTuple):
     name: str
     title: str
     suffixes: tuple[str, ...]  # The first is the usual one.
-    module: str  # In this package.
+    module: str  # In this package. `formats.interface` says what it defines.
+    signature: bytes | None = None  # A regular expression that the start of a file matches.
+    markers: tuple[str, ...] = ()  # For a format that is a folder: it holds one of these files.
     extra: str | None = None  # The extra that installs its codec.
+    pictures: bool = True  # False: it holds only pyramids, so walks and `--format` do not know it.
+    writable: bool = True
+    reads_regions: bool = False  # Part of a file can be read without the rest.
+    writes_regions: bool = False  # A file is written without holding all of its pixels.
     dtypes: tuple[str, ...] | None = None  # Narrowest first. None is every type.
+    bit_depths: tuple[int, ...] = (8,)  # Those of its unsigned `dtypes`, ascending.
+    # The most bits, lossy and lossless, that a source in this format keeps. Few programs read more than `bit_depths`.
+    own_depths: tuple[int, int] | None = None
     colors: tuple[str, ...] | None = _GRAY_RGB  # None is a bare array, whose values are never converted.
     alpha: bool = True
     frames: bool = False  # An animation, with its delays.
     volumes: bool = False  # Any axes before Y and X.
+    names_axes: bool = True  # False: what its axes are can only be guessed.
     pages: bool = False  # Several arrays of different sizes.
-    carries: tuple[str, ...] = ()  # Fields of `Metadata`.
+    # Fields of `Metadata`; "keywords" if its text has keys, and "calibration" if it keeps a slope and intercept.
+    carries: tuple[str, ...] = ()
     lossy: bool = False  # Unless asked otherwise.
     lossless: bool = True  # If asked.
     compressions: tuple[str, ...] = ()  # For `--compression`, where the module does not check it.
     max_side: int | None = None
-    streams: bool = False  # Read and written by region. Such a module opens the file itself.
+    bands: bool = False  # A file can hold one signed band of a Laplacian pyramid exactly.
+    pyramids: tuple[str, ...] = ()  # The kinds of pyramid that one file can hold whole.
+
+    @property
+    def is_folder(self) -> bool:
+        return bool(self.markers)
 
 
+# In the order in which signatures are tried.
 # fmt: off
 FORMATS = {row.name: row for row in (
-    Format("jpeg", "JPEG", (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"), "jpeg.codec", dtypes=_EIGHT,
-           colors=("gray", "rgb", "cmyk"), alpha=False, carries=("icc", "exif", "xmp", "iptc", "dpi", "text"),
-           lossy=True, lossless=False, max_side=65500),
-    Format("png", "PNG", (".png", ".apng"), "png.container", dtypes=_SIXTEEN, colors=("gray", "rgb", "palette"),
-           frames=True, carries=("icc", "cicp", "exif", "xmp", "dpi", "text"), max_side=1_000_000,
-           compressions=("none", "deflate", *EFFORTS, *"0123456789")),
-    Format("webp", "WebP", (".webp",), "webp", dtypes=_EIGHT, colors=("rgb",), frames=True,
-           carries=("icc", "exif", "xmp"), lossy=True, compressions=EFFORTS, max_side=16383),
-    Format("avif", "AVIF", (".avif", ".avifs"), "heif.avif", dtypes=_SIXTEEN, frames=True,
-           carries=("icc", "cicp", "exif", "xmp"), lossy=True, compressions=EFFORTS, max_side=32768),
-    Format("heic", "HEIC", (".heic", ".heif", ".hif"), "heif.heic", extra="heic", dtypes=_SIXTEEN, pages=True,
-           carries=("icc", "cicp", "exif", "xmp"), lossy=True, compressions=EFFORTS, max_side=16384),
-    Format("gif", "GIF", (".gif",), "gif", dtypes=_EIGHT, colors=("gray", "rgb", "palette"), frames=True,
-           carries=("text",), max_side=65535),
-    Format("bmp", "BMP", (".bmp", ".dib"), "bmp", dtypes=_EIGHT, colors=("gray", "rgb", "palette"), carries=("dpi",)),
-    Format("pnm", "PNM", (".pnm", ".ppm", ".pgm", ".pbm"), "pnm", dtypes=_SIXTEEN, alpha=False),
-    Format("pfm", "PFM", (".pfm",), "pnm", dtypes=("float32",), alpha=False),
+    Format("jpeg", "JPEG", (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"), "jpeg.codec", rb"\xff\xd8\xff",
+           dtypes=_EIGHT, own_depths=(12, 16), colors=("gray", "rgb", "cmyk"), alpha=False,
+           carries=("icc", "exif", "xmp", "iptc", "dpi", "text"), lossy=True, lossless=False, max_side=65500),
+    Format("png", "PNG", (".png", ".apng"), "png.container", rb"\x89PNG\r\n\x1a\n",
+           dtypes=_SIXTEEN, bit_depths=(8, 16), colors=("gray", "rgb", "palette"), frames=True,
+           carries=("icc", "cicp", "gamma", "exif", "xmp", "dpi", "text", "keywords"), max_side=1_000_000,
+           compressions=("none", "deflate", *EFFORTS, *"0123456789"), bands=True),
+    Format("webp", "WebP", (".webp",), "webp", rb"RIFF....WEBP",
+           dtypes=_EIGHT, colors=("rgb",), frames=True, carries=("icc", "exif", "xmp"), lossy=True,
+           compressions=EFFORTS, max_side=16383),
+    # A list of brands, of four bytes each, in which the version is zero and the next box starts with zeros.
+    Format("avif", "AVIF", (".avif", ".avifs"), "heif.avif", rb"....ftyp(........([^\0]...)*)?avi[fs]",
+           dtypes=_SIXTEEN, bit_depths=(8, 10, 12), frames=True, carries=("icc", "cicp", "exif", "xmp"), lossy=True,
+           compressions=EFFORTS, max_side=32768),
+    Format("heic", "HEIC", (".heic", ".heif", ".hif"), "heif.heic", rb"....ftyp(........([^\0]...)*)?(he[iv]|m[is]f1)",
+           extra="heic", dtypes=_SIXTEEN, bit_depths=(8, 10, 12), pages=True, carries=("icc", "cicp", "exif", "xmp"),
+           lossy=True, compressions=EFFORTS, max_side=16384),
+    Format("gif", "GIF", (".gif",), "gif", rb"GIF8[79]a",
+           dtypes=_EIGHT, colors=("gray", "rgb", "palette"), frames=True, carries=("text",), max_side=65535),
+    Format("bmp", "BMP", (".bmp", ".dib"), "bmp", rb"BM",
+           dtypes=_EIGHT, colors=("gray", "rgb", "palette"), carries=("dpi",)),
+    Format("pnm", "PNM", (".pnm", ".ppm", ".pgm", ".pbm"), "pnm", rb"P[1-6]",
+           dtypes=_SIXTEEN, bit_depths=(8, 16), alpha=False),
+    Format("pfm", "PFM", (".pfm",), "pnm", rb"P[Ff]", dtypes=("float32",), alpha=False),
     Format("tiff", "TIFF", (".tif", ".tiff", ".ome.tif", ".ome.tiff", ".btf", ".ome.btf", ".tf8"), "tiff",
+           rb"II[*+]\0|MM\0[*+]", reads_regions=True, writes_regions=True,
            colors=("gray", "rgb", "cmyk", "lab", "palette", "data"), volumes=True, pages=True,
-           carries=("icc", "exif", "xmp", "iptc", "dpi", "text"), streams=True),
-    Format("nifti", "NIfTI", (".nii", ".nii.gz"), "nifti.nifti", colors=None, volumes=True, carries=("text",),
-           streams=True),
-    Format("npy", "NumPy", (".npy",), "npy", colors=None, volumes=True, streams=True),
-    Format("zarr", "Zarr", (".zarr", ".ome.zarr"), "zarr.store", extra="zarr", colors=None, volumes=True,
-           carries=("text",), streams=True),
+           carries=("icc", "exif", "xmp", "iptc", "dpi", "text"), bands=True, pyramids=_BOTH_KINDS),
+    # The lengths of its two headers in either byte order, and gzip, which wraps no other format.
+    Format("nifti", "NIfTI", (".nii", ".nii.gz"), "nifti.nifti",
+           rb"\x5c\x01\0\0|\0\0\x01\x5c|\x1c\x02\0\0|\0\0\x02\x1c|\x1f\x8b", reads_regions=True, writes_regions=True,
+           colors=None, volumes=True, carries=("text", "calibration"), bands=True),
+    Format("npy", "NumPy", (".npy",), "npy", rb"\x93NUMPY", reads_regions=True, writes_regions=True,
+           colors=None, volumes=True, names_axes=False, bands=True),
+    Format("zarr", "Zarr", (".zarr", ".ome.zarr"), "zarr.store", markers=("zarr.json", ".zgroup", ".zarray"),
+           extra="zarr", reads_regions=True, writes_regions=True, colors=None, volumes=True, carries=("text",),
+           bands=True, pyramids=("gaussian",)),
+    Format("npz", ".npz", (".npz",), "pyramid.npz", rb"PK", pictures=False, writes_regions=True,
+           colors=None, volumes=True, compressions=("none", "deflate"), pyramids=_BOTH_KINDS),
+    Format("json", "pyramid manifest", (".json",), "pyramid.levels", rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\0\s]*\{",
+           pictures=False, writes_regions=True),
 )}
 # fmt: on
 
-PYRAMID_SUFFIXES = (".npz", ".json")  # Beside TIFF: a whole pyramid, and the manifest of a file per level.
+PICTURE_FORMATS = tuple(row for row in FORMATS.values() if row.pictures)
+FOLDER_FORMATS = tuple(row for row in FORMATS.values() if row.is_folder)
+FOLDER_SUFFIXES = tuple(suffix for row in FOLDER_FORMATS for suffix in row.suffixes)
+PYRAMID_SUFFIXES = tuple(suffix for row in FORMATS.values() if not row.pictures for suffix in row.suffixes)
 
 _BY_SUFFIX = {suffix: row for row in FORMATS.values() for suffix in row.suffixes}
 _DOUBLE_SUFFIXES = tuple(suffix for suffix in _BY_SUFFIX if suffix.count(".") == 2)
@@ -71,14 +108,15 @@ def split_suffix(name: str) -> tuple[str, str]:
     return (name[:dot], name[dot:]) if dot > 0 else (name, "")
 
 
-def format_for_suffix(suffix: str) -> Format | None:
-    """The format of a suffix in any letter case, with or without its dot."""
-    return _BY_SUFFIX.get("." + suffix.lower().removeprefix("."))
+def format_for_suffix(suffix: str, pyramids: bool = False) -> Format | None:
+    """The picture format of a suffix in any letter case, with or without its dot. `pyramids` admits their files."""
+    row = _BY_SUFFIX.get("." + suffix.lower().removeprefix("."))
+    return row if row and (row.pictures or pyramids) else None
 
 
 def suffix_for(name: str) -> str | None:
-    """The suffix that `--format NAME` gives. NAME is a format's name or one of its suffixes."""
+    """The suffix that `--format NAME` gives. NAME is a picture format's name or one of its suffixes."""
     name = name.lower().removeprefix(".")
-    if name in FORMATS:
+    if name in FORMATS and FORMATS[name].pictures:
         return FORMATS[name].suffixes[0]
-    return f".{name}" if f".{name}" in _BY_SUFFIX else None
+    return f".{name}" if format_for_suffix(name) else None

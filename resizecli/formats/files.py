@@ -1,6 +1,7 @@
 """The way in to every format: open a source by its content, and write pictures as the output can hold them."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -9,7 +10,7 @@ from types import ModuleType
 from typing import BinaryIO
 
 from resizecli.errors import FormatError, ResizeError
-from resizecli.formats.catalog import FORMATS, Format
+from resizecli.formats.catalog import FOLDER_FORMATS, FOLDER_SUFFIXES, FORMATS, PICTURE_FORMATS, Format
 from resizecli.formats.common.content import DAMAGE_HINT, Content, unreadable
 from resizecli.formats.fit import adapt
 from resizecli.formats.options import ReadOptions, WriteOptions
@@ -17,35 +18,27 @@ from resizecli.formats.reader import Reader
 from resizecli.image.header import Header, Picture
 from resizecli.ops.layout import Layout, Outline
 
-_SIGNATURES = (
-    ("jpeg", b"\xff\xd8\xff"),
-    ("png", b"\x89PNG\r\n\x1a\n"),
-    ("tiff", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")),
-    ("gif", (b"GIF87a", b"GIF89a")),
-    ("npy", b"\x93NUMPY"),
-    # The lengths of its two headers in either byte order, and gzip, which wraps no other format.
-    ("nifti", (b"\x5c\1\0\0", b"\0\0\1\x5c", b"\x1c\2\0\0", b"\0\0\2\x1c", b"\x1f\x8b")),
-    ("bmp", b"BM"),
-    ("pnm", (b"P1", b"P2", b"P3", b"P4", b"P5", b"P6")),
-    ("pfm", (b"PF", b"Pf")),
-)
+
+@cache
+def _signatures() -> list[tuple[re.Pattern[bytes], Format]]:
+    return [(re.compile(row.signature, re.DOTALL), row) for row in FORMATS.values() if row.signature]
+
+
+def recognise(head: bytes) -> Format | None:
+    """The format of a file that starts with these bytes."""
+    for signature, row in _signatures():
+        if signature.match(head):
+            return row
+    return None
 
 
 def sniff(head: bytes) -> Format:
-    for name, signatures in _SIGNATURES:
-        if head.startswith(signatures):
-            return FORMATS[name]
-    if head.startswith(b"RIFF") and head[8:12] == b"WEBP":
-        return FORMATS["webp"]
-    if head[4:8] == b"ftyp":
-        brands = head[8 : int.from_bytes(head[:4])]
-        if b"avif" in brands or b"avis" in brands:
-            return FORMATS["avif"]
-        if any(brand in brands for brand in (b"hei", b"hev", b"mif1", b"msf1")):
-            return FORMATS["heic"]
+    """The picture format of a file that starts with these bytes."""
+    if (row := recognise(head)) and row.pictures:
+        return row
     if not head:
         raise FormatError("the file is empty", DAMAGE_HINT)
-    known = ", ".join(row.title for row in FORMATS.values())
+    known = ", ".join(row.title for row in PICTURE_FORMATS)
     raise FormatError("not an image in a known format", f"convert it to one of {known}")
 
 
@@ -88,7 +81,7 @@ def _open(source: str | bytes, options: ReadOptions) -> Reader:
             return _open_folder(os.fsdecode(source), options)
         row = sniff(content.head)
         title = row.title
-        if not row.streams:
+        if not row.reads_regions:
             return module_of(row.name).open_reader(content, options)
         content.close()
         return module_of(row.name).open_reader(source, options)
@@ -99,11 +92,15 @@ def _open(source: str | bytes, options: ReadOptions) -> Reader:
 
 
 def _open_folder(path: str, options: ReadOptions) -> Reader:
-    if options.stack and not path.rstrip("/").lower().endswith(FORMATS["zarr"].suffixes):
+    if options.stack and not path.rstrip("/").lower().endswith(FOLDER_SUFFIXES):
         from resizecli.formats import stack
 
         return stack.open_reader(path, options)
-    return module_of("zarr").open_reader(path, options)
+    for row in FOLDER_FORMATS:
+        if any(os.path.exists(os.path.join(path, marker)) for marker in row.markers):
+            return module_of(row.name).open_reader(path, options)
+    known = " or ".join(row.title for row in FOLDER_FORMATS)
+    raise FormatError(f"this folder is no {known} store", "pass --stack to read its slices as one volume")
 
 
 def _check_size(header: Header, max_pixels: int) -> None:
@@ -153,23 +150,21 @@ def result_header(header: Header, outline: Outline) -> Header:
     )  # fmt: skip
 
 
-def check(format: str | Format, headers: Sequence[Header], options: WriteOptions) -> None:
+def check(format: str, headers: Sequence[Header], options: WriteOptions) -> None:
     """Raise FormatError, from headers alone, if the format cannot hold these results."""
-    row = FORMATS[format] if isinstance(format, str) else format
+    row = FORMATS[format]
     module = module_of(row.name)
     kept = headers[: adapt.count_kept(row, headers, [])]
-    if row.streams:
+    if row.writes_regions:
         module.check([adapt.plan(row, header, options, [])[0] for header in kept], options)
     else:
         for header in kept:
             adapt.fit_pixels(row, header, options, [])
 
 
-def write(
-    target: BinaryIO | str, format: str | Format, pictures: Sequence[Picture], options: WriteOptions
-) -> list[str]:
+def write(target: BinaryIO | str, format: str, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
     """Adapt the pictures to the format, apply the metadata policy, encode, and return warnings."""
-    row = FORMATS[format] if isinstance(format, str) else format
+    row = FORMATS[format]
     warnings: list[str] = []
     kept = adapt.count_kept(row, [picture.header for picture in pictures], warnings)
     adapted = [adapt.apply(row, picture, options, warnings) for picture in pictures[:kept]]
@@ -178,7 +173,9 @@ def write(
     except (ResizeError, MemoryError):
         raise
     except Exception as error:
-        if row.streams or (isinstance(error, OSError) and error.errno):  # The disk's fault, or the computation's.
+        if row.writes_regions or (
+            isinstance(error, OSError) and error.errno
+        ):  # The disk's fault, or the computation's.
             raise
         raise FormatError(f"the {row.title} encoder failed: {error}", "write another --format") from error
     return list(dict.fromkeys(warnings))

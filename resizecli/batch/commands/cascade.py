@@ -72,7 +72,11 @@ def _shows_all(result: Result, source: tuple[int, ...]) -> bool:
     """Neither cropped nor padded; nor in a format that may stream, which must give the same pixels either way."""
     part = result.parts[0]
     covered = tuple(round(length * scale, 6) for length, scale in zip(source, part.scale, strict=False))
-    return not any(part.offset) and covered == displayed_size(part.headers) and not FORMATS[part.format or ""].streams
+    return (
+        not any(part.offset)
+        and covered == displayed_size(part.headers)
+        and not FORMATS[part.format or ""].writes_regions
+    )
 
 
 def _is_well_larger(a: Result, b: Result) -> bool:

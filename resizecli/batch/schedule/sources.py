@@ -13,11 +13,11 @@ from typing import BinaryIO, NamedTuple
 from resizecli.batch.events import Outcome
 from resizecli.batch.settings import Selection
 from resizecli.errors import RequestError, ResizeError
-from resizecli.formats.catalog import FORMATS, split_suffix
+from resizecli.formats.catalog import FOLDER_FORMATS, FOLDER_SUFFIXES, PICTURE_FORMATS, split_suffix
 
-IMAGE_SUFFIXES = frozenset(suffix for row in FORMATS.values() for suffix in row.suffixes)
-STORE_SUFFIXES = FORMATS["zarr"].suffixes  # Folders that count as one file.
-STORE_MARKS = frozenset({"zarr.json", ".zgroup", ".zarray"})
+IMAGE_SUFFIXES = frozenset(suffix for row in PICTURE_FORMATS for suffix in row.suffixes)
+STORE_SUFFIXES = FOLDER_SUFFIXES  # Folders that count as one file.
+STORE_MARKS = frozenset(marker for row in FOLDER_FORMATS for marker in row.markers)
 _ENDINGS_OF_DOUBLES = {suffix.rpartition(".")[2] for suffix in IMAGE_SUFFIXES if suffix.count(".") > 1}
 
 

@@ -31,7 +31,7 @@ from resizecli.ops.pyramid.scheme import Scheme
 def unstreamed_memory(work: JobState) -> int:
     """What the largest file holds whose format takes its pixels whole. Files are written one after another."""
     whole_files = [
-        part for part in work.results[0].parts if (row := FORMATS.get(part.format or "")) and not row.streams
+        part for part in work.results[0].parts if (row := FORMATS.get(part.format or "")) and not row.writes_regions
     ]
     return 2 * max((pixel_bytes(part.headers) for part in whole_files), default=0)
 

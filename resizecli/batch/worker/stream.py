@@ -56,7 +56,7 @@ class Meter:
 def streamed_memory(work: JobState) -> int | None:
     """The bytes that must be held whole even so; None if that is everything."""
     parts = [result.parts[0] for result in work.results]
-    held = [part for part in parts if not FORMATS[part.format or ""].streams]
+    held = [part for part in parts if not FORMATS[part.format or ""].writes_regions]
     if not work.reader.streams and len(held) == len(parts):
         return None
     # Results are written one after another.

@@ -53,7 +53,7 @@ def apply(row: Format, picture: Picture, options: WriteOptions, warnings: list[s
         return pixels
 
     read = picture.pixels
-    if isinstance(read, np.ndarray) or not row.streams:
+    if isinstance(read, np.ndarray) or not row.writes_regions:
         return Picture(header, convert(picture.array))
     every_sample = slice(0, source.shape[-1])
     return Picture(header, lambda region: convert(read((*region[:-1], every_sample)))[..., region[-1]], picture.block)
@@ -198,12 +198,10 @@ def _settle_depth(row: Format, header: Header, options: WriteOptions, steps: lis
 
 
 def _bits_held(row: Format, header: Header, options: WriteOptions) -> int:
-    if row.name == "jpeg":  # Few programs read deep JPEG, so only one that was deep stays so.
-        precision = header.metadata.native.get("jpeg", {}).get("precision", 8)
-        return max(precision if is_lossless(row, header, options) else min(precision, 12), 8)
-    if row.name in ("avif", "heic"):
-        return 10 if header.bits and header.bits <= 10 else 12
-    return 16 if row.dtypes and "uint16" in row.dtypes else 8
+    if row.own_depths and (precision := header.metadata.native.get(row.name, {}).get("precision", 0)) > 8:
+        return min(precision, row.own_depths[is_lossless(row, header, options)])
+    needed = max(header.bits or header.dtype.itemsize * 8, 9)  # Samples wider than a byte stay so.
+    return next((bits for bits in row.bit_depths if bits >= needed), row.bit_depths[-1])
 
 
 def _to_float(header: Header, options: WriteOptions, steps: list[Step], warnings: list[str]) -> Header:

@@ -62,7 +62,7 @@ def settle_space(
     asked = options.srgb or options.metadata == "none" or (options.color is not None and model != header.color)
     hdr = profiles.is_hdr(metadata.cicp)
     if not asked and "icc" in row.carries and not foreign:
-        tags_fit = "cicp" in row.carries if metadata.cicp else row.name == "png" or "png" not in metadata.native
+        tags_fit = "cicp" in row.carries if metadata.cicp else "gamma" in row.carries or "png" not in metadata.native
         if model == header.color and tags_fit:
             return header
         if tags_fit and metadata.cicp and not metadata.icc:  # Colour tags suit gray and RGB alike.
