@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +20,11 @@ Array = Any  # NumPy's or CuPy's.
 def on_gpu(array: Array) -> bool:
     cupy = sys.modules.get("cupy")  # Whoever has a CuPy array has imported CuPy.
     return cupy is not None and isinstance(array, cupy.ndarray)
+
+
+def device_of(array: Array) -> AbstractContextManager[Any]:
+    """Makes the array's GPU current, since CuPy's own operations run on the current one."""
+    return array.device if on_gpu(array) else nullcontext()
 
 
 def as_array(pixels: Any) -> Array:
@@ -74,9 +79,11 @@ def deliver(backend: Backend, results: Sequence[Array], sources: Sequence[Array]
     if for_host:
         for i, result in zip(for_host, backend.download([results[i] for i in for_host]), strict=True):
             delivered[i] = result
-    return [
-        result.copy() if _aliases(result, source) else result for result, source in zip(delivered, sources, strict=True)
-    ]
+    for i, (result, source) in enumerate(zip(delivered, sources, strict=True)):
+        if _aliases(result, source):
+            with device_of(result):
+                delivered[i] = result.copy()
+    return delivered
 
 
 def _aliases(result: Array, source: Array) -> bool:

@@ -9,7 +9,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from resizecli.api import keywords
-from resizecli.api.arrays import Array, as_array, backend_for, deliver, on_gpu, python_notation, with_channels
+from resizecli.api.arrays import (
+    Array,
+    as_array,
+    backend_for,
+    deliver,
+    device_of,
+    on_gpu,
+    python_notation,
+    with_channels,
+)
 from resizecli.backends.plan import Plan
 from resizecli.errors import RequestError
 from resizecli.ops import channels
@@ -200,7 +209,8 @@ def _run(tasks: list[_Task], arrays: list[Array], device: str | None, threads: i
 
 def _shaped_like(result: Array, array: Array, task: _Task) -> Array:
     if array.dtype.kind == "b" and not (task.options.dtype or task.options.range):
-        result = result.astype(bool)  # A filtered mask has been rounded to 0 or 1.
+        with device_of(result):
+            result = result.astype(bool)  # A filtered mask has been rounded to 0 or 1.
     has_channels = result.shape[-1] > 1 or array.shape[task.rank :] == (1,)
     return result if has_channels else result.reshape(result.shape[:-1])
 
@@ -218,5 +228,6 @@ def _paste(result: Array, out: Array, at: tuple[int, ...]) -> Array:
             f"but the crop is a {type(result).__module__} array of {result.dtype}",
             hint="pass an `out` of the crop's type, on the same device as the pixels",
         )
-    out[window] = result
+    with device_of(out):
+        out[window] = result
     return out

@@ -117,6 +117,9 @@ class Device:
     def __exit__(self, *_):
         current.device = self._previous.pop()
 
+    def use(self):
+        current.device = self.id
+
     def synchronize(self):
         machine.cards[self.id].synchronize()
 

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from resizecli.backends.base import Array
 from resizecli.backends.cuda.gpu import Gpu
@@ -33,6 +34,13 @@ class CudaBackend:
         self.name, self.index, self.cupy = f"cuda:{index}", index, cupy
         self._gpu = Gpu(cupy, index)
         self._program = functools.lru_cache(PROGRAMS_KEPT)(self._make_program)
+
+    def bind_thread(self) -> None:
+        """Make this GPU the calling thread's own. Call it first in each new thread.
+
+        Every other method ends by going back to the thread's GPU, which opens it. For a new thread that is GPU 0.
+        """
+        self.cupy.cuda.Device(self.index).use()
 
     def upload(self, arrays: Sequence[Any]) -> list[Array]:
         with self._current():
@@ -99,6 +107,10 @@ class CudaBackend:
         """One that overlaps every other."""
         with self._current():
             return self.cupy.cuda.Stream(non_blocking=True)
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        with self._current():
+            return self.cupy.empty(shape, dtype)
 
     @contextlib.contextmanager
     def using(self, stream: Any) -> Iterator[None]:
