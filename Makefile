@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 RUN = $(VENV)/bin/python -m
+BACKEND_SUITE = $(RUN) pytest -n auto -m 'not emulated' tests/backends/test_backends.py
 # Where there is a GPU, the current Python is used as it is.
 GPU_RUN = PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m
 
-.PHONY: demo test test-cuda lint test-gpu bench bench-gpu
+.PHONY: demo test test-builds test-cuda lint test-gpu bench bench-gpu
 
 demo: $(VENV)/base
 	$(RUN) resizecli resize sample_data/ -s 320 -o out/small/ --overwrite
@@ -16,8 +17,13 @@ demo: $(VENV)/base
 test: $(VENV)/dev
 	$(RUN) pytest -n auto
 
+# `make test` runs the kernels built for this processor. These are the AVX2 build, and the one for SSE2 or plain NEON.
+test-builds: $(VENV)/dev
+	if grep -qw avx2 /proc/cpuinfo; then RESIZECLI_CPU_TARGET=avx2 $(BACKEND_SUITE) tests/backends/cpu/test_kernels.py; fi
+	RESIZECLI_CPU_TARGET=baseline $(BACKEND_SUITE) -k '(every_type and f) or nan or alpha or gather'
+
 test-cuda: $(VENV)/dev
-	$(RUN) pytest -n auto --cuda-checks
+	$(RUN) pytest -n auto --no-skips -m 'emulated or needs_cupy'
 
 lint: $(VENV)/dev
 	$(RUN) ruff check .
@@ -33,13 +39,12 @@ bench-gpu:
 bench: $(VENV)/dev $(VENV)/bench .peers/ready
 	$(RUN) benchmarks $(ROWS)
 
-# The photographs, and peers that cannot share our environment. A peer that fails to install is left out of the tables.
+# Peers that cannot share our environment. A peer that fails to install is left out of the tables.
 .peers/ready:
 	$(PYTHON) -m venv .peers/simd
 	-CC="cc -mavx2" .peers/simd/bin/pip install --quiet --no-binary pillow-simd pillow-simd numpy
 	$(PYTHON) -m venv .peers/torch
 	-.peers/torch/bin/pip install --quiet torch numpy
-	-cd .peers && apt-get download mate-backgrounds && dpkg -x mate-backgrounds*.deb photos
 	-npm install --silent --prefix .peers sharp
 	touch $@
 

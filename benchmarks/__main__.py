@@ -11,8 +11,8 @@ import click
 import llvmlite.binding as llvm
 
 from benchmarks import arrays, folders, growth, page, streaming, sweep
-from benchmarks.inputs import Inputs
-from benchmarks.timing import PEERS, Section
+from benchmarks.inputs import PHOTO_FOLDER, Inputs
+from benchmarks.timing import Section
 from resizecli.backends.cpu import describe, target
 
 
@@ -41,13 +41,12 @@ ROWS = {
     "growth": growth.growth,
     "streaming": lambda inputs: Section(streaming.measure(inputs.scratch)),
 }
-PHOTOS = PEERS / "photos/usr/share/backgrounds/mate/nature"
 FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
 
 @click.command()
 @click.argument("rows", nargs=-1, type=click.Choice(list(ROWS)))
-@click.option("--photos", type=FOLDER, default=PHOTOS, help="JPEG photographs.")
+@click.option("--photos", type=FOLDER, default=PHOTO_FOLDER, help="JPEGs; by default, Debian's mate-backgrounds.")
 @click.option("--scratch", type=FOLDER, help="Keep the inputs here between runs.")
 def main(rows: tuple[str, ...], photos: Path, scratch: Path | None) -> None:
     """Time ROWS, or all of them, and rewrite their tables in docs/benchmarks.md."""

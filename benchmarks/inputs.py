@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+PHOTO_FOLDER = Path("/usr/share/backgrounds/mate/nature")  # Of Debian's mate-backgrounds.
+
 
 @dataclass(frozen=True)
 class Inputs:

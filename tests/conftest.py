@@ -1,13 +1,15 @@
-"""The `device` fixture, and the options that pick the CUDA checks or a real GPU."""
+"""The `device` fixture, and the options that forbid skips or pick a real GPU."""
 
 import shutil
 from importlib.util import find_spec
 
 import pytest
 
+from resizecli.backends import cpu
 from resizecli.backends.cuda.devices import open_device
 from resizecli.errors import DeviceError
 from tests import emulator as emulation
+from tests.outside import NOT_SHARED
 
 MARKERS = {
     "emulated": "runs the CUDA back end on the emulator",
@@ -16,24 +18,24 @@ MARKERS = {
 }
 EMULATED = pytest.param("emulator", id="emulated", marks=pytest.mark.emulated)
 REAL = pytest.param("gpu", marks=pytest.mark.gpu)
+# Reasons that no installed package can remove. `--no-skips` fails a test that is skipped for any other.
+EXPECTED_SKIPS = (NOT_SHARED, "this processor has no", "this needs a GPU", "GiB of GPU memory")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--cuda-checks", action="store_true", help="only the NVRTC and emulator checks, which must run")
+    parser.addoption("--no-skips", action="store_true", help="fail a test that lacks a tool, a package or photographs")
     parser.addoption("--gpu", action="store_true", help="only the tests on a real GPU, which must be there")
 
 
-def missing_tools():
-    """By marker, what its tests lack."""
-    needs = {"emulated": ("g++", shutil.which("g++")), "needs_cupy": ("CuPy", find_spec("cupy"))}
-    return {marker: name for marker, (name, found) in needs.items() if not found}
+def pytest_report_header():
+    return f"CPU kernels: {cpu.describe()}"
 
 
 def pytest_configure(config):
     for name, meaning in MARKERS.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
-    if config.option.cuda_checks and missing_tools():
-        raise pytest.UsageError(f"the CUDA checks need {' and '.join(missing_tools().values())}")
+    if config.option.no_skips:
+        config.pluginmanager.register(NoSkips())
     if config.option.gpu:
         try:
             open_device("cuda")
@@ -41,20 +43,33 @@ def pytest_configure(config):
             raise pytest.UsageError(f"no GPU can be used: {error.message}") from error
 
 
+class NoSkips:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self):
+        report = yield
+        if report.skipped and not hasattr(report, "wasxfail"):
+            reason = report.longrepr[-1]
+            if not any(expected in reason for expected in EXPECTED_SKIPS):
+                report.outcome, report.longrepr = "failed", f"--no-skips: {reason}"
+        return report
+
+    pytest_make_collect_report = pytest_runtest_makereport  # A whole module may be skipped.
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Tests on a real GPU run only when asked for, since a process that has started CUDA must not fork."""
-    missing, kept, dropped = missing_tools(), [], []
+    tools = {"emulated": ("g++", shutil.which("g++")), "needs_cupy": ("CuPy", find_spec("cupy"))}
+    kept, dropped = [], []
     for item in items:
         if "emulator" in item.fixturenames:
             item.add_marker("emulated")
         if "gpu" in item.fixturenames:
             item.add_marker("gpu")
-        markers = {marker.name for marker in item.iter_markers()} & set(MARKERS)
-        for marker in markers & set(missing):
-            item.add_marker(pytest.mark.skip(reason=f"{missing[marker]} is not installed"))
-        wanted = ("gpu" in markers) == config.option.gpu and (markers or not config.option.cuda_checks)
-        (kept if wanted else dropped).append(item)
+        for marker, (name, found) in tools.items():
+            if not found and item.get_closest_marker(marker):
+                item.add_marker(pytest.mark.skip(reason=f"{name} is not installed"))
+        (kept if bool(item.get_closest_marker("gpu")) == config.option.gpu else dropped).append(item)
     config.hook.pytest_deselected(items=dropped)
     items[:] = kept
 

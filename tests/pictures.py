@@ -3,7 +3,6 @@
 import io
 import struct
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,16 +12,9 @@ from resizecli.formats import files
 from resizecli.formats.fit import profiles
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.image.header import Animation, Header, Metadata, Picture
+from tests.outside import CORPUS, corpus  # noqa: F401
 
-CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
 DISPLAY_P3 = profiles.from_cicp((12, 13, 0, 1), "rgb")
-
-
-def corpus(*patterns):
-    """Parametrise `path` over the files of the corpus that match."""
-    paths = [path for pattern in patterns for path in sorted(CORPUS.glob(pattern))]
-    absent = pytest.param(None, marks=pytest.mark.skip(reason=f"there is no corpus at {CORPUS}"))
-    return pytest.mark.parametrize("path", [pytest.param(path, id=path.name) for path in paths] or [absent])
 
 
 def noise(*shape, dtype=np.uint8, seed=0):

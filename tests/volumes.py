@@ -1,21 +1,13 @@
 """Helpers for the tests of scientific formats and of streaming."""
 
-from pathlib import Path
-
 import numpy as np
-import pytest
 from click.testing import CliRunner
 
 from resizecli.cli import cli
 from resizecli.formats.files import open_source
 from resizecli.formats.options import ReadOptions
-
-CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
-needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="../shared/corpus is not here")
-
-
-def corpus(*patterns):
-    return [pytest.param(path, id=path.name) for pattern in patterns for path in sorted(CORPUS.glob(pattern))]
+from tests.outside import CORPUS, needs_corpus  # noqa: F401
+from tests.outside import corpus_files as corpus  # noqa: F401
 
 
 def run(*arguments, status=0):

@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 
 from resizecli.batch.commands import cascade
+from tests.outside import PHOTOS, needs_photos
 from tests.shell import run, tree
 
 PHOTO = next((Path(__file__).parents[2] / "sample_data").rglob("coffee.jpg"))
-PHOTOS = sorted(Path("/usr/share/backgrounds/mate/nature").glob("*.jpg"))
 SIZES = ["480", "400", "250", "120x30!", "60"]
 
 
@@ -46,7 +46,7 @@ def test_each_size_keeps_the_quality_floor(links, orientation):
         assert np.mean(error**2) <= 255**2 / 10 ** (50 / 10)
 
 
-@pytest.mark.skipif(not PHOTOS, reason="the photos of Debian's mate-backgrounds are not installed")
+@needs_photos
 @pytest.mark.parametrize("sizes", [(540, 358, 237, 157), (239, 158, 104, 68)])
 def test_the_floor_holds_for_the_closest_steps_from_the_most_reduced_decode(links, sizes):
     for flags in ("-o quick", "-o exact --full-decode"):

@@ -10,9 +10,9 @@ import pytest
 from resizecli.formats import files
 from resizecli.formats.options import ReadOptions
 from tests import shell
-from tests.pictures import CORPUS
+from tests.outside import CORPUS, needs_corpus
 
-pytestmark = pytest.mark.skipif(not CORPUS.is_dir(), reason=f"there is no corpus at {CORPUS}")
+pytestmark = needs_corpus
 
 
 def planes(path):

@@ -1,7 +1,5 @@
 import json
-import os
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,11 +7,11 @@ import pytest
 import resizecli
 from resizecli.backends import open_backend
 from resizecli.errors import RequestError
+from tests.outside import GOLDEN, needs_golden
 
 cv2 = pytest.importorskip("cv2")
 ndimage = pytest.importorskip("scipy.ndimage")
 
-SHARED = Path(os.environ.get("RESIZECLI_TEST_SHARED", Path(__file__).parents[3] / "shared"))
 INTEGERS = ["uint8", "int8", "uint16", "int16", "uint32", "int32"]
 
 
@@ -132,13 +130,12 @@ def test_without_volume_each_plane_has_a_pyramid_of_its_own():
     np.testing.assert_array_equal(levels[1][..., 0], [cv2.pyrDown(plane) for plane in planes])
 
 
+@needs_golden
 @pytest.mark.parametrize("case", range(18))
 def test_arms_pyramid_is_reproduced_and_rebuilds_exactly(device, case):
-    if not (SHARED / "golden/acl_reference.json").exists():
-        pytest.skip("Arm's reference data is not beside this checkout")
-    cases = json.loads((SHARED / "golden/acl_reference.json").read_text())["cases"]
+    cases = json.loads((GOLDEN / "acl_reference.json").read_text())["cases"]
     case = [case for case in cases if case["op"] == "pyramid"][case]
-    golden = np.load(SHARED / "golden/acl_reference.npz")
+    golden = np.load(GOLDEN / "acl_reference.npz")
     pixels, name = golden[case["input"]], case["id"]
     options = {"levels": case["levels"], "like": "acl", "border": case["border"], "device": device}
     if case["border"] == "constant":

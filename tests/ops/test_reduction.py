@@ -1,7 +1,6 @@
 """Decoding JPEGs at reduced size."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +9,8 @@ from resizecli.backends import open_backend
 from resizecli.ops.layout import Layout
 from resizecli.ops.resize import planner, reduction
 from resizecli.ops.resize.requests import Box, Crop, Region, Resize, Size
+from tests.outside import PHOTOS, needs_photos
 
-PHOTOS = sorted(Path("/usr/share/backgrounds/mate/nature").glob("*.jpg"))
 PHOTO = Layout((1600, 2560, 3), np.dtype("uint8"), even_chroma=True)
 
 
@@ -19,7 +18,7 @@ def run(request, layout, pixels, divisor=1):
     return open_backend("cpu").run([planner.plan(request, layout, divisor)], [pixels])[0].astype(np.float32)
 
 
-@pytest.mark.skipif(not PHOTOS, reason="the photos of Debian's mate-backgrounds are not installed")
+@needs_photos
 def test_the_quality_floor_holds_where_it_is_tightest():
     simplejpeg = pytest.importorskip("simplejpeg")
     # The largest size at which each reduction is chosen, for the commonest width and for the most difficult photo.

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,14 +9,12 @@ import numpy as np
 import pytest
 
 from resizecli import crop, resize
+from tests import outside
 
 GOLDEN = Path(__file__).parent / "golden"
-SHARED = Path(os.environ.get("RESIZECLI_TEST_SHARED") or Path(__file__).parents[3] / "shared")
 
 
 def load(folder, name):
-    if not (folder / f"{name}.json").exists():
-        pytest.skip(f"{name} is not in {folder}; set RESIZECLI_TEST_SHARED to the folder that holds golden/")
     with np.load(folder / f"{name}.npz") as arrays:
         return json.loads((folder / f"{name}.json").read_text()), dict(arrays)
 
@@ -59,7 +56,7 @@ def test_hqresize_matches_dali(device):
 
 
 def arm_cases(op):
-    recorded, arrays = load(SHARED / "golden", "acl_reference")
+    recorded, arrays = load(outside.GOLDEN, "acl_reference")
     return [case for case in recorded["cases"] if case["op"] == op], arrays
 
 
@@ -70,6 +67,7 @@ def arm_tolerance(policy, expected):
     return 1 if expected.dtype.kind != "f" else 2 * np.spacing(np.abs(expected).max())
 
 
+@outside.needs_golden
 def test_acl_matches_arm_scale(device):
     cases, arrays = arm_cases("scale")
     # Arm's area reduction is not an average over the area, and is not reproduced.
@@ -97,6 +95,7 @@ def test_acl_matches_arm_scale(device):
             assert_within(result, arrays[case["id"]], arm_tolerance(policy, arrays[case["id"]]), case)
 
 
+@outside.needs_golden
 def test_crop_matches_arm_crop(device):
     cases, arrays = arm_cases("crop")
 
@@ -106,6 +105,7 @@ def test_crop_matches_arm_crop(device):
         assert_within(result, arrays[case["id"]], 0, case)
 
 
+@outside.needs_golden
 def test_crop_then_resize_matches_arm_crop_resize(device):
     cases, arrays = arm_cases("crop_resize")
 

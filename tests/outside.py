@@ -1,0 +1,29 @@
+"""Data that tests read from outside the checkout. A test that lacks it is skipped."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from benchmarks.inputs import PHOTO_FOLDER
+
+SHARED = Path(os.environ.get("RESIZECLI_TEST_SHARED") or Path(__file__).parents[2] / "shared").resolve()
+CORPUS, GOLDEN = SHARED / "corpus", SHARED / "golden"
+PHOTOS = sorted(PHOTO_FOLDER.glob("*.jpg"))
+NOT_SHARED = "set RESIZECLI_TEST_SHARED to a folder that holds"
+
+needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason=f"{NOT_SHARED} corpus/")
+needs_golden = pytest.mark.skipif(not GOLDEN.is_dir(), reason=f"{NOT_SHARED} golden/")
+needs_photos = pytest.mark.skipif(not PHOTOS, reason="Debian's mate-backgrounds is not installed")
+
+
+def corpus_files(*patterns):
+    """The files that match, as parameters."""
+    if not CORPUS.is_dir():
+        return [pytest.param(None, marks=needs_corpus)]
+    return [pytest.param(path, id=path.name) for pattern in patterns for path in sorted(CORPUS.glob(pattern))]
+
+
+def corpus(*patterns):
+    """Parametrise `path` over the files that match."""
+    return pytest.mark.parametrize("path", corpus_files(*patterns))
