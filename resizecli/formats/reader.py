@@ -1,10 +1,11 @@
 """The seam between files and pixels: headers first, then pixels whole, reduced or by region."""
 
 from abc import ABC, abstractmethod
-from typing import Self
+from typing import BinaryIO, Self
 
 import numpy as np
 
+from resizecli.formats.options import WriteOptions
 from resizecli.image.header import Header
 
 
@@ -32,6 +33,14 @@ class Reader(ABC):
     def extras(self) -> list[str]:
         """What the file holds that no result can carry, as noun phrases: "a video", "12 kB of unknown data"."""
         return []
+
+    def can_copy(self, options: WriteOptions) -> bool:
+        """Whether `copy_coded` gives what these options ask for, if the result has this file's format and pixels."""
+        return False
+
+    def copy_coded(self, target: BinaryIO, options: WriteOptions) -> list[str]:
+        """Write the coded pixels unchanged, with the metadata filtered and no extras. Returns warnings."""
+        raise NotImplementedError
 
     def close(self) -> None:  # noqa: B027
         """Release the file."""

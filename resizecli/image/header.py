@@ -10,6 +10,14 @@ Color = Literal["gray", "rgb", "cmyk", "lab", "palette", "data"]  # "data": chan
 # CMYK samples are amounts of ink: 0 is bare paper. Lab is in ICC's encoding, with a and b offset by half the range.
 
 
+class Block(NamedTuple):
+    """A piece of metadata that is not parsed. Only `--metadata all` keeps it, and only in its own format."""
+
+    title: str  # For messages, such as "private segments".
+    format: str = ""  # Empty if it would be untrue in any result.
+    data: bytes = b""  # As that format stores it, with its framing.
+
+
 @dataclass(frozen=True)
 class Metadata:
     """What the file says beside its pixels, unfiltered. `--metadata` is applied on writing."""
@@ -21,8 +29,8 @@ class Metadata:
     iptc: bytes | None = None  # Bare IIM records.
     dpi: tuple[float, float] | None = None
     text: Mapping[str, str] = field(default_factory=dict)
+    blocks: tuple[Block, ...] = ()
     # What only one family of formats knows, under its name. JSON values only, so that pyramid files can hold it.
-    # "unread" names what the file holds and no reader takes.
     native: Mapping[str, Any] = field(default_factory=dict)
 
 

@@ -12,7 +12,7 @@ from resizecli.errors import FormatError
 from resizecli.formats import files
 from resizecli.formats.common.content import Content
 from resizecli.formats.fit.depth import rescale
-from resizecli.formats.heif import avif, heif_boxes
+from resizecli.formats.heif import avif, boxes
 from tests import shell
 from tests.pictures import DISPLAY_P3, corpus, decode, described, encode, error_between, noise, opened, saved, smooth
 
@@ -144,4 +144,4 @@ def test_a_gain_map_is_noticed(format):
     data, notes = encode(format, described(smooth(), dpi=(72, 72))), []
     decode(data, notes)
     assert not notes
-    assert heif_boxes.has_gain_map(heif_boxes.parse(Content(data.replace(b"\0Exif", b"\0tmap", 1))))
+    assert boxes.has_gain_map(boxes.parse(Content(data.replace(b"\0Exif", b"\0tmap", 1))))

@@ -12,9 +12,9 @@ from resizecli.formats.common.content import Content, PictureReader
 from resizecli.formats.fit import profiles
 from resizecli.formats.fit.adapt import is_lossless
 from resizecli.formats.fit.depth import packed, rescale, white_of
-from resizecli.formats.heif import avif_container, heif_boxes
-from resizecli.formats.heif.avif_container import SAMPLE_ENTRY, XMP_TYPE
-from resizecli.formats.heif.heif_boxes import Box, Fields
+from resizecli.formats.heif import boxes, muxing
+from resizecli.formats.heif.boxes import Box, Fields
+from resizecli.formats.heif.muxing import SAMPLE_ENTRY, XMP_TYPE
 from resizecli.formats.metadata import exif
 from resizecli.formats.metadata.policy import GAIN_MAP
 from resizecli.formats.options import ReadOptions, WriteOptions
@@ -34,8 +34,8 @@ class AvifReader(PictureReader):
 
     def __init__(self, content: Content) -> None:
         super().__init__(content)
-        root, still = heif_boxes.parse(content), content.head[8:12] == b"avif"
-        if heif_boxes.has_gain_map(root):
+        root, still = boxes.parse(content), content.head[8:12] == b"avif"
+        if boxes.has_gain_map(root):
             self.notes.append(GAIN_MAP)
         tracks = [track for track in root.all(b"moov", b"trak") if track.all(*SAMPLE_ENTRY) and not still]
         if tracks:
@@ -78,12 +78,12 @@ class AvifReader(PictureReader):
         primaries, transfer, matrix, full = struct.unpack_from(">HHHB", colors.get(b"nclx", b"\0\2\0\2\0\2\x80"))
         exif_block = xmp = None
         for meta in metas:
-            for item, kind in heif_boxes.item_types(meta).items():
+            for item, kind in boxes.item_types(meta).items():
                 if kind.startswith(b"Exif") and not exif_block:
-                    block = heif_boxes.item_data(self.content, meta, item)
+                    block = boxes.item_data(self.content, meta, item)
                     exif_block = block[4 + int.from_bytes(block[:4]) :]
                 elif kind.startswith(b"mime") and XMP_TYPE in kind and not xmp:
-                    xmp = heif_boxes.item_data(self.content, meta, item)
+                    xmp = boxes.item_data(self.content, meta, item)
         return Metadata(
             icc=profiles.checked(colors.get(b"prof") or colors.get(b"rICC"), color, self.notes),
             cicp=profiles.notable((primaries, transfer, matrix, full >> 7)),
@@ -103,14 +103,14 @@ class AvifReader(PictureReader):
 def _primary_item(meta: Box) -> tuple[Box, bool]:
     """Its properties, and whether it has alpha. A grid leaves some of both to its tiles."""
     primary = int.from_bytes(meta.one(b"pitm").data[4:])
-    parts = [primary, *heif_boxes.references(meta, b"dimg").get(primary, [])[:1]]
-    traits = heif_boxes.properties(meta, primary)
-    traits += [box for box in heif_boxes.properties(meta, parts[-1]) if box.kind == b"av1C"]
+    parts = [primary, *boxes.references(meta, b"dimg").get(primary, [])[:1]]
+    traits = boxes.properties(meta, primary)
+    traits += [box for box in boxes.properties(meta, parts[-1]) if box.kind == b"av1C"]
     alpha = any(
         box.kind == b"auxC" and _ALPHA in box.data
-        for item, owners in heif_boxes.references(meta, b"auxl").items()
+        for item, owners in boxes.references(meta, b"auxl").items()
         if set(owners) & set(parts)
-        for box in heif_boxes.properties(meta, item)
+        for box in boxes.properties(meta, item)
     )
     return Box(b"", b"", traits), alpha
 
@@ -164,5 +164,5 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
         transfer=transfer,
         numthreads=1,  # Files are the unit of parallel work, and the bytes must not depend on -j.
     )
-    target.write(avif_container.finish(bytes(encoded), header))
+    target.write(muxing.finish(bytes(encoded), header))
     return []

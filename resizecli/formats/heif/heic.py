@@ -11,7 +11,7 @@ from resizecli.formats.common.content import Content, PictureReader
 from resizecli.formats.fit import profiles
 from resizecli.formats.fit.adapt import is_lossless
 from resizecli.formats.fit.depth import from_unit, rescale, to_unit, white_of
-from resizecli.formats.heif import heif_boxes
+from resizecli.formats.heif import boxes
 from resizecli.formats.metadata import exif
 from resizecli.formats.metadata.policy import GAIN_MAP
 from resizecli.formats.options import ReadOptions, WriteOptions
@@ -29,8 +29,8 @@ class HeicReader(PictureReader):
 
     def __init__(self, content: Content) -> None:
         super().__init__(content)
-        data, root = content.whole(), heif_boxes.parse(content)
-        if heif_boxes.has_gain_map(root):
+        data, root = content.whole(), boxes.parse(content)
+        if boxes.has_gain_map(root):
             self.notes.append(GAIN_MAP)
         if root.all(b"moov"):
             self.notes.append("only the still pictures of a HEIC are read, not its video sequence")

@@ -16,8 +16,8 @@ from resizecli.formats.common.animation import Disposal, Patch
 from resizecli.formats.common.content import Content, PictureReader, refuse_absurd
 from resizecli.formats.metadata import exif
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.png import png_codec, png_metadata
-from resizecli.formats.png.png_codec import GRAY, GRAY_ALPHA, PALETTE, RGB, RGB_ALPHA, Buffer, chunk
+from resizecli.formats.png import ancillary, rows
+from resizecli.formats.png.rows import GRAY, GRAY_ALPHA, PALETTE, RGB, RGB_ALPHA, Buffer, chunk
 from resizecli.image.header import Animation, Color, Header, Picture
 
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())  # libpng's warnings.
@@ -38,7 +38,7 @@ class PngReader(PictureReader):
     def __init__(self, content: Content, options: ReadOptions) -> None:
         super().__init__(content)
         self.images: list[list[Span]] = [[]]
-        structure, ancillary, controls = self._walk()
+        structure, described, controls = self._walk()
         width, height, self.depth, self.kind, *methods, self.interlaced = struct.unpack(">IIBBBBB", structure[b"IHDR"])
         if self.depth not in _DEPTHS.get(self.kind, ()) or any(methods) or self.interlaced > 1:
             raise ValueError(f"colour type {self.kind} at {self.depth} bits is not valid")
@@ -71,7 +71,7 @@ class PngReader(PictureReader):
             color, alpha, entries = "palette", False, palette.from_rgb(structure[b"PLTE"], transparency)
         elif self.kind == PALETTE and not options.labels:
             self.notes.append(palette.EXPANDED)
-        metadata = png_metadata.read(ancillary, color, self.notes)
+        metadata = ancillary.read(described, color, self.notes)
         orientation, dpi = exif.display(metadata.exif, self.notes)
         shape = (height, width, (3 if color == "rgb" else 1) + alpha)
         header = Header(
@@ -91,7 +91,7 @@ class PngReader(PictureReader):
 
     def _walk(self) -> tuple[dict[bytes, bytes], list[tuple[bytes, bytes]], list[bytes]]:
         structure: dict[bytes, bytes] = {}
-        ancillary, controls = [], []
+        described, controls = [], []
         for name, span in self._chunks():
             if name in (b"IDAT", b"fdAT"):
                 self.images[0 if name == b"IDAT" else -1].append(span)
@@ -111,12 +111,12 @@ class PngReader(PictureReader):
                 except ValueError:
                     self.notes.append(f"the {name.decode()} chunk is faulty and was left out")
                     continue
-                if name in png_metadata.CHUNKS:
-                    ancillary.append((name, bytes(data)))
-        return structure, ancillary, controls
+                if name in ancillary.CHUNKS:
+                    described.append((name, bytes(data)))
+        return structure, described, controls
 
     def _chunks(self) -> Iterator[tuple[bytes, Span]]:
-        at, size = len(png_codec.SIGNATURE), self.content.size
+        at, size = len(rows.SIGNATURE), self.content.size
         while at + 12 <= size:  # To the end, since metadata may follow the pixels.
             length, name = struct.unpack(">I4s", self.content.part(at, at + 8))
             if name == b"IEND":
@@ -143,8 +143,8 @@ class PngReader(PictureReader):
     def _image(self, spans: list[Span], width: int, height: int) -> np.ndarray:
         parts = [self._verified(span) for span in spans]
         if self.headers[0].color != "palette":
-            return png_codec.decode(parts, width, height, self.depth, self.kind, self.interlaced, self.colors)
-        scaled = png_codec.decode(parts, width, height, self.depth, GRAY, self.interlaced, ())
+            return rows.decode(parts, width, height, self.depth, self.kind, self.interlaced, self.colors)
+        scaled = rows.decode(parts, width, height, self.depth, GRAY, self.interlaced, ())
         return scaled // (255 // (2**self.depth - 1))
 
 
@@ -169,8 +169,8 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
         if not remainder.any():
             pixels, depth = ids, header.bits
 
-    pieces = png_codec.image_header(width, height, depth, kind, options.progressive)
-    pieces += png_metadata.write(header.metadata)
+    pieces = rows.image_header(width, height, depth, kind, options.progressive)
+    pieces += ancillary.write(header.metadata)
     if header.palette:
         entries = palette.entries(header.palette, int(pixels.max()) + 1)[:256]
         pieces += chunk(b"PLTE", entries[:, :3].tobytes())
@@ -186,7 +186,7 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
 
 
 def _encode(pixels: np.ndarray, depth: int, options: WriteOptions) -> list[memoryview]:
-    stream = memoryview(png_codec.encode(pixels, depth, options.compression, options.progressive))
+    stream = memoryview(rows.encode(pixels, depth, options.compression, options.progressive))
     return [stream[at : at + _MAX_CHUNK] for at in range(0, len(stream), _MAX_CHUNK)]
 
 

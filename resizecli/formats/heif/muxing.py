@@ -5,8 +5,8 @@ from itertools import groupby
 
 from resizecli.formats.common import animation
 from resizecli.formats.common.content import Content
-from resizecli.formats.heif import heif_boxes
-from resizecli.formats.heif.heif_boxes import Box
+from resizecli.formats.heif import boxes
+from resizecli.formats.heif.boxes import Box
 from resizecli.image.header import Animation, Header
 
 SAMPLE_ENTRY = (b"mdia", b"minf", b"stbl", b"stsd", b"av01")
@@ -20,7 +20,7 @@ def finish(encoded: bytes, header: Header) -> bytes:
     metadata = header.metadata
     if not (metadata.icc or metadata.exif or metadata.xmp or header.animation):
         return encoded
-    root = heif_boxes.parse(Content(encoded))
+    root = boxes.parse(Content(encoded))
     root.children.pop()  # The pixel data, which libavif writes last.
     pixels_at = len(bytes(root)) + 8
     payload, meta, tracks = encoded[pixels_at:], root.one(b"meta"), root.all(b"moov", b"trak")
@@ -29,7 +29,7 @@ def finish(encoded: bytes, header: Header) -> bytes:
     if header.animation:
         _set_timing(root.one(b"moov"), header.animation)
 
-    places = {item: extents for item, (_, extents) in heif_boxes.locations(meta).items()}
+    places = {item: extents for item, (_, extents) in boxes.locations(meta).items()}
     added: dict[int, Box] = {}
     for kind, block in (
         (b"Exif\0", metadata.exif and bytes(4) + metadata.exif),
@@ -50,7 +50,7 @@ def finish(encoded: bytes, header: Header) -> bytes:
     def locate(shift: int) -> None:
         for index, items in indexes:
             moved = {item: [(start + shift, length) for start, length in places[item]] for item in items}
-            index.one(b"iloc").data = heif_boxes.location_box(moved).data
+            index.one(b"iloc").data = boxes.location_box(moved).data
 
     locate(0)  # To learn how far the pixel data moves.
     shift = len(bytes(root)) + 8 - pixels_at
