@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 
 from resizecli.errors import FormatError
 from resizecli.formats.common import palette
+from resizecli.formats.png import scanlines
 from tests.pictures import corpus, decode, described, encode, noise, opened, png_chunk, saved, smooth, with_chunks
 
 pypng = pytest.importorskip("png")
@@ -56,7 +57,7 @@ def test_paeth_is_right_for_every_three_neighbours():
         rows = np.array([np.r_[np.full(65536, corner), above], np.r_[left, np.zeros(65536)]], np.uint8)
         a, b, c = (np.abs(left + above - corner - each) for each in (left, above, corner))
         expected = np.where((a <= b) & (a <= c), left, np.where(b <= c, above, corner))
-        assert (-rows._filter(rows, 65536, 4)[1, 65537:] == expected).all()
+        assert (-scanlines._filter(rows, 65536, 4)[1, 65537:] == expected).all()
 
 
 def test_photographs_and_screenshots_are_both_small():
@@ -122,7 +123,7 @@ def test_surplus_rows_are_forgiven_and_missing_ones_are_not(capfd):
 @pytest.mark.parametrize("large", [False, True])
 def test_damaged_rows_fail_and_leave_python_sound(rows, large, monkeypatch):
     if large:
-        monkeypatch.setattr(rows, "_MAX_INFLATED", 0)
+        monkeypatch.setattr(scanlines, "_MAX_INFLATED", 0)
     data = saved(noise(4, 3), "PNG")[:33] + png_chunk(b"IDAT", zlib.compress(rows)) + png_chunk(b"IEND", b"")
     gc.collect()
     before = sys.getrefcount(None)

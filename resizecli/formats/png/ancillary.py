@@ -9,7 +9,7 @@ from typing import Any
 from resizecli.formats.fit import profiles
 from resizecli.formats.metadata import iptc
 from resizecli.formats.metadata.resolution import dots_per_inch, dots_per_metre
-from resizecli.formats.png.rows import Buffer, chunk
+from resizecli.formats.png.scanlines import Buffer, chunk
 from resizecli.image.header import Metadata
 
 CHUNKS = frozenset((b"iCCP", b"cICP", b"sRGB", b"gAMA", b"cHRM", b"pHYs", b"eXIf", b"tEXt", b"zTXt", b"iTXt"))

@@ -16,8 +16,8 @@ from resizecli.formats.common.animation import Disposal, Patch
 from resizecli.formats.common.content import Content, PictureReader, refuse_absurd
 from resizecli.formats.metadata import exif
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.formats.png import ancillary, rows
-from resizecli.formats.png.rows import GRAY, GRAY_ALPHA, PALETTE, RGB, RGB_ALPHA, Buffer, chunk
+from resizecli.formats.png import ancillary, scanlines
+from resizecli.formats.png.scanlines import GRAY, GRAY_ALPHA, PALETTE, RGB, RGB_ALPHA, Buffer, chunk
 from resizecli.image.header import Animation, Color, Header, Picture
 
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())  # libpng's warnings.
@@ -116,7 +116,7 @@ class PngReader(PictureReader):
         return structure, described, controls
 
     def _chunks(self) -> Iterator[tuple[bytes, Span]]:
-        at, size = len(rows.SIGNATURE), self.content.size
+        at, size = len(scanlines.SIGNATURE), self.content.size
         while at + 12 <= size:  # To the end, since metadata may follow the pixels.
             length, name = struct.unpack(">I4s", self.content.part(at, at + 8))
             if name == b"IEND":
@@ -143,8 +143,8 @@ class PngReader(PictureReader):
     def _image(self, spans: list[Span], width: int, height: int) -> np.ndarray:
         parts = [self._verified(span) for span in spans]
         if self.headers[0].color != "palette":
-            return rows.decode(parts, width, height, self.depth, self.kind, self.interlaced, self.colors)
-        scaled = rows.decode(parts, width, height, self.depth, GRAY, self.interlaced, ())
+            return scanlines.decode(parts, width, height, self.depth, self.kind, self.interlaced, self.colors)
+        scaled = scanlines.decode(parts, width, height, self.depth, GRAY, self.interlaced, ())
         return scaled // (255 // (2**self.depth - 1))
 
 
@@ -169,7 +169,7 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
         if not remainder.any():
             pixels, depth = ids, header.bits
 
-    pieces = rows.image_header(width, height, depth, kind, options.progressive)
+    pieces = scanlines.image_header(width, height, depth, kind, options.progressive)
     pieces += ancillary.write(header.metadata)
     if header.palette:
         entries = palette.entries(header.palette, int(pixels.max()) + 1)[:256]
@@ -186,7 +186,7 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
 
 
 def _encode(pixels: np.ndarray, depth: int, options: WriteOptions) -> list[memoryview]:
-    stream = memoryview(rows.encode(pixels, depth, options.compression, options.progressive))
+    stream = memoryview(scanlines.encode(pixels, depth, options.compression, options.progressive))
     return [stream[at : at + _MAX_CHUNK] for at in range(0, len(stream), _MAX_CHUNK)]
 
 
