@@ -4,6 +4,8 @@ RUN = $(VENV)/bin/python -m
 BACKEND_SUITE = $(RUN) pytest -n auto -m 'not emulated' tests/backends/test_backends.py
 # Where there is a GPU, the current Python is used as it is.
 GPU_RUN = PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m
+# Without bytecode, every process that a test starts would parse the whole package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-builds test-cuda lint test-gpu bench bench-gpu
 

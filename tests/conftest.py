@@ -1,11 +1,14 @@
 """The `device` fixture, and the options that forbid skips or pick a real GPU."""
 
+import os
+import pickle
 import shutil
 from importlib.util import find_spec
 
 import pytest
 
 from resizecli.backends import cpu
+from resizecli.backends.cpu import machine_code
 from resizecli.backends.cuda.devices import open_device
 from resizecli.errors import DeviceError
 from tests import emulator as emulation
@@ -72,6 +75,28 @@ def pytest_collection_modifyitems(config, items):
         (kept if bool(item.get_closest_marker("gpu")) == config.option.gpu else dropped).append(item)
     config.hook.pytest_deselected(items=dropped)
     items[:] = kept
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_kernel_compiler():
+    """Keep the compiler's process between kernels: on a cold cache, starting it anew for each doubles their cost."""
+    compile_afresh, owner, started = machine_code._compile, os.getpid(), []
+
+    def compile_kernels(specs):
+        if os.getpid() == owner:  # A forked worker must not share the pipes.
+            started[:] = started or [machine_code._start_compiler()]
+            pickle.dump(specs, started[0].stdin)
+            started[0].stdin.flush()
+            if started[0].stdout.peek():
+                return pickle.load(started[0].stdout)
+            started.pop().communicate()  # It failed, and a fresh one will say why.
+        return compile_afresh(specs)
+
+    machine_code._compile = compile_kernels
+    yield
+    for compiler in started:
+        compiler.kill()
+        compiler.communicate()
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import numpy as np
 from resizecli.backends.cpu import launch, threads
 from resizecli.backends.cpu.launch import address
 from resizecli.backends.cpu.machine_code import Kernel, kernels
-from resizecli.backends.cpu.variants import WINDOW, WINDOW_RECORD
+from resizecli.backends.cpu.specs import WINDOW, WINDOW_RECORD
 from resizecli.backends.plan import CHANNELS, Gather, Picks, Shape, X, Y, result_shape
 
 OUTSIDE = -(1 << 58)  # Stays negative when offsets along the other axes are added.

@@ -6,16 +6,19 @@ import functools
 import hashlib
 import importlib.util
 import os
+import struct
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from resizecli.backends.cpu import target
-from resizecli.backends.cpu.variants import Variant
+from resizecli.backends.cpu.specs import KernelSpec
 from resizecli.errors import DeviceError
 
 if TYPE_CHECKING:
+    from subprocess import Popen
+
     from llvmlite.binding import LLJIT
 
 DIGEST_BYTES = 32
@@ -24,28 +27,29 @@ HERE = os.path.dirname(__file__)
 
 class Kernel(NamedTuple):
     call: Callable[..., None]  # Takes one buffer of int64 arguments, and releases the GIL.
+    arguments: struct.Struct  # Packs that buffer, and refuses any other number of arguments.
     address: int
-    library: object  # The code lives as long as this does.
+    library: object  # Owns the machine code.
 
 
-_loaded: dict[Variant, Kernel] = {}
+_loaded: dict[KernelSpec, Kernel] = {}
 _loading = threading.Lock()
 
 
-def kernels(*variants: Variant) -> list[Kernel]:
-    """Load these, compiling together any that the cache lacks."""
+def kernels(*specs: KernelSpec) -> list[Kernel]:
+    """Load these kernels. Those that the cache lacks are compiled in one process."""
     with _loading:
-        codes = {variant: _read(variant) for variant in variants if variant not in _loaded}
+        codes = {spec: _read(spec) for spec in specs if spec not in _loaded}
         if not all(codes.values()):
-            with _one_compiler():
-                codes = {variant: code or _read(variant) for variant, code in codes.items()}
-                missing = [variant for variant, code in codes.items() if not code]
-                for variant, code in zip(missing, _compile(missing) if missing else (), strict=True):
-                    _save(variant, code)
-                    codes[variant] = code
-        for variant, code in codes.items():
-            _loaded[variant] = _link(code)
-        return [_loaded[variant] for variant in variants]
+            with _compiling([spec for spec, code in codes.items() if not code]):
+                codes = {spec: code or _read(spec) for spec, code in codes.items()}
+                missing = [spec for spec, code in codes.items() if not code]
+                for spec, code in zip(missing, _compile(missing) if missing else (), strict=True):
+                    _save(spec, code)
+                    codes[spec] = code
+        for spec, code in codes.items():
+            _loaded[spec] = _link(code)
+        return [_loaded[spec] for spec in specs]
 
 
 def preload() -> None:
@@ -76,13 +80,13 @@ def cache_folder() -> str:
 
 @functools.cache
 def _toolchain() -> bytes:
-    """A hash of all that shapes the code, but for the variant."""
+    """A hash of everything except the spec that affects a kernel's code."""
     from llvmlite import __version__, binding
 
     numba = importlib.util.find_spec("numba")
     folder = os.path.join(HERE, "kernels")
     paths = [os.path.join(folder, name) for name in sorted(os.listdir(folder)) if name.endswith(".py")]
-    paths.append(os.path.join(HERE, "variants.py"))
+    paths.append(os.path.join(HERE, "specs.py"))
     if numba and numba.origin:
         paths.append(os.path.join(os.path.dirname(numba.origin), "_version.py"))
     digest = hashlib.sha256(repr((__version__, binding.get_process_triple(), target.current())).encode())
@@ -92,56 +96,54 @@ def _toolchain() -> bytes:
     return digest.digest()
 
 
-def _digest(variant: Variant, code: bytes = b"") -> bytes:
-    return hashlib.sha256(_toolchain() + repr(variant).encode() + code).digest()
+def _digest(spec: KernelSpec, code: bytes = b"") -> bytes:
+    return hashlib.sha256(_toolchain() + repr(spec).encode() + code).digest()
 
 
-def _path(variant: Variant) -> str:
-    return os.path.join(cache_folder(), f"{_digest(variant)[:16].hex()}.kernel")
+def _path(spec: KernelSpec) -> str:
+    return os.path.join(cache_folder(), f"{_digest(spec)[:16].hex()}.kernel")
 
 
-def _read(variant: Variant) -> bytes:
-    """The cached code, or nothing. Damaged code can crash LLVM or give wrong pixels, so it never gets that far."""
+def _read(spec: KernelSpec) -> bytes:
+    """The cached code, or b"" if it is absent or fails its checksum. Damaged code could crash LLVM."""
     try:
-        with open(_path(variant), "rb") as file:
+        with open(_path(spec), "rb") as file:
             digest, code = file.read(DIGEST_BYTES), file.read()
     except OSError:
         return b""
-    return code if digest == _digest(variant, code) else b""
+    return code if digest == _digest(spec, code) else b""
 
 
-def _save(variant: Variant, code: bytes) -> None:
-    path = _path(variant)
+def _save(spec: KernelSpec, code: bytes) -> None:
+    path = _path(spec)
     partial = f"{path}.{os.urandom(6).hex()}"
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(partial, "wb") as file:
-            file.write(_digest(variant, code) + code)
+            file.write(_digest(spec, code) + code)
         os.replace(partial, path)
-    except OSError:  # With nowhere to keep it, the code serves this process alone.
+    except OSError:  # The cache is not writable, so the next process will compile again.
         with contextlib.suppress(OSError):
             os.unlink(partial)
 
 
 @contextlib.contextmanager
-def _one_compiler() -> Iterator[None]:
-    """On a cold cache every worker wants the same kernels, so they wait for the first. Without locks, all compile."""
+def _compiling(specs: Sequence[KernelSpec]) -> Iterator[None]:
+    """Wait for other processes that are compiling these kernels. Where locks do not work, each compiles its own."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(ImportError, OSError):
             import fcntl
 
             os.makedirs(cache_folder(), exist_ok=True)
-            folder = os.open(cache_folder(), os.O_RDONLY)
-            stack.callback(os.close, folder)
-            fcntl.flock(folder, fcntl.LOCK_EX)
-            stack.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # A child forked meanwhile would keep it.
+            locks = stack.enter_context(open(os.path.join(cache_folder(), "locks"), "ab"))
+            for byte in sorted(int.from_bytes(_digest(spec)[:3]) for spec in specs):  # In order, against deadlock.
+                fcntl.lockf(locks, fcntl.LOCK_EX, 1, byte)
         yield
 
 
-def _compile(variants: Sequence[Variant]) -> list[bytes]:
+def _start_compiler() -> "Popen[bytes]":
     """Numba reads its settings once, on import, so it runs in a process that has ours and none of the user's."""
-    import pickle
-    import subprocess
+    from subprocess import PIPE, Popen
 
     cpu, features = target.current()
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
@@ -149,11 +151,18 @@ def _compile(variants: Sequence[Variant]) -> list[bytes]:
     environment["NUMBA_OPT"] = "0"  # The compiler module runs LLVM's passes itself.
     environment["PYTHONPATH"] = os.pathsep.join([os.path.join(HERE, "..", "..", ".."), *filter(None, sys.path)])
     command = [sys.executable, "-P", "-m", "resizecli.backends.cpu.kernels.compiler"]
-    done = subprocess.run(command, input=pickle.dumps(variants), capture_output=True, env=environment, cwd=HERE)
-    if done.returncode:
-        cause = done.stderr.decode(errors="replace").strip() or f"exit status {done.returncode}"
+    return Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=environment, cwd=HERE)
+
+
+def _compile(specs: Sequence[KernelSpec]) -> list[bytes]:
+    import pickle
+
+    with _start_compiler() as compiler:
+        codes, errors = compiler.communicate(pickle.dumps(specs))
+    if compiler.returncode:
+        cause = errors.decode(errors="replace").strip() or f"exit status {compiler.returncode}"
         raise DeviceError(f"the CPU kernels did not compile: {cause}", hint="check that `import numba` works")
-    return pickle.loads(done.stdout)
+    return pickle.loads(codes)
 
 
 @functools.cache
@@ -168,6 +177,7 @@ def _engine() -> "LLJIT":
 def _link(code: bytes) -> Kernel:
     from llvmlite.binding import JITLibraryBuilder
 
-    builder = JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol("entry")
+    arguments = struct.Struct(f"{code[0]}q")
+    builder = JITLibraryBuilder().add_object_img(code[1:]).add_current_process().export_symbol("entry")
     library = builder.link(_engine(), f"kernel{len(_loaded)}")
-    return Kernel(ctypes.CFUNCTYPE(None, ctypes.c_char_p)(library["entry"]), library["entry"], library)
+    return Kernel(ctypes.CFUNCTYPE(None, ctypes.c_char_p)(library["entry"]), arguments, library["entry"], library)

@@ -23,7 +23,7 @@ def convert(step: Convert, array: np.ndarray) -> np.ndarray:
 
 
 def store(values: np.ndarray, out: np.ndarray, bias: float = 0.5) -> None:
-    """Round and saturate `values`, which are spoilt, into `out`."""
+    """Round and saturate `values` into `out`. This overwrites `values`."""
     if out.dtype.kind != "f":
         limits = np.iinfo(out.dtype)
         values += bias

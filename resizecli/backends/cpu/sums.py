@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from resizecli.backends.cpu import launch, pointwise, target, threads
-from resizecli.backends.cpu.variants import SAMPLE_BITS, Load, Pass, Store
+from resizecli.backends.cpu.specs import SAMPLE_BITS, Load, Pass, Store
 from resizecli.backends.plan import CHANNELS, Light, Sum, Weights, X, Y, identity, result_shape
 
 MOST_FIXED_TAPS = 64  # Each adds a rounding error; many more, and a flat picture would not stay flat.

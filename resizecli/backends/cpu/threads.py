@@ -8,11 +8,11 @@ from threading import Thread
 from typing import TypeVar
 
 Item = TypeVar("Item")
-BYTES_PER_THREAD = 1 << 20  # Less than this is done before another thread would wake.
+BYTES_PER_THREAD = 1 << 20  # Less work than this is finished before another thread would wake.
 
 
 def worth(threads: int, size: int) -> int:
-    """How many threads `size` bytes of work repay."""
+    """How many threads are worth using for `size` bytes of work."""
     return max(1, min(threads, size // BYTES_PER_THREAD))
 
 
@@ -23,7 +23,10 @@ def spans(length: int, count: int) -> list[slice]:
 
 @functools.cache
 def _helpers(process: int, count: int) -> SimpleQueue[Callable[[], None]]:
-    """Keyed by process, since threads do not survive a fork. An executor's import would outlast a photograph's sums."""
+    """A queue that `count` threads serve. `process` is in the cache's key because threads do not survive a fork.
+
+    `concurrent.futures` would do, but importing it takes longer than resizing a photograph.
+    """
     calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
 
     def serve() -> None:

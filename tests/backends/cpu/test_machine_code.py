@@ -2,13 +2,14 @@
 
 import os
 import shutil
+import struct
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from resizecli.backends.cpu import machine_code, target
+from resizecli.backends.cpu import launch, machine_code, target
 
 JOB = """
 import hashlib, sys, numpy as np, resizecli
@@ -25,7 +26,7 @@ def job(cache, shapes=((37, 170),), **settings):
 
 
 def contents(cache):
-    return {path.name: path.read_bytes() for path in cache.iterdir()}
+    return {path.name: path.read_bytes() for path in cache.glob("*.kernel")}
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +69,26 @@ def test_narrower_vectors_give_the_same_8_bit_pixels(name):
     assert job(cache, shapes, RESIZECLI_CPU_TARGET=name) == job(cache, shapes)
 
 
+@pytest.mark.parametrize("count", [0, 7, 9])
+def test_a_kernel_refuses_the_wrong_number_of_arguments(count):
+    (kernel,) = machine_code.kernels(launch.PACK)
+
+    with pytest.raises(struct.error, match="expected 8 items"):
+        launch.start(kernel, *[0] * count)
+
+
+def test_workers_that_start_together_compile_each_kernel_once(tmp_path):
+    counting = "from resizecli.backends.cpu import machine_code as m; save = m._save\n"
+    counting += "m._save = lambda spec, code: (print(spec[0]), save(spec, code))\nm.kernels(('tables.pack', ()))"
+    environment = os.environ | {"RESIZECLI_CACHE_DIR": str(tmp_path)}
+    workers = [
+        subprocess.Popen([sys.executable, "-c", counting], env=environment, stdout=subprocess.PIPE) for _ in "abc"
+    ]
+
+    assert b"".join(worker.communicate()[0] for worker in workers).split() == [b"tables.pack"]
+    assert [worker.returncode for worker in workers] == [0, 0, 0]
+
+
 @pytest.mark.skipif(not shutil.which("nm"), reason="needs binutils")
 def test_kernels_need_only_the_c_library(tmp_path):
     from resizecli.backends.cpu.sums import _recipe
@@ -78,7 +99,7 @@ def test_kernels_need_only_the_c_library(tmp_path):
     variants = [("passes.horizontal", (variant,)), ("fused.both_axes", ()), ("copies.gather", (0,))]
     machine_code.kernels(*variants)
     for each in variants:
-        (tmp_path / "kernel.o").write_bytes(machine_code._read(each))
+        (tmp_path / "kernel.o").write_bytes(machine_code._read(each)[1:])
         listing = subprocess.run(["nm", "-u", tmp_path / "kernel.o"], capture_output=True, text=True, check=True).stdout
 
         assert {line.split()[-1] for line in listing.splitlines()} <= {"memmove", "memcpy", "_GLOBAL_OFFSET_TABLE_"}

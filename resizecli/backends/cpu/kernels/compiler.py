@@ -1,7 +1,9 @@
-"""Pickled variants on standard input become pickled object code on standard output."""
+"""The compiler's process. It answers each pickled list of specs on standard input with a list of their code."""
 
+import gc
 import importlib
 import inspect
+import os
 import pickle
 import sys
 
@@ -10,7 +12,7 @@ from numba import types
 
 from resizecli.backends.cpu import target
 from resizecli.backends.cpu.kernels.primitives import inlined
-from resizecli.backends.cpu.variants import Variant
+from resizecli.backends.cpu.specs import KernelSpec
 
 
 def entry_point(name: str, arguments: int) -> str:
@@ -30,9 +32,11 @@ def entry_point(name: str, arguments: int) -> str:
         }}"""
 
 
-def object_code(variant: Variant) -> bytes:
-    module_name, factory = variant[0].split(".")
-    function = getattr(importlib.import_module(f"{__package__}.{module_name}"), factory)(*variant[1])
+def object_code(spec: KernelSpec) -> bytes:
+    """One byte that holds the kernel's number of arguments, then an object file that exports `entry`."""
+    name, choices = spec
+    module_name, factory = name.split(".")
+    function = getattr(importlib.import_module(f"{__package__}.{module_name}"), factory)(*choices)
     signature = (types.int64,) * len(inspect.signature(function).parameters)
     dispatcher = inlined(function)
     dispatcher.compile(signature)
@@ -47,11 +51,15 @@ def object_code(variant: Variant) -> bytes:
     cpu, features = target.current()
     machine = llvm.Target.from_default_triple().create_target_machine(cpu=cpu, features=features, opt=3, jit=True)
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False  # Both are done by hand.
+    tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False  # The kernels do this.
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
-    return machine.emit_object(module)
+    return bytes([len(signature)]) + machine.emit_object(module)
 
 
 if __name__ == "__main__":
-    pickle.dump([object_code(variant) for variant in pickle.load(sys.stdin.buffer)], sys.stdout.buffer)
+    gc.set_threshold(100_000)  # Numba makes many small objects, and frees few.
+    while sys.stdin.buffer.peek():  # type: ignore[union-attr]
+        pickle.dump([object_code(spec) for spec in pickle.load(sys.stdin.buffer)], sys.stdout.buffer)
+        sys.stdout.flush()
+    os._exit(0)  # The caller is waiting, so Numba's objects are not torn down.

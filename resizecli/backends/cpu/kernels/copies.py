@@ -17,11 +17,11 @@ from resizecli.backends.cpu.kernels.primitives import (
     set_byte,
     set_int32,
 )
-from resizecli.backends.cpu.variants import WINDOW, WINDOW_RECORD
+from resizecli.backends.cpu.specs import WINDOW, WINDOW_RECORD
 
 
 def _permute(builder: ir.IRBuilder, to: ir.Value, source: ir.Value, picks: ir.Value) -> None:
-    """LLVM knows this for one instruction, on x86 and on Arm."""
+    """Reorder 16 bytes. LLVM turns this loop into one instruction, on x86 and on Arm."""
     kind = ir.VectorType(I8, WINDOW)
     values, order = (builder.load(pointer(builder, address, kind), align=1) for address in (source, picks))
     result = ir.Constant(kind, None)
@@ -35,9 +35,10 @@ permute = operation(types.none, _permute)
 
 @inlined
 def plan_windows(records: int, columns: int, start: int, width: int, size: int, line_bytes: int) -> tuple[int, int]:
-    """Group columns from `start` on whose bytes one short load holds. Gives the end of the records, and of the columns.
+    """Write a record for each group of columns that one 16-byte load holds, from column `start` on.
 
-    A record is where to load, where to store, and the order of the bytes. The next store covers what one spills.
+    A record says where to load, where to store, and the order of the bytes. A store may run past its group, and the
+    next one overwrites the excess. Returns the address after the last record, and the first column not covered.
     """
     x = start
     while x * size + WINDOW <= width * size and int64_at(columns, x) >= 0:
@@ -78,9 +79,10 @@ def gather(pixel_bytes: int) -> Callable[..., None]:
         source: int, to: int, fill: int, lines: int, line_count: int, columns: int, width: int, any_size: int,
         run_start: int, run_stop: int, block: int, records: int, line_bytes: int,
     ) -> None:  # fmt: skip
-        """From column `run_start`, copy by windows if there is room for `records`, or else as one block to `run_stop`.
+        """Pixels are copied one by one, except for a run of columns that starts at `run_start`.
 
-        A transpose has no run, and works `block` columns at a time.
+        With scratch memory at `records`, the run is shuffled by windows. Without, it is one plain copy that ends at
+        `run_stop`. A transpose has no run, and works `block` columns at a time.
         """
         size = pixel_bytes or any_size
         pitch, records_end = width * size, records

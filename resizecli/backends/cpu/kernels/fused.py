@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from resizecli.backends.cpu.kernels.passes import reach, slide
 from resizecli.backends.cpu.kernels.primitives import invoke
-from resizecli.backends.cpu.variants import LINE, ONE_PLANE, OUTPUT_ROWS
+from resizecli.backends.cpu.specs import LINE, ONE_PLANE, OUTPUT_ROWS
 
 
 def both_axes() -> Callable[..., None]:
@@ -19,7 +19,7 @@ def both_axes() -> Callable[..., None]:
         x_first: int, x_weights: int, x_taps: int, columns: int, source_columns: int,
         planes: int, channels: int, vertical: int, horizontal: int, size: int, tiles: int, pitch: int, room: int,
     ) -> None:  # fmt: skip
-        """With `room` for rows in the buffer, the horizontal pass goes first."""
+        """`room` is the rows that the buffer holds if the horizontal pass goes first, and otherwise 0."""
         height, weight_size = LINE // size, max(size, 4)
         source_pitch, to_pitch = source_columns * channels, columns * channels
         for plane in range(planes):

@@ -10,7 +10,7 @@ import numpy as np
 
 from resizecli.backends.cpu.kernels.primitives import Compiled, inlined, int32_at, invoke, move, prefetch
 from resizecli.backends.cpu.kernels.vectors import REGISTER, Vectors, transposer
-from resizecli.backends.cpu.variants import COLUMNS_IN_CACHE, LINE, WORK_TYPES, Pass
+from resizecli.backends.cpu.specs import COLUMNS_IN_CACHE, LINE, WORK_TYPES, Pass
 
 
 @inlined
@@ -33,13 +33,13 @@ def slide(buffer: int, size: int, room: int, base: int, filled: int, low: int, h
     return base, filled
 
 
-def _pixel_lanes(variant: Pass) -> int:
-    """The narrowest vector that will do. Alpha needs a whole pixel."""
-    return max(1, *(side.alpha_channels if side else 0 for side in (variant.load, variant.store)))
+def _pixel_lanes(spec: Pass) -> int:
+    """The fewest lanes that a vector may have: one, or a whole pixel if alpha is applied."""
+    return max(1, *(side.alpha_channels if side else 0 for side in (spec.load, spec.store)))
 
 
-def _fetchers(variant: Pass, lanes: int) -> list[Compiled]:
-    """For the source, the result and the operand: fetch(address, index) asks for `lanes` samples ahead of time."""
+def _fetchers(spec: Pass, lanes: int) -> list[Compiled]:
+    """Functions fetch(address, index) that prefetch `lanes` samples of the source, the result and the operand."""
 
     def fetcher(dtype: str | None) -> Compiled:
         size = np.dtype(dtype).itemsize if dtype else 0
@@ -51,14 +51,14 @@ def _fetchers(variant: Pass, lanes: int) -> list[Compiled]:
 
         return inlined(fetch)
 
-    load, store = variant.load, variant.store
+    load, store = spec.load, spec.store
     return [fetcher(side) for side in (load and load.dtype, store and store.dtype, store and store.operand)]
 
 
-def _two_rows(variant: Pass, lanes: int) -> Compiled:
-    vectors = Vectors(variant, lanes)
+def _two_rows(spec: Pass, lanes: int) -> Compiled:
+    vectors = Vectors(spec, lanes)
     zeros, load, store, add_product = vectors.zeros, vectors.load, vectors.store, vectors.add_product
-    fetch, fetch_result, fetch_operand = _fetchers(variant, lanes)
+    fetch, fetch_result, fetch_operand = _fetchers(spec, lanes)
 
     @inlined
     def fetch_ends(to: int, operand: int, at: int) -> None:
@@ -98,10 +98,10 @@ def _two_rows(variant: Pass, lanes: int) -> Compiled:
     return two_rows
 
 
-def vertical(variant: Pass) -> Callable[..., None]:
+def vertical(spec: Pass) -> Callable[..., None]:
     """Sum whole rows: any axis but the last two."""
-    lanes = 4 * REGISTER // np.dtype(WORK_TYPES[variant.work]).itemsize
-    wide, narrow = _two_rows(variant, lanes), _two_rows(variant, _pixel_lanes(variant))
+    lanes = 4 * REGISTER // np.dtype(WORK_TYPES[spec.work]).itemsize
+    wide, narrow = _two_rows(spec, lanes), _two_rows(spec, _pixel_lanes(spec))
 
     def kernel(
         source: int, source_at: int, source_pitch: int, to: int, operand: int, to_at: int, to_pitch: int,
@@ -128,15 +128,15 @@ def vertical(variant: Pass) -> Callable[..., None]:
     return kernel
 
 
-def _column_sums(variant: Pass, height: int, group: int) -> Compiled:
-    vectors = Vectors(variant._replace(load=None, store=None), height * group)
+def _column_sums(spec: Pass, height: int, group: int) -> Compiled:
+    vectors = Vectors(spec._replace(load=None, store=None), height * group)
     zeros, load, store, add_product = vectors.zeros, vectors.load, vectors.store, vectors.add_product
 
     @inlined
     def column_sums(
         columns: int, to: int, first: int, weights: int, taps: int, start: int, stop: int, channels: int
     ) -> None:
-        """Two pixels at a time, `group` channels of which share each weight."""
+        """Sums two output pixels at a time. Each load of a weight serves `group` channels."""
         step = channels * height
         for left in range(start, stop, 2):
             right = min(left + 1, stop - 1)
@@ -152,11 +152,11 @@ def _column_sums(variant: Pass, height: int, group: int) -> Compiled:
     return column_sums
 
 
-def _row_copier(variant: Pass, height: int) -> Compiled:
-    """Copies up to `height` samples of each row, converting them as the variant says."""
-    narrow = _pixel_lanes(variant)
-    block, pixel = Vectors(variant, height), Vectors(variant, narrow)
-    fetch, fetch_result, _ = _fetchers(variant, height)
+def _row_copier(spec: Pass, height: int) -> Compiled:
+    """Copies up to `height` samples of each row, converting them as the spec says."""
+    narrow = _pixel_lanes(spec)
+    block, pixel = Vectors(spec, height), Vectors(spec, narrow)
+    fetch, fetch_result, _ = _fetchers(spec, height)
     load_block, store_block, load_pixel, store_pixel = block.load, block.store, pixel.load, pixel.store
 
     @inlined
@@ -176,24 +176,24 @@ def _row_copier(variant: Pass, height: int) -> Compiled:
     return copy
 
 
-def horizontal(variant: Pass) -> Callable[..., None]:
-    """Sum along rows. A strip of them is turned so that a vector is one column, and any channel count vectorises."""
-    work = np.dtype(WORK_TYPES[variant.work])
+def horizontal(spec: Pass) -> Callable[..., None]:
+    """Sum along rows. Each strip is transposed so that a vector is one column, for any number of channels."""
+    work = np.dtype(WORK_TYPES[spec.work])
     size, height, turned = work.itemsize, LINE // work.itemsize, 16 // work.itemsize
     transpose = transposer(work)
-    ones, twos, threes = (_column_sums(variant, height, group) for group in (1, 2, 3))
-    copy_in = _row_copier(variant._replace(store=None), height)
-    copy_out = _row_copier(variant._replace(load=None), height)
-    loads, stores = variant.load is not None, variant.store is not None
+    ones, twos, threes = (_column_sums(spec, height, group) for group in (1, 2, 3))
+    copy_in = _row_copier(spec._replace(store=None), height)
+    copy_out = _row_copier(spec._replace(load=None), height)
+    loads, stores = spec.load is not None, spec.store is not None
 
     def kernel(
         source: int, source_at: int, source_pitch: int, to: int, operand: int, to_at: int, to_pitch: int,
         first: int, weights: int, taps: int, outputs: int, all_rows: int, channels: int, scratch: int,
         planes: int, source_rows: int, rolling: int, ends: int, carried: int,
     ) -> None:  # fmt: skip
-        """With the address of a `rolling` kernel, the rows summed are those that it makes from the source."""
+        """If `rolling` is a kernel's address, that kernel first shrinks the source vertically, strip by strip."""
         tile, sums = scratch, scratch + height * LINE
-        columns = sums + (channels + 2) * height * LINE  # With a tile's room before it, for the last one's overlap.
+        columns = sums + (channels + 2) * height * LINE  # A row's last tile may start up to a tile before this.
         strips = (all_rows + height - 1) // height
         for strip in range(planes * strips):
             plane, top = strip // strips, strip % strips * height
@@ -204,7 +204,7 @@ def horizontal(variant: Pass) -> Callable[..., None]:
                 stop = min(left + height, outputs)
                 # A short last run steps back far enough to fill a tile.
                 start = max(min(left, stop - (height + channels - 1) // channels), 0)
-                if rolling:  # Its windows are in order.
+                if rolling:  # The windows are then known to be in order.
                     low, high = int32_at(first, start), int32_at(first, stop - 1) + taps
                 else:
                     low, high = reach(first, start, stop, taps)

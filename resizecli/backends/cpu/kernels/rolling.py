@@ -12,16 +12,16 @@ from numba.core import cgutils
 
 from resizecli.backends.cpu.kernels.primitives import I64, int32_at, operation, prefetch_near
 from resizecli.backends.cpu.kernels.vectors import Registers, Vectors, transposer
-from resizecli.backends.cpu.variants import LINE, WORK_TYPES, Pass
+from resizecli.backends.cpu.specs import LINE, WORK_TYPES, Pass
 
-SAMPLES_AHEAD = 128  # The processor cannot follow this many rows by itself.
+SAMPLES_AHEAD = 128  # How far to prefetch. The processor's own prefetcher cannot follow so many rows.
 
 
 class _Sums(Vectors):
     """A line of sums for each of `live` outputs, oldest first."""
 
-    def __init__(self, variant: Pass, lanes: int, live: int) -> None:
-        super().__init__(variant, lanes * live)
+    def __init__(self, spec: Pass, lanes: int, live: int) -> None:
+        super().__init__(spec, lanes * live)
         self.each = lanes // self.register.count
         self.add_row = operation(self.kind, self._add_row)
         self.advance = operation(self.kind, self._advance)
@@ -42,13 +42,13 @@ class _Sums(Vectors):
         return cgutils.pack_array(builder, cgutils.unpack_tuple(builder, sums)[: self.each])
 
 
-def columns(variant: Pass, live: int) -> Callable[..., None]:
-    """Makes a strip's turned columns as the horizontal kernel asks for them, so that they stay in cache."""
-    work = np.dtype(WORK_TYPES[variant.work])
+def columns(spec: Pass, live: int) -> Callable[..., None]:
+    """Makes a strip's transposed columns as the horizontal kernel asks for them, so that they stay in cache."""
+    work = np.dtype(WORK_TYPES[spec.work])
     size, height, turned = work.itemsize, LINE // work.itemsize, 16 // work.itemsize
-    assert variant.load and not variant.store
-    sample_size, transpose = np.dtype(variant.load.dtype).itemsize, transposer(work)
-    line, sums = Vectors(variant, height), _Sums(variant._replace(load=None), height, live)
+    assert spec.load and not spec.store
+    sample_size, transpose = np.dtype(spec.load.dtype).itemsize, transposer(work)
+    line, sums = Vectors(spec, height), _Sums(spec._replace(load=None), height, live)
     load, store, ahead = line.load, line.store, SAMPLES_AHEAD * sample_size
     zeros, resume, keep = sums.zeros, sums.load, sums.store
     add_row, advance, oldest = sums.add_row, sums.advance, sums.oldest

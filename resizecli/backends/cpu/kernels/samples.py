@@ -4,7 +4,7 @@ import numpy as np
 from llvmlite import ir
 
 from resizecli.backends.cpu.kernels.primitives import I16, I32, call, pointer, shuffle
-from resizecli.backends.cpu.variants import SAMPLE_BITS, WORK_TYPES, Load, Pass, Store
+from resizecli.backends.cpu.specs import SAMPLE_BITS, WORK_TYPES, Load, Pass, Store
 
 FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
 
@@ -31,16 +31,16 @@ def load(builder: ir.IRBuilder, work: str, how: Load, lanes: int, address: ir.Va
     return values
 
 
-def store(builder: ir.IRBuilder, variant: Pass, sums: ir.Value, to: ir.Value, operand: ir.Value, at: ir.Value) -> None:
-    how = variant.store
+def store(builder: ir.IRBuilder, spec: Pass, sums: ir.Value, to: ir.Value, operand: ir.Value, at: ir.Value) -> None:
+    how = spec.store
     assert how is not None
-    dtype, work, lanes = np.dtype(how.dtype), np.dtype(WORK_TYPES[variant.work]), sums.type.count
+    dtype, work, lanes = np.dtype(how.dtype), np.dtype(WORK_TYPES[spec.work]), sums.type.count
     kind = ir.VectorType(element(dtype), lanes)
     other = _widened(builder, np.dtype(how.operand), work, lanes, operand, at) if how.sign else None
 
     if work.kind == "i":
         sums = builder.add(sums, every(sums.type, how.bias * 2**how.fraction_bits))
-        sums = (builder.ashr if variant.work == "fixed" else builder.lshr)(sums, every(sums.type, how.fraction_bits))
+        sums = (builder.ashr if spec.work == "fixed" else builder.lshr)(sums, every(sums.type, how.fraction_bits))
         if how.sign:
             sums = builtin(builder, "sadd.sat" if how.sign > 0 else "ssub.sat", other, sums)
         result = _saturated(builder, sums, dtype)
@@ -49,14 +49,14 @@ def store(builder: ir.IRBuilder, variant: Pass, sums: ir.Value, to: ir.Value, op
             sums = _unpremultiplied(builder, sums, how)
         if dtype.kind != "f":
             sums = builder.fadd(sums, every(sums.type, how.bias))
-            if dtype.kind == "i" or how.sign:  # Otherwise truncating is the same.
+            if dtype.kind == "i" or how.sign:  # For unsigned results, the later truncation is enough.
                 sums = builtin(builder, "floor", sums)
         if how.sign:
             sums = (builder.fadd if how.sign > 0 else builder.fsub)(other, sums)
         if dtype.kind == "f":
             result = _refloated(builder, sums, work, dtype)
         else:
-            result = _whole(builder, sums, dtype, variant.skips_zeros)
+            result = _whole(builder, sums, dtype, spec.skips_zeros)
     builder.store(result, pointer(builder, to, kind, at), align=1)
 
 
@@ -96,7 +96,7 @@ def _whole(builder: ir.IRBuilder, values: ir.Value, dtype: np.dtype, may_be_nan:
 
 
 def _saturated(builder: ir.IRBuilder, values: ir.Value, dtype: np.dtype) -> ir.Value:
-    """Spelt so that LLVM finds the packing instructions."""
+    """Clamp and narrow integers, in the order that LLVM turns into packing instructions."""
     limits = np.iinfo(dtype)
     values = builtin(builder, "smax", values, every(values.type, limits.min))
     values = builtin(builder, "smin", values, every(values.type, limits.max))

@@ -1,4 +1,4 @@
-"""Weights as the summing kernels read them. In NumPy this step would cost a small picture as much as its sums."""
+"""Weights as the summing kernels read them. In NumPy, packing them takes as long as resizing a small picture."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 
 from resizecli.backends.cpu.kernels.primitives import inlined, int32_at, operation, pointer, set_int32
-from resizecli.backends.cpu.variants import MOST_LIVE
+from resizecli.backends.cpu.specs import MOST_LIVE
 
 float32_at = operation(types.float32, lambda b, address, i: b.load(pointer(b, address, ir.FloatType(), i)))
 ALL_BUT_SIGN = 0x7FFFFFFF
@@ -26,7 +26,10 @@ def quantise(weights: int, to: int, outputs: int, taps: int, one: int) -> None:
 
 @inlined
 def find_ends(first: int, weights: int, taps: int, outputs: int, ends: int) -> int:
-    """Output j is finished by row `ends[j + 1]`, and none reads above `ends[0]`. Gives how many are live at once."""
+    """Fill `ends`: no output reads above row `ends[0]`, and output j reads only rows before `ends[j + 1]`.
+
+    Returns the most outputs that are unfinished ("live") at one row.
+    """
     top, bottom, live = int32_at(first, 0) + taps, 0, 2
     for output in range(outputs):
         start, stop = output * taps, (output + 1) * taps
@@ -38,7 +41,7 @@ def find_ends(first: int, weights: int, taps: int, outputs: int, ends: int) -> i
         top, bottom = min(top, start + to_row), max(bottom, stop + to_row)
         set_int32(ends, output + 1, bottom)
         while live <= min(output, MOST_LIVE) and int32_at(ends, output + 1 - live) > start + to_row:
-            live += 2  # Each count is a kernel to compile.
+            live += 2  # Only even counts, since each count needs its own kernel.
     set_int32(ends, 0, top)
     return live
 

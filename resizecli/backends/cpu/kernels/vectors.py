@@ -20,7 +20,7 @@ from resizecli.backends.cpu.kernels.primitives import (
     shuffle,
     split,
 )
-from resizecli.backends.cpu.variants import LINE, WORK_TYPES, Pass
+from resizecli.backends.cpu.specs import LINE, WORK_TYPES, Pass
 
 REGISTER = target.current().register_bytes
 
@@ -42,9 +42,9 @@ class _Model(models.PrimitiveModel):
 class Vectors:
     """The operations of a pass on `lanes` samples at once. Addresses are in bytes, and indices in samples."""
 
-    def __init__(self, variant: Pass, lanes: int) -> None:
-        self.variant, self.lanes = variant, lanes
-        work = np.dtype(WORK_TYPES[variant.work])
+    def __init__(self, spec: Pass, lanes: int) -> None:
+        self.spec, self.lanes = spec, lanes
+        work = np.dtype(WORK_TYPES[spec.work])
         self.register = ir.VectorType(samples.element(work), min(lanes, REGISTER // work.itemsize))
         self.kind = kind = Registers(self.register, lanes // self.register.count)
         self.zeros = operation(kind, lambda *_: ir.Constant(kind.llvm, None))
@@ -57,20 +57,20 @@ class Vectors:
         return [pointer(builder, address, self.register, builder.add(index, I64(k))) for k in starts]
 
     def _load(self, builder: ir.IRBuilder, address: ir.Value, index: ir.Value) -> ir.Value:
-        if self.variant.load is None:
+        if self.spec.load is None:
             registers = [builder.load(place, align=1) for place in self._scratch(builder, address, index)]
         else:
-            loaded = samples.load(builder, self.variant.work, self.variant.load, self.lanes, address, index)
+            loaded = samples.load(builder, self.spec.work, self.spec.load, self.lanes, address, index)
             registers = split(builder, loaded, self.register.count)
         return cgutils.pack_array(builder, registers)
 
     def _store(self, builder: ir.IRBuilder, to: ir.Value, operand: ir.Value, index: ir.Value, sums: ir.Value) -> None:
         registers = cgutils.unpack_tuple(builder, sums)
-        if self.variant.store is None:
+        if self.spec.store is None:
             for register, place in zip(registers, self._scratch(builder, to, index), strict=True):
                 builder.store(register, place, align=1)
         else:
-            samples.store(builder, self.variant, join(builder, registers), to, operand, index)
+            samples.store(builder, self.spec, join(builder, registers), to, operand, index)
 
     def _add_product(
         self, builder: ir.IRBuilder, sums: ir.Value, values: ir.Value, weights: ir.Value, index: ir.Value
@@ -80,9 +80,9 @@ class Vectors:
         return cgutils.pack_array(builder, [self._step(builder, total, value, weight) for total, value in pairs])
 
     def _spread(self, builder: ir.IRBuilder, weights: ir.Value, index: ir.Value) -> ir.Value:
-        """An int16 weight is stored twice over, since spreading 32 bits is a plain load and 16 is a shuffle."""
+        """One weight in every lane. An int16 is stored twice, since broadcasting 32 bits needs no shuffle."""
         lanes = self.register.count
-        if self.variant.work.startswith("float"):
+        if self.spec.work.startswith("float"):
             weight = builder.load(pointer(builder, weights, ir.VectorType(self.register.element, 1), index), align=1)
             return shuffle(builder, weight, weight, [0] * lanes)
         pair = builder.load(pointer(builder, weights, ir.VectorType(I32, 1), index), align=1)
@@ -91,11 +91,11 @@ class Vectors:
         return shuffle(builder, pairs, pairs, range(lanes))
 
     def _step(self, builder: ir.IRBuilder, total: ir.Value, value: ir.Value, weight: ir.Value) -> ir.Value:
-        if self.variant.work == "fixed":
+        if self.spec.work == "fixed":
             return builder.add(total, _rounded_product(builder, value, weight))
-        if self.variant.work == "sixteenths":
+        if self.spec.work == "sixteenths":
             return builder.add(total, builder.mul(value, weight))
-        if self.variant.skips_zeros:
+        if self.spec.skips_zeros:
             zero = samples.every(value.type, 0)
             value = builder.select(builder.fcmp_unordered("!=", weight, zero), value, zero)
         return samples.builtin(builder, "fmuladd", weight, value, total)

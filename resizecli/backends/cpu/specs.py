@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+# A strip is a group of rows that the horizontal pass transposes, so that each of its columns is one cache line.
 LINE = 64  # Bytes in one column of a strip, so a strip is 32 rows of int16, or 16 of float32.
 COLUMNS_IN_CACHE = 320  # The horizontal pass slides its columns back when it holds more than this.
-OUTPUT_ROWS = 16  # Made at a time when the horizontal pass goes first.
-MOST_LIVE = 6  # Outputs whose sums fit in the registers, as the rolling kernel needs.
+OUTPUT_ROWS = 16  # Rows of the result made at a time, when the horizontal pass goes first.
+MOST_LIVE = 6  # The most unfinished output rows that the rolling kernel can keep in registers.
 ONE_PLANE = (1, 0, 0, 0, 0)  # The horizontal kernel's last arguments, when it has no rolling kernel.
-WINDOW, WINDOW_RECORD = 16, 24  # Bytes that a gather shuffles at once, and that describe one such shuffle.
+WINDOW = 16  # Bytes that a gather shuffles at once.
+WINDOW_RECORD = 24  # Bytes that describe one such shuffle.
 
 # "fixed": samples enter with 7 fraction bits and weights have 14, so each pass costs one bit.
 # "sixteenths": weights are whole sixteenths, so two passes over 8-bit samples fit 16 bits exactly.
@@ -27,7 +29,7 @@ class Store(NamedTuple):
     fraction_bits: int = 0  # Of an int16 sum.
     alpha_channels: int = 0
     white: float = 0
-    faintest: float = 0  # Under less alpha than this, colour is 0.
+    faintest: float = 0  # A pixel with less alpha than this gets colour 0.
     sign: int = 0
     operand: str = ""
 
@@ -42,4 +44,4 @@ class Pass(NamedTuple):
 
 
 # A function of the `kernels` package, as "module.function", and the arguments that specialise it.
-Variant = tuple[str, tuple[object, ...]]
+KernelSpec = tuple[str, tuple[object, ...]]

@@ -1,4 +1,4 @@
-"""Undoing PNG's row filters. Each byte depends on the last, which NumPy cannot express and libpng does by branching."""
+"""Undoing PNG's row filters. Each byte depends on the one before, so NumPy cannot do it, and libpng is slower."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ SUB, UP, AVERAGE, PAETH = 1, 2, 3, 4
 
 @inlined
 def paeth(left: int, above: int, corner: int) -> int:
-    """Whichever is nearest to `left + above - corner`. Masks stand in for branches, which noise would defeat."""
+    """Whichever is nearest to `left + above - corner`. Masks replace branches, which noisy pixels mispredict."""
     gap = left - above
     low = above + (gap & gap >> 63)
     high = left + above - low

@@ -11,5 +11,5 @@ def unfilter(rows: np.ndarray, pixel_bytes: int) -> np.ndarray:
     height, length = len(rows), rows.shape[1] - 1
     out = np.empty((1 + height, length), np.uint8)
     out[0] = 0
-    start(kernels(("prediction.unfilter", (pixel_bytes,)))[0], address(rows), address(out[1:]), height, length)
+    start(kernels(("png_filters.unfilter", (pixel_bytes,)))[0], address(rows), address(out[1:]), height, length)
     return out[1:]

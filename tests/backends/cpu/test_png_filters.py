@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from resizecli.backends.cpu.prediction import unfilter
+from resizecli.backends.cpu.png_filters import unfilter
 
 png = pytest.importorskip("png")
 
