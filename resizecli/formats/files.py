@@ -173,9 +173,7 @@ def write(target: BinaryIO | str, format: str, pictures: Sequence[Picture], opti
     except (ResizeError, MemoryError):
         raise
     except Exception as error:
-        if row.writes_regions or (
-            isinstance(error, OSError) and error.errno
-        ):  # The disk's fault, or the computation's.
-            raise
+        if row.writes_regions or (isinstance(error, OSError) and error.errno):
+            raise  # The disk's fault, or the computation's.
         raise FormatError(f"the {row.title} encoder failed: {error}", "write another --format") from error
     return list(dict.fromkeys(warnings))

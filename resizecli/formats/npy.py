@@ -10,10 +10,11 @@ from numpy.lib import format as npy_format
 from resizecli.errors import FormatError
 from resizecli.formats import pieces, science
 from resizecli.formats.common.raw import RawArray, handed_over
+from resizecli.formats.common.regions import RegionReader
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.reader import Reader
 from resizecli.image.header import Header, Metadata, Picture
-from resizecli.ops.blocks import Region, Shape, whole
+from resizecli.image.lazy import Region, Shape
 
 
 def guess_axes(shape: Shape) -> str:
@@ -24,9 +25,8 @@ def guess_axes(shape: Shape) -> str:
     return ("YX", "YXS" if narrow else "ZYX", "ZYXS", "TZYXS" if narrow else "TCZYX", "TCZYXS")[len(shape) - 2]
 
 
-class NpyReader(Reader):
+class NpyReader(RegionReader):
     format = "npy"
-    streams = True
 
     def __init__(self, stream: BinaryIO) -> None:
         try:
@@ -45,10 +45,7 @@ class NpyReader(Reader):
         self._array = RawArray(stream, stream.tell(), shape[::-1] if self._fortran else shape, stored)
         self._array.check_size()
 
-    def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
-        return self.read_region(0, whole(self.headers[0].shape))
-
-    def read_region(self, series: int, region: Region) -> np.ndarray:
+    def decode(self, series: int, region: Region) -> np.ndarray:
         return self._array.read(region[::-1]).T if self._fortran else self._array.read(region)
 
     def grain(self, series: int) -> Shape:

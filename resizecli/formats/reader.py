@@ -1,12 +1,14 @@
 """The seam between files and pixels: headers first, then pixels whole, reduced or by region."""
 
 from abc import ABC, abstractmethod
+from functools import cache, partial
 from typing import BinaryIO, Self
 
 import numpy as np
 
 from resizecli.formats.options import WriteOptions
 from resizecli.image.header import Header
+from resizecli.image.lazy import LazyArray, Stored
 
 
 class Reader(ABC):
@@ -16,15 +18,18 @@ class Reader(ABC):
     headers: list[Header]
     notes: list[str]  # Warnings for the user, such as faulty metadata.
     reductions: tuple[int, ...] = (1,)  # Divisors of X and Y, rounded up, at which decoding is cheaper.
-    streams: bool = False  # Whether `read_region` costs memory in proportion to the region.
+    streams: bool = False  # Whether reading a region of `array` costs memory in proportion to the region.
 
     @abstractmethod
     def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
         """The pixels that `headers[series]` describes."""
 
-    def read_region(self, series: int, region: tuple[slice, ...]) -> np.ndarray:
-        """Part of them: a slice, with start and stop, for each axis."""
-        return self.read(series)[region]
+    def array(self, series: int = 0, reduction: int = 1) -> LazyArray:
+        """The same pixels, by region. Unless the reader `streams`, the first use decodes them all and keeps them."""
+        header, decoded = self.headers[series], cache(partial(self.read, series, reduction))
+        *frames, height, width, samples = header.shape
+        shape = (*frames, -(-height // reduction), -(-width // reduction), samples)
+        return Stored(lambda region: decoded()[region], shape, header.dtype)
 
     def grain(self, series: int) -> tuple[int, ...]:
         """The block that is decoded whole when any sample of it is read."""

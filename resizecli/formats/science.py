@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from resizecli.errors import FormatError
-from resizecli.formats.pieces import mapped
 from resizecli.image.header import Color, Grid, Header, Picture
 
 METRES = {"km": 1e3, "m": 1, "cm": 1e-2, "mm": 1e-3, "µm": 1e-6, "nm": 1e-9, "Å": 1e-10, "pm": 1e-12, "in": 0.0254}
@@ -101,7 +100,9 @@ def real_values(picture: Picture) -> tuple[Picture, list[str]]:
     dtype = real_type(picture.header)
     picture = picture._replace(header=with_native(picture.header, values=None))
     note = f"the format holds no slope and intercept, so they were applied and the values are {dtype}"
-    return mapped(picture, lambda block: block.astype(dtype) * slope + intercept, dtype=dtype), [note]
+    return picture.mapped(
+        lambda block: block.astype(dtype) * slope + intercept, picture.header._replace(dtype=dtype)
+    ), [note]
 
 
 def named_axes(header: Header, letters: str, format_name: str) -> str:

@@ -10,8 +10,7 @@ from resizecli.errors import FormatError
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.reader import Reader
 from resizecli.image.header import Header
-
-Region = tuple[slice, ...]
+from resizecli.image.lazy import Arranged, LazyArray, Shape, whole
 
 
 @dataclass(frozen=True)
@@ -27,14 +26,9 @@ class View:
     def of(cls, header: Header, series: int) -> "View":
         return cls(header, series, tuple(range(len(header.shape))), (0,) * len(header.shape))
 
-    def stored_region(self, region: Region) -> Region:
-        asked = dict(zip(self.order, region, strict=True))
-        return tuple(asked.get(axis, slice(index, index + 1)) for axis, index in enumerate(self.start))
-
-    def shown(self, stored: np.ndarray) -> np.ndarray:
-        kept = [axis for axis in self.order if axis is not None]
-        shape = [1 if axis is None else stored.shape[axis] for axis in self.order]
-        return stored.transpose(kept + [axis for axis in range(stored.ndim) if axis not in kept]).reshape(shape)
+    @property
+    def is_as_stored(self) -> bool:
+        return self.order == tuple(range(len(self.start)))
 
 
 class Selection(Reader):
@@ -42,31 +36,30 @@ class Selection(Reader):
         self._reader, self._views = reader, views
         self.format, self.notes, self.streams = reader.format, reader.notes, reader.streams
         self.headers = [view.header for view in views]
-        if all(view.order == tuple(range(len(view.start))) for view in views):
+        if all(view.is_as_stored for view in views):
             self.reductions = reader.reductions
 
     def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
         view = self._views[series]
-        if view.order == tuple(range(len(view.start))):
-            return self._reader.read(view.series, reduction)
-        return self.read_region(series, tuple(slice(0, length) for length in view.header.shape))
+        return (
+            self._reader.read(view.series, reduction)
+            if view.is_as_stored
+            else self.array(series)[whole(view.header.shape)]
+        )
 
-    def read_region(self, series: int, region: Region) -> np.ndarray:
+    def array(self, series: int = 0, reduction: int = 1) -> LazyArray:
         view = self._views[series]
-        return view.shown(self._reader.read_region(view.series, view.stored_region(region)))
+        stored = self._reader.array(view.series, reduction)
+        return stored if view.is_as_stored else Arranged(stored, view.order, view.start)
 
-    def grain(self, series: int) -> tuple[int, ...]:
-        view = self._views[series]
-        grain = self._reader.grain(view.series)
-        return tuple(1 if axis is None else grain[axis] for axis in view.order)
+    def grain(self, series: int) -> Shape:
+        return self.array(series).grain or self.headers[series].shape
 
     def close(self) -> None:
         self._reader.close()
 
 
 def select(reader: Reader, options: ReadOptions) -> Reader:
-    if options.page is None and options.series is None and not options.axes and not options.source_spacing:
-        return reader
     views = [View.of(header, series) for series, header in enumerate(reader.headers)]
     if options.series is not None:
         if not 0 <= options.series < len(views):

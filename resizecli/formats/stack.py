@@ -10,10 +10,11 @@ import numpy as np
 from resizecli.errors import FormatError, ResizeError
 from resizecli.formats import files
 from resizecli.formats.catalog import format_for_suffix, split_suffix
+from resizecli.formats.common.regions import RegionReader
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.reader import Reader
 from resizecli.image.header import Header
-from resizecli.ops.blocks import Region, Shape, extent, whole
+from resizecli.image.lazy import Region, Shape, extent
 
 _HINT = "choose one volume's slices with --include or --exclude"
 
@@ -62,11 +63,10 @@ def _summary(header: Header) -> str:
     return f"{size} {header.axes[-2::-1]} {header.dtype} {header.color} with {header.shape[-1]} samples{turned}"
 
 
-class StackReader(Reader):
+class StackReader(RegionReader):
     """Slices are opened as they are read, since there may be more of them than files that can be open."""
 
     format = "tiff"  # What the volume is written as, unless told otherwise.
-    streams = True
 
     def __init__(self, folder: str, options: ReadOptions) -> None:
         self._paths = [os.path.join(folder, name) for name in slices_in(folder, *options.slices)]
@@ -99,17 +99,14 @@ class StackReader(Reader):
         except ResizeError as error:
             raise _named(path, error) from error
 
-    def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
-        return self.read_region(0, whole(self.headers[0].shape))
-
-    def read_region(self, series: int, region: Region) -> np.ndarray:
+    def decode(self, series: int, region: Region) -> np.ndarray:
         out = np.empty(extent(region), self._slice.dtype)
         asked = dict(zip(self._kept, region[1:], strict=True))
         within = tuple(asked.get(axis, slice(0, 1)) for axis in range(len(self._slice.shape)))
         for plane, path in zip(out, self._paths[region[0]], strict=True):
             with self._open(path) as reader:
                 try:
-                    plane[...] = reader.read_region(0, within).reshape(plane.shape)
+                    plane[...] = reader.array()[within].reshape(plane.shape)
                 except ResizeError as error:
                     raise _named(path, error) from error
         return out

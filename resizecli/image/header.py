@@ -1,10 +1,12 @@
 """The one description of pixels, axes and metadata that every format reads into and writes from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+
+from resizecli.image.lazy import Arranged, Mapped, Pixels, Stored, whole
 
 Color = Literal["gray", "rgb", "cmyk", "lab", "palette", "data"]  # "data": channels that are not a colour.
 # CMYK samples are amounts of ink: 0 is bare paper. Lab is in ICC's encoding, with a and b offset by half the range.
@@ -95,14 +97,25 @@ class Picture(NamedTuple):
     """A header and its pixels, ready to write."""
 
     header: Header
-    # All of them, or a function that gives any region on demand, for writers that stream.
-    pixels: np.ndarray | Callable[[tuple[slice, ...]], np.ndarray]
-    # For a function: the best block to ask for, given what it must be a multiple of and whether file order is needed.
-    block: Callable[[tuple[int, ...], bool], tuple[int, ...]] | None = None
+    pixels: Pixels
 
     @property
     def array(self) -> np.ndarray:
         """All of the pixels, at once."""
+        return self.pixels if isinstance(self.pixels, np.ndarray) else self.pixels[whole(self.pixels.shape)]
+
+    def mapped(self, function: Callable[[np.ndarray], np.ndarray], header: Header | None = None) -> "Picture":
+        """The picture with a function applied to each pixel, giving what `header` describes. Lazy pixels stay lazy."""
+        header = header or self.header
         if isinstance(self.pixels, np.ndarray):
-            return self.pixels
-        return self.pixels(tuple(slice(0, length) for length in self.header.shape))
+            return Picture(header, function(self.pixels))
+        return Picture(header, Mapped(self.pixels, function, header.dtype, header.shape[-1]))
+
+    def arranged(self, order: Sequence[int | None], axes: str) -> "Picture":
+        """The picture with its axes in another order, as in `lazy.Arranged`, and named so."""
+        pixels = self.pixels
+        if isinstance(pixels, np.ndarray):
+            view = Arranged(Stored(pixels.__getitem__, pixels.shape, pixels.dtype), order)
+            return Picture(self.header._replace(shape=view.shape, axes=axes), view[whole(view.shape)])
+        view = Arranged(pixels, order)
+        return Picture(self.header._replace(shape=view.shape, axes=axes), view)

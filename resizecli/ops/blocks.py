@@ -1,39 +1,19 @@
-"""A plan, a region at a time: which source samples a region reads, and the blocks that fit a budget."""
+"""A plan, a region at a time: which source samples a region reads, and what computing it costs."""
 
 import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from resizecli.backends.base import Backend
 from resizecli.backends.plan import Convert, Gather, Picks, Plan, Step, Sum, Weights, X, Y, result_shape
+from resizecli.image.lazy import LazyArray, Region, Shape, Stored, block_shape, extent, tiles, whole
 
-Shape = tuple[int, ...]
-Region = tuple[slice, ...]  # A start and a stop for each axis.
-
-_BLOCK_OVERHEAD = 1 << 18  # What starting a block costs, as the bytes that could be moved meanwhile.
 _AMPLE = 1 << 30  # Larger blocks would save nothing, and progress would stall.
-
-
-def whole(shape: Shape) -> Region:
-    return tuple(slice(0, length) for length in shape)
-
-
-def extent(region: Region) -> Shape:
-    return tuple(part.stop - part.start for part in region)
-
-
-def tiles(region: Region, block: Shape) -> Iterator[Region]:
-    """The region cut into blocks, in C order."""
-    cuts = (
-        [slice(start, min(start + step, part.stop)) for start in range(part.start, part.stop, step)]
-        for part, step in zip(region, block, strict=True)
-    )
-    return itertools.product(*cuts)
 
 
 def narrow(plan: Plan, region: Region) -> tuple[Region, Plan]:
@@ -60,66 +40,32 @@ def _window(table: Weights | Picks, outputs: slice) -> tuple[slice, Weights | Pi
     return slice(start, stop), Picks(stop - start, np.where(index < 0, index, index - start))
 
 
-class Lazy(Protocol):
-    """An array that gives any region of itself on demand. It can serve as `Picture.pixels`."""
-
-    @property
-    def shape(self) -> Shape: ...
-
-    @property
-    def dtype(self) -> np.dtype: ...
-
-    def __call__(self, region: Region) -> np.ndarray: ...
-
-    def cost(self, block: Shape) -> tuple[int, int]:
-        """For a region of this shape, wherever it lies: the bytes held at once, and the bytes moved."""
-
-
 @dataclass(frozen=True)
-class Stored:
-    """An array in a file."""
-
-    read: Callable[[Region], np.ndarray]
-    shape: Shape
-    dtype: np.dtype
-    grain: Shape | None = None  # What is decoded whole when any sample of it is read.
-
-    def __call__(self, region: Region) -> np.ndarray:
-        return self.read(region)
-
-    def cost(self, block: Shape) -> tuple[int, int]:
-        grain = self.grain or (1,) * len(block)
-        decoded = math.prod(min(n + step - 1, full) for n, step, full in zip(block, grain, self.shape, strict=True))
-        # A reader that reorders axes leaves the back end a copy to make.
-        return 2 * math.prod(block) * self.dtype.itemsize, decoded * self.dtype.itemsize
-
-
-@dataclass(frozen=True)
-class Computed:
+class Computed(LazyArray):
     """The result of a plan on another lazy array: exactly the pixels that running it whole would give.
 
     A region that would need more than `budget` bytes is put together from smaller ones.
     """
 
-    source: Lazy
+    source: LazyArray
     plan: Plan
     backend: Backend
     budget: int
-    operand: Lazy | None = None  # For a last step that has a sign.
+    operand: LazyArray | None = None  # For a last step that has a sign.
     finished: Callable[[Region], None] | None = None  # Told of each region as it is computed.
 
     @cached_property
-    def shape(self) -> Shape:
+    def shape(self) -> Shape:  # type: ignore[override]
         shape = self.source.shape
         for step in self.plan:
             shape = result_shape(step, shape)
         return shape
 
     @cached_property
-    def dtype(self) -> np.dtype:
+    def dtype(self) -> np.dtype:  # type: ignore[override]
         return next((step.dtype for step in reversed(self.plan) if not isinstance(step, Gather)), self.source.dtype)
 
-    def __call__(self, region: Region) -> np.ndarray:
+    def __getitem__(self, region: Region) -> np.ndarray:
         lengths = extent(region)
         if self.cost(lengths)[0] <= self.budget:
             return self._compute(region)
@@ -128,8 +74,7 @@ class Computed:
             return self._compute(region)
         return _assembled(region, tiles(region, block), self._compute, self.dtype)
 
-    def block(self, unit: Shape, in_order: bool) -> Shape:
-        """For `Picture.block`."""
+    def best_block(self, unit: Shape, in_order: bool) -> Shape:
         return block_shape(self, self.budget if in_order else min(self.budget, _AMPLE), unit, in_order)
 
     def cost(self, block: Shape) -> tuple[int, int]:
@@ -157,10 +102,10 @@ class Computed:
             self.finished(asked)
         return pixels[..., asked[-1]]
 
-    def _run(self, source: Callable, plan: Plan, region: Region, operand: Lazy | None = None) -> np.ndarray:
+    def _run(self, source: LazyArray, plan: Plan, region: Region, operand: LazyArray | None = None) -> np.ndarray:
         needed, part = narrow(plan, region)
-        operands = self.backend.upload([operand(region)]) if operand else ()
-        return self.backend.download(self.backend.run([part], self.backend.upload([source(needed)]), operands))[0]
+        operands = self.backend.upload([operand[region]]) if operand else ()
+        return self.backend.download(self.backend.run([part], self.backend.upload([source[needed]]), operands))[0]
 
     def _across_jumps(self, number: int, step: Gather, region: Region) -> np.ndarray:
         """A wrapped border reads both ends of an axis. Fetch them apart, not with all that lies between."""
@@ -178,7 +123,7 @@ class Computed:
             parts = itertools.product(*cuts)
             return _assembled(region, parts, lambda part: self._run(before, (wrap,), part), before.dtype)
 
-        return self._run(wrapped, rest, region, self.operand)
+        return self._run(Stored(wrapped, result_shape(wrap, before.shape), before.dtype), rest, region, self.operand)
 
 
 def _assembled(
@@ -238,47 +183,11 @@ def _scratch(step: Step, before: Shape, after: Shape) -> int:
     return sum(sorted(between)[-2:]) * (8 if step.precision == "float64" else 4)
 
 
-def block_shape(
-    array: Lazy, budget: int, unit: Shape | None = None, in_order: bool = False, within: Shape | None = None
-) -> Shape:
-    """The block that fits the budget and wastes least on reading its neighbours' samples again.
-
-    Its sides are multiples of `unit`, and channels stay together. With `in_order`, blocks follow on in C order.
-    Where nothing fits, it is the smallest allowed.
-    """
-    shape = within or array.shape
-    unit = (*(unit or (1,) * len(shape))[:-1], shape[-1])
-    units = [-(-length // step) for length, step in zip(shape, unit, strict=True)]
-
-    def cut(block: Shape, axis: int) -> Shape:
-        """Somewhat shorter on this axis, in parts of nearly equal length."""
-        count = -(-block[axis] // unit[axis])
-        parts = -(-units[axis] // (count * 4 // 5))
-        return (*block[:axis], -(-units[axis] // parts) * unit[axis], *block[axis + 1 :])
-
-    def price(block: Shape) -> tuple[int, float]:
-        held, moved = array.cost(block)
-        return held, (moved + _BLOCK_OVERHEAD) / math.prod(block)
-
-    block = shape
-    held, rate = price(block)
-    while held > budget and (axes := [axis for axis, length in enumerate(block) if length > unit[axis]]):
-        choices = []
-        for axis in axes[:1] if in_order else axes:
-            smaller = cut(block, axis)
-            new_held, new_rate = price(smaller)
-            # Extra work for the memory saved; on a tie the outermost axis, which keeps runs in the file long.
-            waste = math.log(new_rate / rate) / max(math.log(held / new_held), 1e-9)
-            choices.append((round(waste, 3), axis, smaller, new_held, new_rate))
-        _, _, block, held, rate = min(choices)
-    return block
-
-
-def extrema(array: Lazy, budget: int, skip_alpha: bool, finished: Callable[[Region], None]) -> tuple[float, float]:
+def extrema(array: LazyArray, budget: int, skip_alpha: bool, finished: Callable[[Region], None]) -> tuple[float, float]:
     """The least and the greatest finite value, or (0, 0) if there is none."""
     low, high = math.inf, -math.inf
     for region in tiles(whole(array.shape), block_shape(array, budget // 2)):
-        block = array(region)[..., : -1 if skip_alpha else None]
+        block = array[region][..., : -1 if skip_alpha else None]
         if block.dtype.kind == "f":
             block = block[np.isfinite(block)]
         if block.size:

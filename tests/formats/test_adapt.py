@@ -11,6 +11,7 @@ from resizecli.formats import catalog, files
 from resizecli.formats.fit import profiles
 from resizecli.formats.options import WriteOptions
 from resizecli.image.header import Grid, Picture
+from resizecli.image.lazy import Stored
 from tests import shell
 from tests.pictures import (
     DISPLAY_P3,
@@ -238,7 +239,7 @@ def test_color_forces_the_channels(mode, color, wanted):
 
 def test_pixels_given_by_region_are_converted_by_region():
     ink = described(noise(9, 11, 4), "cmyk")
-    lazy = ink._replace(pixels=lambda region: ink.pixels[region])
+    lazy = ink._replace(pixels=Stored(ink.pixels.__getitem__, ink.pixels.shape, ink.pixels.dtype))
     np.testing.assert_array_equal(
         tifffile.imread(io.BytesIO(encode("tiff", lazy, srgb=True))), opened(encode("png", lazy))
     )

@@ -7,8 +7,9 @@ import pytest
 
 from resizecli.backends import open_backend
 from resizecli.backends.plan import X, Y
+from resizecli.image.lazy import Stored, block_shape, extent, tiles, whole
 from resizecli.ops import blocks
-from resizecli.ops.blocks import Computed, Stored
+from resizecli.ops.blocks import Computed
 from resizecli.ops.layout import Layout
 from resizecli.ops.resize import planner
 from resizecli.ops.resize.requests import Resize, Size
@@ -53,8 +54,8 @@ def test_any_request_in_any_blocks_is_exact(seed, device):
 
     computed = Computed(recorded(pixels, []), plan, backend, 1 << 30)
     actual = np.empty(computed.shape, computed.dtype)
-    for region in blocks.tiles(blocks.whole(computed.shape), (*(-(-n // 2) for n in expected.shape[:-1]), shape[-1])):
-        actual[region] = computed(region)
+    for region in tiles(whole(computed.shape), (*(-(-n // 2) for n in expected.shape[:-1]), shape[-1])):
+        actual[region] = computed[region]
 
     np.testing.assert_array_equal(actual, expected, strict=True)
 
@@ -66,7 +67,7 @@ def test_no_read_exceeds_the_budget_even_in_a_chain(border):
 
     chain = Computed(Computed(recorded(pixels, reads), first, backend, 60_000), second, backend, 60_000)
 
-    np.testing.assert_array_equal(chain(blocks.whole(chain.shape)), backend.run([first + second], [pixels])[0])
+    np.testing.assert_array_equal(chain[whole(chain.shape)], backend.run([first + second], [pixels])[0])
     assert max(pixels[region].nbytes for region in reads) <= 30_000
 
 
@@ -75,26 +76,26 @@ def test_blocks_fit_and_read_little_twice(shape):
     plan = halving(shape)
     computed = Computed(unread(shape), plan, None, 128 << 20)
 
-    block = blocks.block_shape(computed, computed.budget)
+    block = block_shape(computed, computed.budget)
 
     assert computed.cost(block)[0] <= computed.budget
-    needed = (blocks.narrow(plan, region)[0] for region in blocks.tiles(blocks.whole(computed.shape), block))
-    assert sum(math.prod(blocks.extent(region)) for region in needed) <= 1.2 * math.prod(shape)
+    needed = (blocks.narrow(plan, region)[0] for region in tiles(whole(computed.shape), block))
+    assert sum(math.prod(extent(region)) for region in needed) <= 1.2 * math.prod(shape)
 
 
 def test_blocks_follow_the_grain_of_the_source():
     shape = (400, 2048, 2048, 1)
     computed = Computed(unread(shape, (1, 16, 2048, 1)), halving(shape), None, 64 << 20)
 
-    assert blocks.block_shape(computed, computed.budget)[X] == 1024
+    assert block_shape(computed, computed.budget)[X] == 1024
 
 
 def test_blocks_keep_to_a_unit_or_to_the_order_of_the_file():
     shape = (400, 2048, 2048, 1)
     computed = Computed(unread(shape), halving(shape), None, 256 << 20)
 
-    assert not np.mod(computed.block((8, 256, 256, 1), False), (8, 256, 256, 1)).any()
-    assert computed.block((1, 1, 1, 1), True)[Y:] == (1024, 1024, 1)
+    assert not np.mod(computed.best_block((8, 256, 256, 1), False), (8, 256, 256, 1)).any()
+    assert computed.best_block((1, 1, 1, 1), True)[Y:] == (1024, 1024, 1)
 
 
 def test_extrema_pass_over_blocks_with_no_finite_value():

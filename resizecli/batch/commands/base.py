@@ -123,8 +123,7 @@ class Command(ABC):
         from resizecli.image.header import Picture
 
         assert part.format is not None
-        blocks = [getattr(pixels, "block", None) for pixels in part.pixels]
-        pictures = list(map(Picture, part.headers, part.pixels, blocks))
+        pictures = list(map(Picture, part.headers, part.pixels))
         return write(target, part.format, pictures, self.options_for(part.path))
 
     def options_for(self, path: str) -> WriteOptions:

@@ -165,7 +165,7 @@ class PyramidCommand(Command):
             writer.write_manifest(target, format, scheme, source, [os.path.relpath(h.path, folder) for h in holders])
             return ()
         pictures = [
-            Picture(header, pixels, getattr(pixels, "block", None))
+            Picture(header, pixels)
             for each in ([part] if held else holders)
             for header, pixels in zip(each.headers, each.pixels, strict=True)
         ]

@@ -53,9 +53,9 @@ class ReconstructCommand(Command):
         return work.reader.size * (2 if self.gains else 1) + 3 * pixel_bytes(work.reader.headers)
 
     def decode(self, work: JobState) -> None:
-        from resizecli.ops.blocks import whole
+        from resizecli.image.lazy import whole
 
-        work.arrays = [part(whole(part.shape)) for part in work.reader.parts.values()]
+        work.arrays = [part[whole(part.shape)] for part in work.reader.parts.values()]
 
     def compute(self, backend: "Backend", works: Sequence[JobState]) -> None:
         from resizecli.ops.pyramid.routines import rebuild, run_together

@@ -9,6 +9,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,14 +17,14 @@ import numpy as np
 from resizecli.backends.base import Backend
 from resizecli.batch.commands.base import JobState, pixel_bytes
 from resizecli.batch.worker import stream
-from resizecli.formats import pieces
 from resizecli.formats.catalog import FORMATS
 from resizecli.formats.common.raw import RawArray
 from resizecli.formats.files import layout_of
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.pyramid.manifest import settled
 from resizecli.image.header import Picture
-from resizecli.ops.blocks import Computed, Lazy, Stored, block_shape, tiles, whole
+from resizecli.image.lazy import LazyArray, Mapped, Stored, block_shape, tiles, whole
+from resizecli.ops.blocks import Computed
 from resizecli.ops.pyramid.routines import Parts, Result, Routine, decompose, rebuild, turning
 from resizecli.ops.pyramid.scheme import Scheme
 
@@ -41,12 +42,11 @@ def stream_pyramid(
 ) -> Parts:
     """The parts, as lazy arrays. `options` are those that may change the source's colours."""
     header, scheme = work.reader.headers[0], work.results[0].parts[0].detail.scheme
-    source = stream.stored(work.reader, 0)
-    adapted = settled(Picture(header, source), options)
-    source = Stored(lambda region: pieces.region_of(adapted, region), adapted.header.shape, scheme.dtype, source.grain)
-    filled = None
-    if scheme.dtype.kind == "f":
-        filled = replace(source, read=lambda region: np.nan_to_num(source(region), posinf=0, neginf=0))
+    source = settled(Picture(header, work.reader.array()), options).pixels
+    assert isinstance(source, LazyArray)
+    filled = (
+        Mapped(source, partial(np.nan_to_num, posinf=0, neginf=0), source.dtype) if scheme.dtype.kind == "f" else None
+    )
     budget = stream.block_budget(work.reader, backend, memory)
     worker = _BlockWorker(work, scheme, backend, budget, progress)
     parts = worker.run(decompose(scheme, source, filled, turning(layout_of(header))))
@@ -55,7 +55,7 @@ def stream_pyramid(
 
 def stream_rebuilt(
     work: JobState, gains: Sequence[float], backend: Backend, memory: int, progress: Callable[[float], None]
-) -> Lazy:
+) -> LazyArray:
     pyramid = work.reader
     worker = _BlockWorker(work, pyramid.scheme, backend, stream.block_budget(pyramid, backend, memory), progress)
     return worker.metered(worker.run(rebuild(pyramid.scheme, pyramid.parts, gains)))
@@ -76,7 +76,7 @@ class _BlockWorker:
         self._folder = next(filter(Path.is_dir, folders), None)
 
     def run(self, routine: Routine[Result]) -> Result:
-        reply: Lazy | None = None
+        reply: LazyArray | None = None
         while True:
             try:
                 call = routine.send(reply)
@@ -86,14 +86,14 @@ class _BlockWorker:
             if call.kept:
                 reply = self._spooled(self.metered(reply))
 
-    def metered(self, array: Lazy) -> Computed:
+    def metered(self, array: LazyArray) -> Computed:
         computed = array if isinstance(array, Computed) else Computed(array, (), self._backend, self._budget)
         return replace(computed, finished=self._meter)
 
-    def _spooled(self, array: Lazy) -> Stored:
+    def _spooled(self, array: LazyArray) -> Stored:
         file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
         raw = RawArray(file, 0, array.shape, array.dtype)
         weakref.finalize(raw, file.close)
         for region in tiles(whole(array.shape), block_shape(array, self._budget)):
-            raw.write(region, array(region))
+            raw.write(region, array[region])
         return Stored(raw.read, array.shape, array.dtype, raw.grain())

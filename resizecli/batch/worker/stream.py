@@ -2,30 +2,21 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 from resizecli.backends.base import Backend
 from resizecli.batch.commands.base import JobState, pixel_bytes
 from resizecli.errors import ResizeError
 from resizecli.formats.catalog import FORMATS
 from resizecli.formats.reader import Reader
+from resizecli.image.lazy import Region, extent, whole
 from resizecli.ops import blocks
-from resizecli.ops.blocks import Computed, Region, Stored
+from resizecli.ops.blocks import Computed
 from resizecli.ops.layout import Layout
 from resizecli.ops.resize import planner
 from resizecli.ops.resize.requests import Crop, Request
 
 _GRAINS_AT_ONCE = 4  # A budget below a few strips or chunks would decode each of them many times over.
 _WORTH_SKIPPING = 1 << 25
-
-
-def stored(reader: Reader, series: int, reduction: int = 1) -> Stored:
-    """One of a reader's arrays, by region. A format that cannot be read so is decoded now."""
-    if not reader.streams:
-        array = reader.read(series, reduction)
-        return Stored(array.__getitem__, array.shape, array.dtype)
-    header = reader.headers[series]
-    return Stored(partial(reader.read_region, series), header.shape, header.dtype, reader.grain(series))
 
 
 def least_memory(reader: Reader, reduction: int = 1) -> int:
@@ -49,7 +40,7 @@ class Meter:
         self._samples, self._report, self._done = samples, report, 0
 
     def __call__(self, region: Region) -> None:
-        self._done += math.prod(blocks.extent(region))
+        self._done += math.prod(extent(region))
         self._report(min(1.0, self._done / self._samples))
 
 
@@ -74,8 +65,8 @@ def reads_little(work: JobState) -> bool:
             if outline.needs_extrema or needed > size // 2:
                 return False
             plan = planner.plan(result.output.variant.request, layout, work.reduction, None)
-            region, _ = blocks.narrow(plan, blocks.whole(outline.shape))
-            needed += stored(reader, series).cost(blocks.extent(region))[1]
+            region, _ = blocks.narrow(plan, whole(outline.shape))
+            needed += reader.array(series).cost(extent(region))[1]
     return needed <= size // 2
 
 
@@ -89,7 +80,7 @@ def stream_resize(work: JobState, backend: Backend, memory: int, progress: Calla
     """Give each result pixels that are computed as its writer asks for them."""
     reader = work.reader
     budget = block_budget(reader, backend, memory)
-    sources = [stored(reader, series, work.reduction) for series in range(len(reader.headers))]
+    sources = [reader.array(series, work.reduction) for series in range(len(reader.headers))]
     # What to look through first: a series, and whether to leave out its alpha.
     surveys = {
         (series, _skips_alpha(result.output.variant.request, layout))

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from resizecli.errors import FormatError
-from resizecli.ops.blocks import Region, Shape, extent
+from resizecli.image.lazy import Region, Shape, extent
 
 # A read shorter than this costs more in calls than in bytes.
 _SHORT_READ = 16384

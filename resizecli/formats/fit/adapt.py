@@ -45,18 +45,14 @@ def apply(row: Format, picture: Picture, options: WriteOptions, warnings: list[s
     source = picture.header
     header, steps = plan(row, source, options, warnings)
     if not steps:
-        return picture if header is source else Picture(header, picture.pixels, picture.block)
+        return picture if header is source else Picture(header, picture.pixels)
 
     def convert(pixels: np.ndarray) -> np.ndarray:
         for step in steps:
             pixels = step(pixels)
         return pixels
 
-    read = picture.pixels
-    if isinstance(read, np.ndarray) or not row.writes_regions:
-        return Picture(header, convert(picture.array))
-    every_sample = slice(0, source.shape[-1])
-    return Picture(header, lambda region: convert(read((*region[:-1], every_sample)))[..., region[-1]], picture.block)
+    return picture.mapped(convert, header) if row.writes_regions else Picture(header, convert(picture.array))
 
 
 def plan(row: Format, header: Header, options: WriteOptions, warnings: list[str]) -> tuple[Header, list[Step]]:

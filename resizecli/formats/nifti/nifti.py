@@ -15,11 +15,12 @@ from resizecli.errors import FormatError
 from resizecli.formats import pieces, science
 from resizecli.formats.common.content import DAMAGE_HINT
 from resizecli.formats.common.raw import RawArray, bytes_of, handed_over, truncated
+from resizecli.formats.common.regions import RegionReader
 from resizecli.formats.nifti import gzipped
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.reader import Reader
 from resizecli.image.header import Grid, Header, Metadata, Picture
-from resizecli.ops.blocks import Region, Shape, whole
+from resizecli.image.lazy import Region, Shape, whole
 
 _AXES = "XYZTCUV"  # Fastest first.
 _HEADERS = {348: nifti1.Nifti1Header, 540: nifti2.Nifti2Header}
@@ -32,9 +33,8 @@ _ALIGNED = 2
 _MOST_INFLATION = 1032  # Deflate cannot compress by more.
 
 
-class NiftiReader(Reader):
+class NiftiReader(RegionReader):
     format = "nifti"
-    streams = True
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self.notes = file, []
@@ -67,23 +67,17 @@ class NiftiReader(Reader):
             Header(shape, axes, dtype, "rgb" if samples > 1 else "gray", samples == 4, grid=grid, metadata=metadata)
         ]
 
-    def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
+    def decode(self, series: int, region: Region) -> np.ndarray:
         array = self._array
-        plain = self._gzipped and array.dtype.isnative and array.offset % 16 == 0
-        if plain and (data := gzipped.inflate_whole(self._file, array.end)) is not None:
-            return data[array.offset :].view(array.dtype).reshape(array.shape)
-        pixels = array.read(whole(array.shape))
-        self._verify()
-        return pixels
-
-    def read_region(self, series: int, region: Region) -> np.ndarray:
-        self._verify()
-        return self._array.read(region)
-
-    def _verify(self) -> None:
-        if self._unverified:
+        if self._gzipped and region == whole(array.shape):
+            aligned = array.dtype.isnative and array.offset % 16 == 0
+            if aligned and (data := gzipped.inflate_whole(self._file, array.end)) is not None:
+                return data[array.offset :].view(array.dtype).reshape(array.shape)
+        pixels = array.read(region)
+        if self._unverified:  # The checksum is at the end.
             self._unverified.verify()
             self._unverified = None
+        return pixels
 
     def grain(self, series: int) -> Shape:
         return self._array.grain(gzipped.mark_gap(self._array.end)) if self._gzipped else self._array.grain()
@@ -255,7 +249,7 @@ def _set_grid(made: Any, grid: Grid, own: dict[str, Any]) -> None:
 def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
     check([picture.header for picture in pictures], options)
     order = _order(pictures[0].header)
-    picture = pieces.arranged(pictures[0], order, _AXES[: len(order) - 1][::-1] + "S")
+    picture = pictures[0].arranged(order, _AXES[: len(order) - 1][::-1] + "S")
     header = picture.header
     block = _header_block(header)
     if options.suffix.endswith(".gz"):

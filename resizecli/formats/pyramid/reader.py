@@ -22,8 +22,8 @@ from resizecli.formats.pyramid.manifest import damaged, interpret, no_pyramid
 from resizecli.formats.reader import Reader
 from resizecli.formats.selection import Selection, View
 from resizecli.image.header import Header
+from resizecli.image.lazy import Region, Stored
 from resizecli.ops import channels
-from resizecli.ops.blocks import Region, Stored
 from resizecli.ops.layout import Layout
 from resizecli.ops.pyramid.scheme import PyramidArray
 
@@ -137,7 +137,7 @@ class StoredPyramid:
 
             def read(region: Region) -> np.ndarray:
                 with naming(path):
-                    return (stored(region) - np.uint16(zero)).view(np.int16) if zero else stored(region)
+                    return (stored[region] - np.uint16(zero)).view(np.int16) if zero else stored[region]
 
             return replace(stored, read=read, dtype=np.dtype(np.int16) if zero else stored.dtype)
 
@@ -159,7 +159,7 @@ def _fitted(reader: Reader, series: int, part: PyramidArray, axes: str) -> Store
         view = View(Header(part.shape, axes, header.dtype), series, order, (0,) * len(header.shape))
         reader, series = Selection(reader, [view]), 0
     shape = reader.headers[series].shape
-    return Stored(lambda region: reader.read_region(series, region), shape, header.dtype, reader.grain(series))
+    return Stored(lambda region: reader.array(series)[region], shape, header.dtype, reader.grain(series))
 
 
 def _with_every_channel(stored: Stored, part: PyramidArray) -> Stored:
@@ -174,7 +174,7 @@ def _with_every_channel(stored: Stored, part: PyramidArray) -> Stored:
     )
 
     def read(region: Region) -> np.ndarray:
-        host, pixels = open_backend("cpu"), stored((*region[:-1], slice(0, had)))
+        host, pixels = open_backend("cpu"), stored[*region[:-1], slice(0, had)]
         return host.run([(channels.widen(source, target),)], host.upload([pixels]))[0][..., region[-1]]
 
     return Stored(read, part.shape, stored.dtype, part.shape)

@@ -8,7 +8,6 @@ from PIL import Image, ImageDraw, ImageFont
 
 from resizecli.backends.plan import X, Y
 from resizecli.formats.options import WriteOptions
-from resizecli.formats.pieces import region_of
 from resizecli.formats.pyramid.manifest import settled
 from resizecli.image.header import Header, Picture
 from resizecli.ops.pyramid.routines import white
@@ -63,7 +62,7 @@ def _sample(picture: Picture, size: tuple[int, int]) -> np.ndarray:
         np.linspace(0, length - 1, min(length, most)).round().astype(int)
         for length, most in zip((width, height), size, strict=True)
     )
-    lines = (region_of(picture, (*plane, slice(row, row + 1), slice(0, width), slice(0, channels))) for row in rows)
+    lines = (picture.pixels[*plane, slice(row, row + 1), slice(0, width), slice(0, channels)] for row in rows)
     return np.stack([line.reshape(width, channels)[columns] for line in lines]).astype(np.float64)
 
 

@@ -67,7 +67,7 @@ def write_level(
 ) -> list[str]:
     header, zero = _level_header(format, scheme, part, picture.header), _zero(format, part)
     if header.dtype != picture.header.dtype:
-        picture = pieces.mapped(picture, lambda block: block.astype(header.dtype) + zero)  # Wraps round, as it must.
+        picture = picture.mapped(lambda block: block.astype(header.dtype) + zero, header)  # Wraps round, as it must.
     return files.write(target, format, [picture._replace(header=header)], _options(scheme, options))
 
 
@@ -118,6 +118,6 @@ def _write_npz(target: BinaryIO, named: Mapping[str, Picture], manifest: dict[st
             with member(name) as stream:
                 npy_format.write_array_header_1_0(stream, described)
                 for region in pieces.regions(picture, in_order=True):
-                    stream.write(bytes_of(np.ascontiguousarray(pieces.region_of(picture, region), dtype)))
+                    stream.write(bytes_of(np.ascontiguousarray(picture.pixels[region], dtype)))
         with member("manifest") as stream:
             npy_format.write_array(stream, np.array(json.dumps(manifest).encode()), allow_pickle=False)

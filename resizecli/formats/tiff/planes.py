@@ -9,7 +9,7 @@ import numpy as np
 
 from resizecli.formats.common.raw import RawArray, truncated
 from resizecli.formats.tiff.damage import damaged
-from resizecli.ops.blocks import Region, Shape, extent
+from resizecli.image.lazy import Region, Shape, extent
 
 _GDAL_NODATA = 42113
 # By compression, the most bytes of pixels that one byte of the file can stand for.

@@ -13,8 +13,8 @@ import tifffile
 
 from resizecli.formats import science, selection
 from resizecli.formats.common import palette
-from resizecli.formats.common.content import unreadable
 from resizecli.formats.common.raw import handed_over
+from resizecli.formats.common.regions import RegionReader
 from resizecli.formats.metadata import exif
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.reader import Reader
@@ -23,14 +23,13 @@ from resizecli.formats.tiff.damage import complaints
 from resizecli.formats.tiff.samples import meaning_of
 from resizecli.formats.tiff.series import Series, find_series
 from resizecli.image.header import Header
-from resizecli.ops.blocks import Region, Shape, extent, whole
+from resizecli.image.lazy import Region, Shape, extent
 
 _CONVERSION_SAMPLES = 1 << 20  # Converted at a time, since the floats in between are several times their size.
 
 
-class TiffReader(Reader):
+class TiffReader(RegionReader):
     format = "tiff"
-    streams = True
 
     def __init__(self, stream: BinaryIO, labels: bool) -> None:
         self._stream, self.notes = stream, []
@@ -87,14 +86,8 @@ class TiffReader(Reader):
             metadata=replace(metadata, native={"tiff": stored}),
         )
 
-    def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
-        return self.read_region(series, whole(self.headers[series].shape))
-
-    def read_region(self, series: int, region: Region) -> np.ndarray:
-        try:
-            block = self._stored(self.series[series], region)
-        except Exception as error:
-            raise unreadable("TIFF", error) from error
+    def decode(self, series: int, region: Region) -> np.ndarray:
+        block = self._stored(self.series[series], region)
         meaning = self._meanings[series]
         if meaning.steps:
             pixels = block.reshape(-1, block.shape[-1])

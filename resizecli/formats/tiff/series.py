@@ -8,7 +8,7 @@ from xml.etree.ElementTree import ParseError
 from resizecli.formats.tiff import ome
 from resizecli.formats.tiff.damage import damaged
 from resizecli.formats.tiff.planes import Planes
-from resizecli.ops.blocks import Shape
+from resizecli.image.lazy import Shape
 
 _PREVIEW_OR_MASK, _DOCUMENT_PAGE = 0b101, 0b010
 _PAGE_NUMBER = 297

@@ -90,8 +90,8 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
                 arguments["subfiletype"] = tifffile.FILETYPE.PAGE
             if _stored(header).get("planar"):
                 lead = range(len(header.shape) - 3)
-                picture = pieces.arranged(
-                    picture, [*lead, len(lead) + 2, len(lead), len(lead) + 1, None], header.axes[:-3] + "_YXS"
+                picture = picture.arranged(
+                    [*lead, len(lead) + 2, len(lead), len(lead) + 1, None], header.axes[:-3] + "_YXS"
                 )
             encoding = segments.encoding_for(header, options, may_tile=dialect != "imagej")
             data = None if encoding.raw else segments.encoded(picture, encoding, options.quality)
@@ -120,11 +120,11 @@ def _as_stored(picture: Picture, dialect: str, options: WriteOptions) -> Picture
     )
     picture = picture._replace(header=science.with_native(header, tiff=stored))
     if header.alpha and stored.get("premultiplied"):
-        picture = pieces.mapped(picture, samples.premultiply)
+        picture = picture.mapped(samples.premultiply)
     if header.color == "lab" and header.dtype.kind == "u":
-        picture = pieces.mapped(picture, samples.flip_lab_signs)
+        picture = picture.mapped(samples.flip_lab_signs)
     if dialect == "imagej" and (axes := _in_imagej_order(header) + "YXS") != header.axes:
-        picture = pieces.arranged(picture, [header.axes.index(axis) for axis in axes], axes)
+        picture = picture.arranged([header.axes.index(axis) for axis in axes], axes)
     return picture
 
 

@@ -12,12 +12,12 @@ from zarr.storage import LocalStore
 
 from resizecli.errors import FormatError
 from resizecli.formats import npy, pieces, science, selection
-from resizecli.formats.common.content import unreadable
+from resizecli.formats.common.regions import RegionReader
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.reader import Reader
 from resizecli.formats.zarr import ngff
 from resizecli.image.header import Header, Metadata, Picture
-from resizecli.ops.blocks import Region, Shape, whole
+from resizecli.image.lazy import Region, Shape
 
 # For Zarr 3 (NGFF 0.5), and for Zarr 2 (NGFF 0.4).
 _ZSTD = {"level": 1, "checksum": True}
@@ -35,11 +35,10 @@ _PLANE_CHUNK, _VOLUME_CHUNK = {"Y": 1024, "X": 1024}, {"Z": 16, "Y": 256, "X": 2
 zarr.config.set({"async.concurrency": 3, "threading.max_workers": 3})
 
 
-class ZarrReader(Reader):
+class ZarrReader(RegionReader):
     """Each array as stored, with an axis of length 1 added. `open_reader` then names the axes."""
 
     format = "zarr"
-    streams = True
 
     def __init__(self, arrays: list[Any]) -> None:
         self._arrays, self.notes = arrays, []
@@ -48,14 +47,8 @@ class ZarrReader(Reader):
             dtype = science.sample_type(array.dtype if array.dtype.kind != "b" else np.dtype(np.uint8))
             self.headers.append(Header((*array.shape, 1), "IJKLYX"[-array.ndim :] + "S", dtype, "gray"))
 
-    def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
-        return self.read_region(series, whole(self.headers[series].shape))
-
-    def read_region(self, series: int, region: Region) -> np.ndarray:
-        try:
-            return self._arrays[series][region[:-1]].astype(self.headers[series].dtype, copy=False)[..., None]
-        except Exception as error:
-            raise unreadable("Zarr", error) from error
+    def decode(self, series: int, region: Region) -> np.ndarray:
+        return self._arrays[series][region[:-1]].astype(self.headers[series].dtype, copy=False)[..., None]
 
     def grain(self, series: int) -> Shape:
         return (*self._arrays[series].chunks, 1)
@@ -186,7 +179,7 @@ def fill(path: str, level: int, picture: Picture, regions: Iterable[Region] | No
     array = zarr.open_array(LocalStore(path), path=str(level), mode="r+")
     order = [_letters(header).index(letter) for letter in _stored_axes(header)]
     for region in pieces.regions(picture, chunk_shape(header)) if regions is None else regions:
-        block = pieces.region_of(picture, region)
+        block = picture.pixels[region]
         array[tuple(region[axis] for axis in order)] = (block[..., 0] if header.shape[-1] == 1 else block).transpose(
             order
         )

@@ -22,7 +22,7 @@ from resizecli.batch.worker import pipeline
 from resizecli.errors import ResizeError
 
 if TYPE_CHECKING:
-    from resizecli.ops.blocks import Region
+    from resizecli.image.lazy import Region
 
 _BATCH_BYTES = 24 << 20  # Of source files: beside that much work, a Dask task's own cost is small.
 _BLOCK_BYTES = 256 << 20  # What computing one block may hold. A larger volume is shared out.

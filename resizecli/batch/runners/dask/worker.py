@@ -20,7 +20,7 @@ from resizecli.errors import DeviceError, ResizeError
 
 if TYPE_CHECKING:
     from resizecli.image.header import Picture
-    from resizecli.ops.blocks import Region
+    from resizecli.image.lazy import Region
 
 _PROGRESS_SECONDS = 0.5
 _budget = cache(gpu.Budget)
@@ -94,7 +94,7 @@ def lazy_result(context: Context, work: JobState, memory: int, warnings: list[st
 
     (part,) = work.results[0].parts
     context.task.stream(work, pipeline.shared_backend(context.device, context.threads), memory, lambda _: None)
-    picture = Picture(part.headers[0], part.pixels[0], part.pixels[0].block)
+    picture = Picture(part.headers[0], part.pixels[0])
     return adapt.apply(FORMATS["zarr"], picture, context.task.options_for(part.path), warnings)
 
 
