@@ -7,7 +7,10 @@ if TYPE_CHECKING:
 
 
 def open_backend(device: str, threads: int = 1) -> "Backend":
-    """The back end for `cpu`, `cuda` or `cuda:N`. Raises DeviceError, saying what is missing, rather than fall back."""
+    """The back end for `cpu`, `cuda` or `cuda:N`. Raises DeviceError, saying what is missing, rather than fall back.
+
+    The calling thread's current GPU stays as it was. Threads that are the program's own use `cuda.open_device`.
+    """
     if device == "cpu":
         from resizecli.backends.cpu import CpuBackend
 
@@ -15,4 +18,4 @@ def open_backend(device: str, threads: int = 1) -> "Backend":
 
     from resizecli.backends.cuda import open_device
 
-    return open_device(device)
+    return open_device(device, bind=False)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tests.emulator.model import Device, Memory, MemoryPointer, current, get_current_stream, machine, pinned_view
+from tests.emulator.model import Device, Memory, MemoryPointer, current, current_card, get_current_stream, pinned_view
 
 
 class ndarray:
@@ -12,7 +12,7 @@ class ndarray:
         shape, dtype = tuple(np.atleast_1d(shape).astype(int).tolist()), np.dtype(dtype)
         if not dtype.isnative:
             raise TypeError("device arrays are in native byte order")
-        memptr = memptr or MemoryPointer(Memory(machine.cards[current.device], math.prod(shape) * dtype.itemsize), 0)
+        memptr = memptr or MemoryPointer(Memory(current_card(), math.prod(shape) * dtype.itemsize), 0)
         self._memory = memptr.mem
         self._values = np.ndarray(shape, dtype, memptr.mem._bytes, memptr.ptr - memptr.mem.ptr, strides)
 
@@ -73,7 +73,10 @@ class ndarray:
         return self._viewed(self._values.swapaxes(axis1, axis2))
 
     def copy(self, order="C"):
-        result = ndarray(self.shape, self.dtype)
+        return self.astype(self.dtype)
+
+    def astype(self, dtype):
+        result = ndarray(self.shape, dtype)
         result[...] = self
         return result
 

@@ -1,12 +1,13 @@
 """Kernel launches on an emulated device. Unlike CuPy, they check each argument against its parameter."""
 
 import ctypes
+import re
 
 import numpy as np
 
 from tests.emulator.arrays import ndarray
 from tests.emulator.builds import kernel_library, runtime
-from tests.emulator.model import current, get_current_stream, machine
+from tests.emulator.model import current, current_card, get_current_stream, machine
 
 MAX_BLOCKS, MAX_THREADS, MAX_SHARED, MAX_ARGUMENT_BYTES = 2**31 - 1, 1024, 48 << 10, 4096
 
@@ -20,6 +21,34 @@ C_TYPES = {
 
 class KernelFault(RuntimeError):
     pass
+
+
+class CompileException(Exception):
+    pass
+
+
+class CUDADriverError(RuntimeError):
+    pass
+
+
+def compiled(name, code, expression, options=(), checked=True):
+    current_card()
+    if machine.compile_error is not None and re.search(machine.compile_error, name):
+        raise CompileException(f"{name}: a planted compile error\n1 error detected in the compilation")
+    if machine.architecture < 70:
+        code = f"#undef __grid_constant__\n#define __grid_constant__ only_allowed_for_compute_70_or_later\n{code}"
+    try:
+        return kernel_library(code, expression, (*options, f"-D__CUDA_ARCH__={machine.architecture}0"), checked)
+    except RuntimeError as error:
+        raise CompileException(str(error)) from None
+
+
+def queue_launch(run):
+    card = current_card()
+    card.launches += 1
+    if card.launches == machine.error_at:
+        raise CUDADriverError("CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES: too many resources requested for launch")
+    get_current_stream()._submit(card.ruin if card.launches == machine.sticky_error_at else run)
 
 
 def pointers_to(values):
@@ -51,8 +80,7 @@ class Function:
             ):
                 raise KernelFault(fault.decode())
 
-        card.launches += 1
-        get_current_stream()._submit(run)
+        queue_launch(run)
 
     def _checked(self, args):
         values, codes = [], self._library.signature()
@@ -76,7 +104,7 @@ class RawModule:
     def get_function(self, name):
         if "<" in name and name not in self._names:
             raise KernelFault(f"{name} is not in name_expressions")
-        return Function(kernel_library(self._code, name, self._options))
+        return Function(compiled(name, self._code, name, self._options))
 
 
 class ElementwiseKernel:
@@ -84,13 +112,13 @@ class ElementwiseKernel:
 
     def __init__(self, in_params, out_params, operation, name="kernel", *, preamble=""):
         self._parameters = [parameter.split() for parameter in f"{in_params}, {out_params}".split(",")]
-        self._operation, self._preamble = operation, preamble
+        self._name, self._operation, self._preamble = name, operation, preamble
 
     def __call__(self, *args):
         arrays = [argument._here() if isinstance(argument, ndarray) else np.array(argument) for argument in args]
         if np.broadcast_shapes(*(array.shape for array in arrays)) != arrays[-1].shape:
             raise ValueError("the output's shape does not match")
-        library = kernel_library(self._source([array.dtype for array in arrays]), "each", checked=False)
+        library = compiled(self._name, self._source([array.dtype for array in arrays]), "each", checked=False)
 
         def run():
             flat = [np.array(np.broadcast_to(array, arrays[-1].shape), order="C") for array in arrays]
@@ -98,8 +126,7 @@ class ElementwiseKernel:
             library.entry(pointers_to(values).ctypes)
             arrays[-1][...] = flat[-1]
 
-        machine.cards[current.device].launches += 1
-        get_current_stream()._submit(run)
+        queue_launch(run)
         return args[-1]
 
     def _source(self, dtypes):

@@ -1,18 +1,35 @@
-"""Emulated GPUs: their memory, streams and events.
+"""Emulated GPUs: their contexts, memory, streams and events.
 
 Queued work runs only when something waits for it, and memory is poisoned when it is new and when it is freed. So a
 missing wait, or a buffer let go too soon, gives wrong pixels.
 """
 
 import ctypes
+import fcntl
 import itertools
+import json
+import os
 import threading
 import weakref
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
+from pathlib import Path
 
 import numpy as np
 
 POISON = 0xFF
+NO_MEMORY, UNAVAILABLE, ILLEGAL_ADDRESS = 2, 46, 700
+MESSAGES = {
+    NO_MEMORY: "cudaErrorMemoryAllocation: out of memory",
+    UNAVAILABLE: "cudaErrorDevicesUnavailable: CUDA-capable device(s) is/are busy or unavailable",
+    ILLEGAL_ADDRESS: "cudaErrorIllegalAddress: an illegal memory access was encountered",
+}
+SETTINGS_VARIABLE = "RESIZECLI_TEST_EMULATOR"
+DEFAULTS = {
+    "count": 1, "memory": 1 << 30, "architecture": 90, "driver": 13000, "status": 0, "reverse": False,
+    "exclusive": False, "context_limit": None, "taken": (),
+    "compile_error": None, "error_at": None, "sticky_error_at": None,
+    "jpeg": ("hardware", "hybrid", "encoder"), "jpeg_scratch": 0,
+}  # fmt: skip
 lock = threading.RLock()
 
 
@@ -22,7 +39,7 @@ class OutOfMemoryError(MemoryError):
 
 class CUDARuntimeError(RuntimeError):
     def __init__(self, status):
-        super().__init__(f"CUDA error {status}")
+        super().__init__(MESSAGES.get(status, f"CUDA error {status}"))
         self.status = status
 
 
@@ -32,6 +49,11 @@ class Current(threading.local):
 
 
 current = Current()
+
+
+def current_card():
+    """The calling thread's card, opened, as by any CUDA call that needs a context."""
+    return machine.cards[current.device].opened()
 
 
 def poisoned(size):
@@ -46,7 +68,7 @@ class Stream:
     _handles = itertools.count(1000)
 
     def __init__(self, null=False, non_blocking=False, ptds=False):
-        self.ptr, self.device_id = 0 if null else next(self._handles), current.device
+        self.ptr, self.device_id = (0, None) if null else (next(self._handles), current_card().index)
         self._queue, self._finished = deque(), 0
 
     def __enter__(self):
@@ -65,6 +87,7 @@ class Stream:
 
     def _advance(self, position):
         with lock:
+            machine.cards[self.device_id].raise_if_ruined()
             while self._finished < position:
                 self._finished += 1
                 self._queue.popleft()()
@@ -108,17 +131,21 @@ class Device:
         self.id, self._previous = current.device if device is None else device, []
 
     def __enter__(self):
-        if not 0 <= self.id < machine.count:
-            raise CUDARuntimeError(101)
-        self._previous.append(current.device)
-        current.device = self.id
+        previous = current.device
+        if self.id != previous:
+            self.use()
+        self._previous.append(previous)
         return self
 
     def __exit__(self, *_):
-        current.device = self._previous.pop()
+        Device(self._previous.pop()).use()  # As in CuPy, even if that device was never used.
 
     def use(self):
+        """cudaSetDevice, which opens a context at once."""
+        if not 0 <= self.id < machine.count:
+            raise CUDARuntimeError(101)
         current.device = self.id
+        current_card()
 
     def synchronize(self):
         machine.cards[self.id].synchronize()
@@ -155,6 +182,48 @@ class Card:
         self.index = self.default_stream.device_id = index
         self.blocks, self.idle, self.freed = {}, defaultdict(list), deque()
         self.allocations = self.launches = 0
+        self.context, self.ruined = None, False
+
+    def opened(self):
+        with lock:
+            if self.context is None:
+                self.context = self._take_a_place()
+                with open(machine.folder / "contexts", "a") as log:
+                    print(os.getpid(), self.index, file=log)
+            self.raise_if_ruined()
+            return self
+
+    def _take_a_place(self):
+        """A locked file, so that other processes see the place as taken until this one ends."""
+        if self.index in machine.taken:
+            raise CUDARuntimeError(UNAVAILABLE)
+        for place in range(1 if machine.exclusive else 999 if machine.context_limit is None else machine.context_limit):
+            file = open(machine.folder / f"place-{self.index}-{place}", "w")  # noqa: SIM115
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return file
+            except OSError:
+                file.close()
+        raise CUDARuntimeError(UNAVAILABLE if machine.exclusive else NO_MEMORY)
+
+    def ruin(self):
+        self.ruined = True
+        self.raise_if_ruined()
+
+    def raise_if_ruined(self):
+        if self.ruined:
+            raise CUDARuntimeError(ILLEGAL_ADDRESS)
+
+    def close(self):
+        """Whatever is still queued runs, so that its faults show."""
+        try:
+            self.free_all_blocks()
+        except CUDARuntimeError:
+            if not self.ruined:
+                raise
+        finally:
+            if self.context:
+                self.context.close()
 
     def allocate(self, size, stream):
         with lock:
@@ -214,6 +283,7 @@ class Card:
 
 
 def alloc_pinned_memory(size):
+    current_card()
     block = poisoned(size)
     handle = (ctypes.c_uint8 * size).from_buffer(block)
     machine.pinned[block.ctypes.data] = block
@@ -230,19 +300,35 @@ def pinned_view(host):
 
 
 class Machine:
-    """What a test may set: `count`, `memory`, `driver`, `status` and `reverse`."""
+    """The switches, which this package's docstring describes, and what a test may look at afterwards."""
 
     def __init__(self):
-        self.cards, self.busy, self.pinned = [Card(0), Card(1)], set(), {}
-        self.reset()
+        self.pinned = {}
+        self.reset(None)
 
-    def reset(self):
-        self.count, self.memory = 1, 1 << 30  # Visible devices, and the bytes that each has.
-        self.driver, self.status = 13000, 0  # A status other than 0 is the error that counting devices gives.
-        self.reverse = False  # Whether blocks and threads run last to first.
-        self.refusals = 0
-        for card in self.cards:
-            card.allocations = card.launches = 0
+    def reset(self, folder):
+        """`folder` holds what the processes of one test share."""
+        vars(self).update(DEFAULTS)
+        self.folder, self.cards, self.busy = folder and Path(folder), [Card(0), Card(1)], set()
+        self.refusals, self.jpeg_calls = 0, Counter()
+        current.__init__()
+
+    def contexts(self):
+        """The cards that each process has ever opened, by process id."""
+        log, opened = self.folder / "contexts", defaultdict(set)
+        for line in log.read_text().splitlines() if log.exists() else ():
+            process, index = map(int, line.split())
+            opened[process].add(index)
+        return dict(opened)
+
+    def share(self, **changes):
+        """Give the emulator to every Python process started from now on. Returns the variables that do so."""
+        settings = {name: getattr(self, name) for name in DEFAULTS} | changes
+        here = Path(__file__).parent
+        paths = [str(here / "startup"), str(here.parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+        variables = {SETTINGS_VARIABLE: json.dumps([str(self.folder), settings]), "PYTHONPATH": os.pathsep.join(paths)}
+        os.environ.update(variables)
+        return variables
 
 
 machine = Machine()

@@ -1,4 +1,4 @@
-"""JPEG through nvImageCodec: its CPU back end beside the emulator, and its GPU back ends on a real card."""
+"""JPEG through nvImageCodec: its stand-in on the emulator, and its GPU back ends on a real card."""
 
 import io
 from pathlib import Path
@@ -36,7 +36,7 @@ def scan_of(data):
 
 
 @pytest.fixture
-def counts(cuda, request, monkeypatch, tmp_path):
+def counts(cuda, monkeypatch, tmp_path):
     """How many files nvImageCodec has decoded and encoded."""
     codecs = nvjpeg.library()
     if codecs is None:
@@ -44,20 +44,6 @@ def counts(cuda, request, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     Path("in").mkdir()
     monkeypatch.setattr(nvjpeg, "SMALLEST_ENCODED", 0)
-    if request.node.get_closest_marker("emulated"):
-        on_cpu = {"device_id": CPU_ONLY_DEVICE, "backends": [codecs.Backend(codecs.BackendKind.CPU_ONLY)]}
-        decoder, encoder = codecs.Decoder(**on_cpu), codecs.Encoder(**on_cpu)
-
-        class OnHost:
-            def decode(self, files, params, cuda_stream):
-                return [image and np.array(image.cpu()) for image in decoder.decode(files, params=params)]
-
-            def encode(self, arrays, codec, params, cuda_stream):
-                return encoder.encode([array.get() for array in arrays], codec, params=params)
-
-        monkeypatch.setattr(nvjpeg.Codec, "decoder", OnHost())
-        monkeypatch.setattr(nvjpeg.Codec, "encoder", OnHost())
-
     done = {"decode": 0, "encode": 0}
 
     def counting(name, method):

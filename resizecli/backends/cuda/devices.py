@@ -1,9 +1,9 @@
 """Finding GPUs, and saying what is missing when none can be used."""
 
-import ctypes
 import functools
 import re
 import sys
+from ctypes import CDLL
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 
 INSTALL = "install resizecli[cuda13], or resizecli[cuda12] for a driver older than 580 or a card older than Turing"
 OR_CPU = "or pass --device cpu"
-INSUFFICIENT_DRIVER, NO_DEVICE = 35, 100
+INSUFFICIENT_DRIVER, UNAVAILABLE, NO_DEVICE = 35, 46, 100
 
 
 def driver_is_installed() -> bool:
-    """Costs a millisecond, imports nothing, and leaves the process free to fork."""
+    """Look for the driver without starting it, so that the process may still fork."""
     try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return False
     return True
@@ -41,7 +41,7 @@ def import_cupy() -> ModuleType:
 
 
 def count_gpus() -> int:
-    """At least 1, or DeviceError. This starts the driver, so the process must not fork afterwards."""
+    """Raises DeviceError if there is none. This starts the driver, so the process must not fork afterwards."""
     runtime = import_cupy().cuda.runtime
     try:
         return runtime.getDeviceCount()
@@ -59,8 +59,12 @@ def count_gpus() -> int:
         raise DeviceError(message, f"{hint}, {OR_CPU}") from error
 
 
-def open_device(name: str) -> "CudaBackend":
-    """The back end for `cuda:N`, or for `cuda`, which is CuPy's current device."""
+def open_device(name: str, *, bind: bool = True) -> "CudaBackend":
+    """The tested back end for `cuda:N`, or for `cuda`, which is CuPy's current device.
+
+    With `bind`, that GPU becomes the calling thread's own and no other is opened; see `CudaBackend.bind_thread`.
+    Without it, the thread's current device stays as it was, which a library's caller expects.
+    """
     match = re.fullmatch(r"cuda(?::([0-9]+))?", name)
     if not match:
         raise DeviceError(f"{name!r} is not a device", "use auto, cpu, cuda or cuda:N")
@@ -69,23 +73,28 @@ def open_device(name: str) -> "CudaBackend":
     if index >= count:
         only = "the only GPU is cuda:0" if count == 1 else f"the GPUs are cuda:0 to cuda:{count - 1}"
         raise DeviceError(f"there is no {name}: {only}", "`resizecli devices` lists them")
-    return _open(cupy, index)
+    try:
+        if bind:
+            cupy.cuda.Device(index).use()
+        return _open(cupy, index)
+    except Exception as error:
+        raise _why_unusable(f"cuda:{index}", error) from error
 
 
 @functools.cache
 def _open(cupy: ModuleType, index: int) -> "CudaBackend":
-    import numpy as np
-
     from resizecli.backends.cuda.backend import CudaBackend
+    from resizecli.backends.cuda.selfcheck import probe
 
-    try:
-        backend = CudaBackend(cupy, index)
-        backend.extrema(backend.upload([np.zeros(1, np.uint8)])[0])  # A missing compiler shows only when it is used.
-    except Exception as error:
-        reason = str(error).strip().partition("\n")[0]
-        if "out of memory" in reason:
-            raise DeviceError(
-                f"cuda:{index} has no free memory", f"see what uses it with nvidia-smi, {OR_CPU}"
-            ) from error
-        raise DeviceError(f"cuda:{index} cannot compile and run kernels: {reason}", f"{INSTALL}; {OR_CPU}") from error
+    backend = CudaBackend(cupy, index)
+    probe(backend)  # A compiler that is missing, or does not know this card, shows only when it is used.
     return backend
+
+
+def _why_unusable(name: str, error: Exception) -> DeviceError:
+    reason, see_who = str(error).strip().partition("\n")[0], f"see what uses it with nvidia-smi, {OR_CPU}"
+    if "out of memory" in reason:
+        return DeviceError(f"{name} has no free memory", see_who)
+    if getattr(error, "status", None) == UNAVAILABLE:
+        return DeviceError(f"{name} is busy, or is held by another process in exclusive mode", see_who)
+    return DeviceError(f"{name} cannot compile and run kernels: {reason}", f"{INSTALL}; {OR_CPU}")

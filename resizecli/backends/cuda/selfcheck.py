@@ -25,6 +25,15 @@ def _binomial(length: int, outputs: int, precision: Precision = "float32") -> We
     return Weights(length, first, weights, length / outputs, 1.0)
 
 
+def probe(backend: Backend) -> None:
+    """Shrink a small flat picture with the kernel that photographs use. Raises whatever goes wrong."""
+    flat = np.full((16, 16, 3), 99, np.uint8)
+    plan = (Sum({Y: _binomial(16, 8), X: _binomial(16, 8)}, flat.dtype),)
+    (result,) = backend.download(backend.run([plan], backend.upload([flat])))
+    if (result != 99).any():
+        raise RuntimeError("a test picture came out wrong")
+
+
 def _cases() -> Iterator[Case]:
     noise = np.random.default_rng(0).random((6, 40, 300, 4))
     picture = (noise[0] * 256).astype(np.uint8)

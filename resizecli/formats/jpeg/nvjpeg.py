@@ -6,7 +6,7 @@ and any file in doubt, is left to the ordinary codecs, which also decide whether
 
 import functools
 import os
-import sys
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from types import ModuleType
@@ -32,13 +32,19 @@ _BASELINE, _HUFFMAN_TABLES, _RESTART_INTERVAL, _ADOBE = 0xC0, 0xC4, 0xDD, 0xEE
 _TABLE_SLOTS = {0x00: 0, 0x01: 1, 0x10: 2, 0x11: 3}
 _SAMPLINGS = (b"\x11", b"\x11\x11\x11", b"\x21\x11\x11", b"\x22\x11\x11")
 _LARGEST_FILE = 1 << 28
+_importing = threading.Lock()
+
+
+def library() -> ModuleType | None:
+    """nvImageCodec, or None if it is not installed. The first call opens the calling thread's GPU, so bind it first."""
+    with _importing:  # A second thread would take the redirected standard error for the real one, and restore that.
+        return _import_quietly()
 
 
 @functools.cache
-def library() -> ModuleType | None:
-    """None if it is not installed. Its complaints about formats that we do not use are hidden."""
+def _import_quietly() -> ModuleType | None:
+    """The import complains on standard error about formats that we do not use, and no setting stops that."""
     os.environ.setdefault("PYNVIMGCODEC_VERBOSITY", "0")
-    sys.stderr.flush()
     saved = os.dup(2)
     try:
         with open(os.devnull, "wb") as nowhere:

@@ -59,8 +59,9 @@ def test_a_pinned_buffer_let_go_too_soon_gives_wrong_pixels(monkeypatch):
     assert not np.array_equal(backend.download(backend.upload([pixels]))[0], pixels)
 
 
-@pytest.mark.parametrize("count", [np.int32(4), np.float64(4), cupy.empty(1, np.int64)], ids=["int", "float", "array"])
+@pytest.mark.parametrize("count", [np.int32(4), np.float64(4), None], ids=["int", "float", "array"])
 def test_an_argument_of_the_wrong_type_is_reported(count):
+    count = count or cupy.empty(1, np.int64)
     kernel = sources.raw_kernel(cupy, sources.Variant("extrema", "u8"))
     with pytest.raises(KernelFault, match="argument 1"):
         kernel((1,), (256,), (cupy.empty(4, np.uint8), count, cupy.empty(2, np.float64)), shared_mem=4096)
