@@ -133,7 +133,7 @@ nvimgcodec = SimpleNamespace(
     __version__="0.9.0 (emulated)",
     Backend=lambda backend_kind: backend_kind,
     BackendKind=SimpleNamespace(HW_GPU_ONLY="hardware", HYBRID_CPU_GPU="hybrid"),
-    ChromaSubsampling=SimpleNamespace(CSS_420="420", CSS_GRAY="gray"),
+    ChromaSubsampling=SimpleNamespace(CSS_420="420", CSS_444="444", CSS_GRAY="gray"),
     ColorSpec=SimpleNamespace(SRGB="RGB", GRAY="GRAY"),
     QualityType=SimpleNamespace(QUALITY="quality"),
     DecodeParams=SimpleNamespace,

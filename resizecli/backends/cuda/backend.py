@@ -7,7 +7,6 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from resizecli.backends.base import Array
 from resizecli.backends.cuda.gpu import Gpu
@@ -15,7 +14,7 @@ from resizecli.backends.cuda.huffman import Scan, check_scans
 from resizecli.backends.cuda.programs import Member, Program
 from resizecli.backends.cuda.sources import THREADS, Variant, c_type
 from resizecli.backends.cuda.tasks import divide_up
-from resizecli.backends.cuda.transfers import download_packed, upload_packed
+from resizecli.backends.cuda.transfers import allocate_packed, download_packed, upload_packed
 from resizecli.backends.plan import Plan
 from resizecli.errors import DeviceError
 
@@ -104,13 +103,19 @@ class CudaBackend:
             return check_scans(self._gpu, scans)
 
     def new_stream(self) -> Any:
-        """One that overlaps every other."""
+        """A stream whose work overlaps that of every other."""
         with self._current():
             return self.cupy.cuda.Stream(non_blocking=True)
 
-    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    def empty_pictures(self, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+        """Arrays of uint8 in one allocation, for a decoder to fill."""
         with self._current():
-            return self.cupy.empty(shape, dtype)
+            return allocate_packed(self._gpu, [(shape, np.dtype(np.uint8)) for shape in shapes])[0]
+
+    def release_idle_memory(self) -> None:
+        """Give back what CuPy's pool holds and does not use, so that other libraries can allocate it."""
+        with self._current():
+            self.cupy.get_default_memory_pool().free_all_blocks()
 
     @contextlib.contextmanager
     def using(self, stream: Any) -> Iterator[None]:

@@ -19,6 +19,7 @@ class Scan(NamedTuple):
     """The one scan of a baseline file. Positions are in `data`."""
 
     data: bytes
+    shape: tuple[int, int, int]  # Of the picture.
     start: int
     end: int  # Of the codes, where the end-of-image marker is.
     tables: Sequence[int]  # Of the counts of DC tables 0 and 1, then AC tables 0 and 1; 0 where there is none.

@@ -1,6 +1,7 @@
 """Copies between host and device, through pinned buffers of a bounded size, on the current stream."""
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -34,21 +35,28 @@ def pieces(offsets: Sequence[int], arrays: Sequence[np.ndarray]) -> Iterator[tup
         yield inside[0][0], [(offset - inside[0][0], part) for offset, part in inside]
 
 
+def allocate_packed(gpu: Gpu, forms: Sequence[tuple[tuple[int, ...], np.dtype]]) -> tuple[list[Any], Any, list[int]]:
+    """Device arrays of these shapes and types, the one allocation that holds them, and their offsets in it."""
+    sizes = (round_up(math.prod(shape) * dtype.itemsize, ALIGNMENT) for shape, dtype in forms)
+    *offsets, total = itertools.accumulate(sizes, initial=0)
+    memory = gpu.cupy.empty(total, np.uint8)
+    view, base = gpu.cupy.ndarray, memory.data
+    return [view(*form, base + offset) for form, offset in zip(forms, offsets, strict=True)], memory, offsets
+
+
 def upload_packed(gpu: Gpu, arrays: Sequence[np.ndarray]) -> list[Any]:
-    """Into one allocation, without waiting. The host arrays may be changed as soon as this returns."""
+    """Copy arrays into one allocation, without waiting. The host arrays may be changed as soon as this returns."""
     if not arrays:
         return []
     arrays = [np.asarray(array, array.dtype.newbyteorder("="), order="C") for array in arrays]
-    offsets = [0, *itertools.accumulate(round_up(array.nbytes, ALIGNMENT) for array in arrays)]
-    memory = gpu.cupy.empty(offsets[-1], np.uint8)
+    uploaded, memory, offsets = allocate_packed(gpu, [(array.shape, array.dtype) for array in arrays])
     for start, parts in pieces(offsets, arrays):
         staged = gpu.pinned(parts[-1][0] + parts[-1][1].size)
         for offset, part in parts:
             staged[offset : offset + part.size] = part
         memory[start : start + staged.size].set(staged, stream=gpu.cupy.cuda.get_current_stream())
         gpu.hold(staged)
-    view, base = gpu.cupy.ndarray, memory.data
-    return [view(array.shape, array.dtype, base + offset) for array, offset in zip(arrays, offsets, strict=False)]
+    return uploaded
 
 
 def neighbours(arrays: Sequence[Any]) -> Iterator[list[Any]]:
@@ -66,7 +74,7 @@ def neighbours(arrays: Sequence[Any]) -> Iterator[list[Any]]:
 
 
 def download_packed(gpu: Gpu, arrays: Sequence[Any]) -> list[np.ndarray]:
-    """Into ordinary memory, so that results that are kept pin nothing."""
+    """Copy arrays into ordinary memory, so that results that are kept pin nothing."""
     results: list[np.ndarray] = []
     arriving: deque[tuple[Any, np.ndarray, list[tuple[int, np.ndarray]]]] = deque()
 
