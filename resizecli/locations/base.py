@@ -1,0 +1,62 @@
+"""The interface of every kind of location."""
+
+from collections.abc import Hashable
+from typing import BinaryIO, Self
+
+from xxhash import xxh3_64
+
+_READ_BYTES = 1 << 18  # Small enough to be hashed from the processor's cache.
+
+
+class Location:
+    """A file, a folder or a pipe's content, as it was when it was found. It is small and picklable."""
+
+    __slots__ = ("identity", "modified", "path", "size")
+
+    path: str  # As messages show it.
+    size: int  # In bytes.
+    modified: int  # In nanoseconds; 0 where there is no such time.
+    identity: Hashable  # The same under each of a file's names.
+
+    is_folder = False
+
+    @property
+    def is_file(self) -> bool:
+        """Whether it is a regular file."""
+        return False
+
+    @property
+    def stamp(self) -> str:
+        """Text that changes whenever the content may have."""
+        return self.digest()
+
+    def open(self, buffered: bool = True) -> BinaryIO:
+        """Open a seekable stream of the content."""
+        raise NotImplementedError
+
+    def listing(self) -> dict[str, bool]:
+        """List a folder: each name, and whether it is a folder itself."""
+        raise NotADirectoryError(self.path)
+
+    def child(self, name: str) -> "Location":
+        raise NotADirectoryError(self.path)
+
+    def stamped(self) -> Self:
+        """Look again, and return the location with its present size, time and stamp."""
+        return self
+
+    def absolute(self) -> Self:
+        """Return the location as a process with another working directory can reach it."""
+        return self
+
+    def resolved(self) -> str:
+        """Return the path without links or relative parts."""
+        return self.path
+
+    def digest(self) -> str:
+        """Hash the content."""
+        total = xxh3_64()
+        with self.open(buffered=False) as stream:
+            while block := stream.read(_READ_BYTES):
+                total.update(block)
+        return total.hexdigest()

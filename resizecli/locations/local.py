@@ -1,0 +1,113 @@
+"""Files and folders of this machine's file system."""
+
+import os
+from collections.abc import Iterator
+from copy import copy
+from stat import S_ISDIR, S_ISFIFO, S_ISREG
+from typing import BinaryIO, Self
+
+from xxhash import xxh3_64_hexdigest
+
+from resizecli.locations.base import Location
+
+
+class LocalFile(Location):
+    __slots__ = ("changed", "mode")
+
+    def __init__(self, path: str, status: os.stat_result) -> None:
+        self.path, self.mode, self.identity = path, status.st_mode, status.st_dev << 64 | status.st_ino
+        self.size, self.modified, self.changed = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    @property
+    def stamp(self) -> str:
+        return f"{self.size}/{self.modified}/{self.changed}"
+
+    @property
+    def is_file(self) -> bool:
+        return S_ISREG(self.mode)
+
+    @property
+    def is_pipe(self) -> bool:
+        return S_ISFIFO(self.mode)
+
+    def open(self, buffered: bool = True) -> BinaryIO:
+        return open(self.path, "rb", buffering=-1 if buffered else 0)
+
+    def stamped(self) -> Self:
+        return type(self)(self.path, os.stat(self.path))
+
+    def absolute(self) -> Self:
+        moved = copy(self)
+        moved.path = os.path.join(os.getcwd(), self.path)
+        return moved
+
+    def resolved(self) -> str:
+        return os.path.realpath(self.path)
+
+
+class LocalFolder(LocalFile):
+    """Once `stamped`, it has the total size and the latest times of the files within it."""
+
+    __slots__ = ("prefix",)
+    is_folder = True
+
+    def __init__(self, path: str, status: os.stat_result) -> None:
+        super().__init__(path.rstrip("/") or "/", status)
+        self.prefix = as_prefix(path)
+
+    def listing(self) -> dict[str, bool]:
+        with os.scandir(self.path) as entries:
+            return {entry.name: os.path.isdir(entry) if entry.is_symlink() else entry.is_dir() for entry in entries}
+
+    def child(self, name: str) -> LocalFile:
+        return at(self.prefix + name)
+
+    def files(self) -> Iterator[tuple[str, LocalFile]]:
+        """Yield each file at any depth with its relative path. Of hidden files, only Zarr 2's .z* count."""
+        for folder, _, names in os.walk(self.path):
+            for name in names:
+                if not name.startswith(".") or name.startswith(".z"):
+                    path = os.path.join(folder, name)
+                    yield path[len(self.path) :].lstrip("/"), at(path)
+
+    def stamped(self) -> Self:
+        folder = super().stamped()
+        folder.size = folder.modified = folder.changed = 0
+        for _, file in self.files():
+            folder.size += file.size
+            folder.modified, folder.changed = max(folder.modified, file.modified), max(folder.changed, file.changed)
+        return folder
+
+    def absolute(self) -> Self:
+        moved = super().absolute()
+        moved.prefix = as_prefix(moved.path)
+        return moved
+
+    def digest(self) -> str:
+        return xxh3_64_hexdigest(ascii(sorted((name, file.digest()) for name, file in self.files())).encode())
+
+
+def at(path: str) -> LocalFile:
+    """Find the file or folder at a path, through any link."""
+    status = os.stat(path)
+    return LocalFolder(path, status) if S_ISDIR(status.st_mode) else LocalFile(path, status)
+
+
+def whole(path: str) -> LocalFile | None:
+    """Find a file, or a folder that counts as one file. None if the path leads nowhere."""
+    try:
+        found = at(path)
+        return found.stamped() if found.is_folder else found
+    except OSError:
+        return None
+
+
+def as_prefix(folder: str) -> str:
+    """Put a folder's path in the form that a name can be added to."""
+    folder = os.path.dirname(os.path.join(folder, ""))
+    return "" if folder in ("", ".") else os.path.join(folder, "")
+
+
+def prefix_of(path: str) -> str:
+    """Return all that comes before a path's last name."""
+    return path[: path.rfind("/") + 1]
