@@ -91,8 +91,13 @@ def _open(cupy: ModuleType, index: int) -> "CudaBackend":
     return backend
 
 
+def first_line(error: Exception) -> str:
+    """A compiler's message runs to pages."""
+    return str(error).strip().partition("\n")[0]
+
+
 def _why_unusable(name: str, error: Exception) -> DeviceError:
-    reason, see_who = str(error).strip().partition("\n")[0], f"see what uses it with nvidia-smi, {OR_CPU}"
+    reason, see_who = first_line(error), f"see what uses it with nvidia-smi, {OR_CPU}"
     if "out of memory" in reason:
         return DeviceError(f"{name} has no free memory", see_who)
     if getattr(error, "status", None) == UNAVAILABLE:

@@ -1,4 +1,4 @@
-"""A small job for every kernel, whose results on one back end are compared with the CPU's."""
+"""A small job for each pixel kernel, whose results on one back end are compared with the CPU's."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,6 +9,16 @@ from resizecli.backends.base import Backend
 from resizecli.backends.plan import Convert, Gather, Light, Picks, Plan, Precision, Sum, Weights, X, Y
 
 Z = -4
+
+
+class Check(NamedTuple):
+    name: str
+    fault: str | None  # What went wrong, as the rest of a sentence that starts with the name.
+
+    @classmethod
+    def within(cls, name: str, error: float, tolerance: float) -> "Check":
+        fault = f"differs from the CPU by {error:g}, where {tolerance:g} is allowed"
+        return cls(name, None if error <= tolerance else fault)
 
 
 class Case(NamedTuple):
@@ -64,11 +74,6 @@ def _results(backend: Backend) -> Iterator[tuple[str, np.ndarray, float]]:
     yield "extrema", np.array(backend.extrema(a)), 0
 
 
-def disagreements(backend: Backend, cpu: Backend) -> tuple[int, list[str]]:
-    """How many checks were run, and what went wrong in any."""
-    count, faults = 0, []
+def kernel_checks(backend: Backend, cpu: Backend) -> Iterator[Check]:
     for (name, actual, tolerance), (_, expected, _) in zip(_results(backend), _results(cpu), strict=True):
-        count += 1
-        if not (error := abs(actual.astype(np.float64) - expected).max()) <= tolerance:
-            faults.append(f"{name} differs from the CPU by {error:g}, where {tolerance:g} is allowed")
-    return count, faults
+        yield Check.within(name, abs(actual.astype(np.float64) - expected).max(), tolerance)
