@@ -9,8 +9,9 @@ import numpy as np
 from resizecli.backends import open_backend
 from resizecli.backends.plan import Gather, X, Y
 from resizecli.errors import FormatError
-from resizecli.formats.common import palette
-from resizecli.formats.common.content import Content, PictureReader, refuse_absurd
+from resizecli.formats.common import extras, palette
+from resizecli.formats.common.content import Content, refuse_absurd
+from resizecli.formats.common.picture import PictureReader
 from resizecli.formats.fit import profiles
 from resizecli.formats.fit.depth import rescale
 from resizecli.formats.metadata.resolution import dots_per_inch, dots_per_metre
@@ -34,10 +35,12 @@ class BmpReader(PictureReader):
         self.pixels_at, info_size = struct.unpack_from("<II", data, 10)
         if info_size == 12:  # OS/2's.
             width, height, _, self.depth = struct.unpack_from("<4H", data, 18)
-            self.coding = x_density = y_density = count = 0
+            self.coding = coded_size = x_density = y_density = count = 0
         elif info_size in (16, 40, 52, 56, 64, 108, 124):
             info = data[_INFO_AT : _INFO_AT + info_size].ljust(_INFO.size, b"\0")
-            _, width, height, _, self.depth, self.coding, _, x_density, y_density, count, _ = _INFO.unpack_from(info)
+            _, width, height, _, self.depth, self.coding, coded_size, x_density, y_density, count, _ = (
+                _INFO.unpack_from(info)
+            )
         else:
             raise ValueError(f"its header claims {info_size} bytes")
         if self.depth not in _DEPTHS.get(self.coding, ()):
@@ -62,10 +65,14 @@ class BmpReader(PictureReader):
         elif self.depth == 16:
             self.masks = (0x7C00, 0x3E0, 0x1F)
 
-        icc = None
+        if self.coding not in (_RLE8, _RLE4):
+            coded_size = (width * self.depth + 31) // 32 * 4 * abs(height)
+        # Masks and a palette, which even a full-colour picture may have, take at most 1,040 bytes after the header.
+        icc, used = None, [(0, min(self.pixels_at, _INFO_AT + info_size + 1040)), (self.pixels_at, coded_size or 2**32)]
         if info_size == 124 and data[70:74] == b"DEBM":
             start, length = struct.unpack_from("<II", data, 126)
             icc = content.reach(_INFO_AT + start + length)[_INFO_AT + start :][:length]
+            used.append((_INFO_AT + start, length))
         dpi = (dots_per_inch(x_density), dots_per_inch(y_density)) if min(x_density, y_density) > 0 else None
         header = Header(
             shape=(abs(height), width, len(self.masks) if color == "rgb" else 1),
@@ -78,6 +85,7 @@ class BmpReader(PictureReader):
         )
         refuse_absurd(header, content, 1 << 16 if self.coding in (_RLE8, _RLE4) else 8)
         self.headers = [header]
+        self.found_extras = extras.describe(extras.outside(content, 0, content.size, used), "beside the picture")
 
     def decode(self, series: int, reduction: int) -> np.ndarray:
         header, data = self.headers[0], self.content.whole()
@@ -147,6 +155,8 @@ def _expand_runs(data: bytes, at: int, width: int, height: int, depth: int) -> n
         if count:
             ids[y, x : x + count] = _split_bytes(np.frombuffer(run, np.uint8), depth)[: max(min(count, width - x), 0)]
             x += count
+    if y >= height and data[at : at + 4] == bytes(4):  # Zeros read as ends of lines, and a sound file has an end mark.
+        raise EOFError("it has zeros in place of its last pixels")
     return ids
 
 

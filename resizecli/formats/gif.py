@@ -3,25 +3,32 @@
 import io
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import BinaryIO
 
 import numpy as np
 
 from resizecli.errors import FormatError
-from resizecli.formats.common import animation, palette
+from resizecli.formats.common import animation, extras, palette
 from resizecli.formats.common.animation import Disposal, Patch
-from resizecli.formats.common.content import Content, PictureReader, refuse_absurd
+from resizecli.formats.common.content import Content, refuse_absurd
+from resizecli.formats.common.picture import PictureReader
 from resizecli.formats.common.pillow import Image, encode, to_image
 from resizecli.formats.fit import profiles
+from resizecli.formats.metadata.comments import comment_text
+from resizecli.formats.metadata.resolution import PIXEL_ASPECT
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.image.header import Animation, Color, Header, Metadata, Picture
+from resizecli.image.header import Animation, Block, Color, Header, Metadata, Picture
 
 _EXTENSION, _IMAGE, _TRAILER = 0x21, 0x2C, 0x3B
 _CONTROL, _COMMENT, _APPLICATION = 0xF9, 0xFE, 0xFF
 _DISPOSALS: dict[int, Disposal] = {2: "clear", 3: "restore", 4: "restore"}
 _HAS_TABLE, _INTERLACED = 0x80, 0x40
 _GRAYS = np.arange(256, dtype=np.uint8).repeat(3).tobytes()
+_XMP_NAME = b"\x0bXMP DataXMP"
+_XMP_END = (
+    b"\1" + bytes(range(255, -1, -1)) + b"\0"
+)  # XMP is stored bare. This leads any reader of blocks to their end.
 _SAMPLED_PIXELS = 1 << 15  # Enough to choose a palette from.
 
 
@@ -33,19 +40,31 @@ class _Frame:
     coded: bytes
 
 
+@dataclass
+class _Parts:
+    frames: list[_Frame] = field(default_factory=list)
+    plays: int = 1
+    icc: bytes | None = None
+    xmp: bytes | None = None
+    comments: list[bytes] = field(default_factory=list)
+    blocks: list[Block] = field(default_factory=list)
+    extras: list[str] = field(default_factory=list)
+
+
 class GifReader(PictureReader):
     format = "gif"
 
     def __init__(self, content: Content, options: ReadOptions) -> None:
         super().__init__(content)
         data = content.whole()
-        self.frames, plays, icc, text = _parse(data)
+        parts = _parse(data)
+        self.frames, self.found_extras = parts.frames, parts.extras
         patches = [frame.patch for frame in self.frames]
         first = patches[0]
         width, height = struct.unpack_from("<HH", data, 6)
         width, height = max(width, first.left + first.width), max(height, first.top + first.height)
         alpha = animation.shows_through(patches, width, height)
-        frames = Animation(tuple(patch.delay for patch in patches), plays) if len(patches) > 1 else None
+        frames = Animation(tuple(patch.delay for patch in patches), parts.plays) if len(patches) > 1 else None
         keeps_ids = options.labels and not frames and (first.width, first.height) == (width, height)
         color: Color = "palette" if keeps_ids else "rgb"
         shape = (height, width, 1 if keeps_ids else 3 + alpha)
@@ -57,7 +76,12 @@ class GifReader(PictureReader):
             alpha=alpha and not keeps_ids,
             palette=self.frames[0].palette if keeps_ids else None,
             animation=frames,
-            metadata=Metadata(icc=profiles.checked(icc, color, self.notes), text=text),
+            metadata=Metadata(
+                icc=profiles.checked(parts.icc, color, self.notes),
+                xmp=parts.xmp,
+                text=comment_text(parts.comments),
+                blocks=tuple(parts.blocks),
+            ),
         )
         refuse_absurd(header, content, 1 << 16)  # Far past LZW's best, since a canvas may be mostly bare.
         self.headers = [header]
@@ -90,23 +114,18 @@ def _joined(blocks: bytes) -> bytes:
     return b"".join(iter(lambda: stream.read(stream.read(1)[0]), b""))
 
 
-def _parse(data: bytes) -> tuple[list[_Frame], int, bytes | None, dict[str, str]]:
-    shared = _table(data, 13, data[10])
-    frames, plays, icc, text = [], 1, None, {}
-    at, control = 13 + len(shared), (0, 0, 0)
+def _parse(data: bytes) -> _Parts:
+    shared, parts = _table(data, 13, data[10]), _Parts()
+    if data[12] not in (0, 49):  # 49 also means square.
+        parts.blocks.append(Block(PIXEL_ASPECT))
+    at, control, kind = 13 + len(shared), (0, 0, 0), 0
     while at < len(data) and (kind := data[at]) != _TRAILER:
         if kind == _EXTENSION:
             start, at = at + 2, _blocks_end(data, at + 2)
-            label, body = data[start - 1], _joined(data[start:at])
-            if label == _CONTROL:
-                control = struct.unpack_from("<BHB", body)
-            elif label == _COMMENT:
-                text["Comment"] = body.decode(errors="replace")
-            elif label == _APPLICATION and body.startswith((b"NETSCAPE2.0\1", b"ANIMEXTS1.0\1")):
-                repeats = int.from_bytes(body[12:14], "little")
-                plays = repeats and repeats + 1
-            elif label == _APPLICATION and body.startswith(b"ICCRGBG1012"):
-                icc = body[11:]
+            if data[start - 1] == _CONTROL:
+                control = struct.unpack_from("<BHB", _joined(data[start:at]))
+            else:
+                _take_extension(data[start - 2 : at], parts)
         elif kind == _IMAGE:
             left, top, width, height, flags = struct.unpack_from("<HHHHB", data, at + 1)
             own = _table(data, at + 10, flags)
@@ -119,17 +138,36 @@ def _parse(data: bytes) -> tuple[list[_Frame], int, bytes | None, dict[str, str]
             alphas = b"\xff" * clear_id + b"\0" if alpha else b""
             entries = palette.from_rgb((own or shared or _GRAYS).ljust(3 * len(alphas), b"\0"), alphas)
             patch = Patch(left, top, width, height, 10 * delay, disposal, True, alpha)
-            frames.append(_Frame(patch, entries, flags & _INTERLACED, data[start:at]))
+            parts.frames.append(_Frame(patch, entries, flags & _INTERLACED, data[start:at]))
         elif kind == 0:  # Padding, from some old writers.
             at += 1
         else:
             raise ValueError(f"{kind:#x} does not start a block")
-    if at >= len(data):  # Without the trailer, there is no telling how many frames are missing.
+    if at >= len(data) and kind != _IMAGE:  # Some writers stop after the last frame, with no trailer.
         raise EOFError("it ends too soon")
-    return frames, plays, icc, text
+    parts.extras += extras.describe(data[at:].lstrip(b";"))
+    return parts
+
+
+def _take_extension(whole: bytes, parts: _Parts) -> None:
+    label, body = whole[1], _joined(whole[2:])
+    if label == _COMMENT:
+        parts.comments.append(body)
+    elif label == _APPLICATION and body.startswith((b"NETSCAPE2.0\1", b"ANIMEXTS1.0\1")):
+        repeats = int.from_bytes(body[12:14], "little")
+        parts.plays = repeats and repeats + 1
+    elif label == _APPLICATION and body.startswith(b"ICCRGBG1012"):
+        parts.icc = body[11:]
+    elif label == _APPLICATION and whole.startswith(_XMP_NAME, 2):
+        parts.xmp = whole[2 + len(_XMP_NAME) : -len(_XMP_END)]
+    elif label != _APPLICATION or extras.is_content(body):
+        parts.extras += extras.describe(body, "in an extension")
+    elif not body.startswith((b"NETSCAPE2.0", b"ImageMagick")):  # A buffer's size, and the encoder's gamma.
+        parts.blocks.append(Block("private extensions", "gif", whole))
 
 
 def _ids(frame: _Frame) -> Image.Image:
+    """Pillow has no public LZW codec, and composes frames its own way, so each is given to it as a GIF of its own."""
     size = frame.patch.width, frame.patch.height
     alone = struct.pack("<6sHH3xB4xHHB", b"GIF89a", *size, _IMAGE, *size, frame.interlaced) + frame.coded
     return Image.open(io.BytesIO(alone), formats=["GIF"])
@@ -162,6 +200,9 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
     if comment := header.metadata.text.get("Comment", "").encode(errors="replace"):
         parts = (comment[at : at + 255] for at in range(0, len(comment), 255))
         blocks += [bytes([_EXTENSION, _COMMENT]), *(bytes([len(part)]) + part for part in parts), b"\0"]
+    if header.metadata.xmp:
+        blocks += [bytes([_EXTENSION, _APPLICATION]), _XMP_NAME, header.metadata.xmp, _XMP_END]
+    blocks += [block.data for block in header.metadata.blocks]
     # A pixel can only turn clear again if the whole frame before it is cleared.
     patches = ((0, 0, frame) for frame in frames) if transparent else animation.changes(frames)
     for delay, (left, top, patch) in zip(
@@ -225,4 +266,5 @@ def _quantise(pixels: np.ndarray, still: bool, options: WriteOptions, warnings: 
 
 
 def _pack(ids: np.ndarray) -> bytes:
-    return _parse(encode(to_image(ids[..., None]), "GIF", optimize=False, interlace=False))[0][0].coded
+    """The LZW codes, taken from a GIF that Pillow writes for this frame alone."""
+    return _parse(encode(to_image(ids[..., None]), "GIF", optimize=False, interlace=False)).frames[0].coded

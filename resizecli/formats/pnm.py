@@ -3,18 +3,23 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import BinaryIO
 
 import numpy as np
 
-from resizecli.formats.common.content import Content, PictureReader
+from resizecli.formats.common import extras
+from resizecli.formats.common.content import Content
+from resizecli.formats.common.picture import PictureReader
 from resizecli.formats.fit.depth import rescale, white_of
+from resizecli.formats.metadata.comments import comment_text
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.image.header import Color, Header, Metadata, Picture
 
 _GAP = rb"(?:\s|#[^\r\n]*+)++"
 _SIZE = rb"%b(\d{1,10})%b(\d{1,10})" % (_GAP, _GAP)
 _HEADER = re.compile(rb"P(?:([14])%b|([2356Ff])%b%b([-+.\deE]{1,32}))(?:#[^\r\n]*+)?\s" % (_SIZE, _SIZE, _GAP))
+_COMMENT = re.compile(rb"# ?([^\r\n]*)")
 _PLAIN, _BILEVEL, _COLOR, _FLOAT = b"123", b"14", b"36F", b"Ff"
 
 
@@ -42,6 +47,17 @@ class PnmReader(PictureReader):
             match = _HEADER.match(content.whole(), end) if more else None
             if more and not match and content.head.startswith(b"P", end):
                 raise EOFError("it ends too soon")
+            if more and not match:
+                self.found_extras = extras.describe(content.head[end:])
+
+    def later_extras(self) -> list[str]:
+        raster, count = self.rasters[-1], prod(self.headers[-1].shape)
+        if raster.kind not in _PLAIN:
+            return []
+        text = _COMMENT.sub(b"", self.content.whole()[raster.start :])
+        if raster.kind == b"1":
+            return extras.describe(b"".join(text.split())[count:])
+        return extras.describe(b"".join(text.split(maxsplit=min(count, len(text)))[count:]))
 
     def _add(self, match: re.Match[bytes]) -> int:
         """Take in one picture's header, and return the earliest that its samples can end."""
@@ -58,7 +74,9 @@ class PnmReader(PictureReader):
         samples = 3 if color == "rgb" else 1
         scaled = 255 < maxval < 0xFFFF and not self.labels
         bits = maxval.bit_length() if scaled and maxval < 0x8000 else None
-        metadata = Metadata(native={"pnm": {"maxval": maxval}} if scaled else {})
+        metadata = Metadata(
+            text=comment_text(_COMMENT.findall(match[0])), native={"pnm": {"maxval": maxval}} if scaled else {}
+        )
         self.headers.append(
             Header((height, width, samples), "YXS", stored.newbyteorder("="), color, bits=bits, metadata=metadata)
         )
@@ -74,7 +92,7 @@ class PnmReader(PictureReader):
             packed = np.frombuffer(data, np.uint8, height * ((width + 7) // 8), raster.start)
             values = np.unpackbits(packed.reshape(height, -1), axis=1, count=width)
         elif raster.kind in _PLAIN:
-            values = _parse_plain(re.sub(rb"#[^\r\n]*", b"", data[raster.start :]), raster, count)
+            values = _parse_plain(_COMMENT.sub(b"", data[raster.start :]), raster, count)
         else:
             values = np.frombuffer(data, raster.stored, count, raster.start)
         if raster.kind in _FLOAT:
@@ -117,6 +135,7 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
         maxval = min(header.metadata.native.get("pnm", {}).get("maxval", white), white)
         kind, limit = "6" if samples == 3 else "5", f"{maxval}\n"
         raster = np.ascontiguousarray(rescale(pixels, white, maxval), header.dtype.newbyteorder(">"))
-    target.write(f"P{kind}\n{width} {height}\n{limit}".encode())
+    comments = "".join(f"# {line}\n" for line in header.metadata.text.get("Comment", "").splitlines())
+    target.write(f"P{kind}\n{comments}{width} {height}\n{limit}".encode(errors="replace"))
     target.write(raster.data)
     return []

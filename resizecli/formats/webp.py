@@ -9,15 +9,16 @@ import imagecodecs
 import numpy as np
 
 from resizecli.formats.catalog import FORMATS
-from resizecli.formats.common import animation
+from resizecli.formats.common import animation, extras
 from resizecli.formats.common.animation import Patch
-from resizecli.formats.common.content import Content, PictureReader
+from resizecli.formats.common.content import Content
+from resizecli.formats.common.picture import CopyingReader
 from resizecli.formats.fit import profiles
 from resizecli.formats.fit.adapt import is_lossless
 from resizecli.formats.fit.depth import packed
 from resizecli.formats.metadata import exif
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.image.header import Animation, Header, Metadata, Picture
+from resizecli.image.header import Animation, Block, Header, Metadata, Picture
 
 DEFAULT_QUALITY = 85
 
@@ -27,9 +28,11 @@ _ANIMATED, _XMP, _EXIF, _ALPHA, _ICC = 2, 4, 8, 16, 32
 _CLEARS, _REPLACES = 1, 2
 _MAX_SIDE = 16384
 _PIXELS, _IMAGE_HEAD = (b"VP8 ", b"VP8L", b"ALPH"), 10
+_KNOWN = (*_PIXELS, b"VP8X", b"ANIM", b"ANMF", b"ICCP", b"EXIF", b"XMP ")
+_ZEROS = bytes(16)  # More than an encoder leaves unused at the end of an image.
 
 
-class WebpReader(PictureReader):
+class WebpReader(CopyingReader):
     format = "webp"
 
     def __init__(self, content: Content) -> None:
@@ -41,8 +44,13 @@ class WebpReader(PictureReader):
             (name, memoryview(content.part(start, min(stop, start + _IMAGE_HEAD) if name in _PIXELS else stop)))
             for name, start, stop in _spans(content.part, 12, end)
         ]
-        chunks = dict(reversed(listed))
+        self.chunks = chunks = dict(reversed(listed))
         self.frames = [body for name, body in listed if name == b"ANMF"]
+        if bytes(4) in chunks and (self.frames or chunks.get(b"VP8X", b"\0")[0] & (_EXIF | _XMP)):
+            raise EOFError("it has zeros in place of its last chunks")
+        self.end = end
+        self.found_extras = extras.describe(content.part(end, content.size))
+        blocks = self._sort_unknown(listed + [chunk for body in self.frames for chunk in _chunks(body[16:])])
         self.patches = [_patch(body) for body in self.frames]
         frames = None
         if self.frames:
@@ -68,21 +76,65 @@ class WebpReader(PictureReader):
             exif=block,
             xmp=xmp,
             dpi=dpi,
+            blocks=blocks,
             native={"webp": {"lossless": True}} if lossless else {},
         )
         shape = (*([len(self.frames)] if frames else []), height, width, 3 + alpha)
         axes, dtype = "TYXS" if frames else "YXS", np.dtype(np.uint8)
-        self.headers = [Header(shape, axes, dtype, "rgb", alpha, orientation, animation=frames, metadata=metadata)]
+        self.headers = [
+            Header(shape, axes, dtype, "rgb", alpha=alpha, orientation=orientation, animation=frames, metadata=metadata)
+        ]
+
+    def _sort_unknown(self, chunks: list[tuple[bytes, memoryview]]) -> tuple[Block, ...]:
+        """The unknown chunks that are small enough for metadata. The others are extras."""
+        unknown = [(name, bytes(body)) for name, body in chunks if name not in _KNOWN]
+        if sum(name in (b"VP8 ", b"VP8L") for name, _ in chunks) > max(len(self.frames), 1):
+            self.found_extras.append(extras.SECOND_PICTURE)
+        if extras.is_content(data := b"".join(body for _, body in unknown)):
+            self.found_extras += extras.describe(data, "in private chunks")
+            return ()
+        return tuple(Block("private chunks", "webp", _chunk(*one)) for one in unknown if not extras.is_padding(one[1]))
+
+    def _body(self) -> memoryview:
+        return memoryview(self.content.whole())[12 : self.end]
 
     def decode(self, series: int, reduction: int) -> np.ndarray:
         header = self.headers[0]
         if not self.frames:
+            _refuse_zeroed(self._body())
             return imagecodecs.webp_decode(self.content.whole(), hasalpha=header.alpha)
+        _refuse_zeroed(self.frames[-1][16:])
         images = (
             imagecodecs.webp_decode(_riff(_canvas(_ALPHA * p.alpha, p.width, p.height), body[16:]), hasalpha=p.alpha)
             for p, body in zip(self.patches, self.frames, strict=True)
         )
         return animation.compose(self.patches, images, header.shape, header.dtype, header.alpha)
+
+    def with_metadata(self, metadata: Metadata, warnings: list[str]) -> bytes:
+        header = self.headers[0]
+        if not self.frames:
+            return _file(header._replace(metadata=metadata), [_image(self._body())], _ALPHA * header.alpha)
+        frames = [_chunk(b"ANMF", bytes(body[:16]) + _image(body[16:])) for body in self.frames]
+        flags = _ANIMATED | self.chunks[b"VP8X"][0] & _ALPHA
+        timing = _chunk(b"ANIM", self.chunks.get(b"ANIM", bytes(6))[:6])
+        return _file(header._replace(metadata=metadata), [timing, *frames], flags)
+
+
+def _refuse_zeroed(chunks: memoryview) -> None:
+    """Zeros decode without complaint, but to fewer bytes than they replaced: a sound image needs all of its own."""
+    for name, body in _chunks(chunks):
+        if name in (b"VP8 ", b"VP8L") and body[-len(_ZEROS) :] == _ZEROS:
+            try:
+                imagecodecs.webp_decode(_riff(_chunk(name, body[: -len(_ZEROS) // 2])))
+            except imagecodecs.WebpError:
+                return
+            raise EOFError("it has zeros in place of its last pixels")
+
+
+def _image(chunks: memoryview) -> bytes:
+    """The chunks of the first coded image among these."""
+    found = dict(reversed(list(_chunks(chunks))))
+    return b"".join(_chunk(name, found.get(name)) for name in ([b"VP8L"] if b"VP8L" in found else [b"ALPH", b"VP8 "]))
 
 
 def _spans(part: Callable[[int, int], bytes | memoryview], at: int, end: int) -> Iterator[tuple[bytes, int, int]]:
@@ -146,12 +198,12 @@ def _encode(pixels: np.ndarray, lossless: bool, options: WriteOptions) -> bytes:
     else:
         quality, method = DEFAULT_QUALITY if options.quality is None else options.quality, _METHODS[options.compression]
     encoded = imagecodecs.webp_encode(packed(pixels), quality, lossless=lossless, method=method)
-    return b"".join(_chunk(name, body) for name, body in _chunks(memoryview(encoded)[12:]) if name != b"VP8X")
+    return _image(memoryview(encoded)[12:])
 
 
 def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
     header, pixels = pictures[0].header, pictures[0].array
-    metadata, timing = header.metadata, header.animation
+    timing = header.animation
     encode = partial(_encode, lossless=is_lossless(FORMATS["webp"], header, options), options=options)
     if timing:
         body = [_chunk(b"ANIM", struct.pack("<IH", 0, min(timing.plays, 0xFFFF)))]
@@ -162,8 +214,15 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
     else:
         body = [encode(pixels)]
     alpha = header.alpha and pixels[..., -1].min() < 255
-    parts = ((_ANIMATED, timing), (_XMP, metadata.xmp), (_EXIF, metadata.exif), (_ALPHA, alpha), (_ICC, metadata.icc))
-    if flags := sum(flag for flag, part in parts if part):
-        body = [_canvas(flags, header.shape[-2], header.shape[-3]), _chunk(b"ICCP", metadata.icc), *body]
-    target.write(_riff(*body, _chunk(b"EXIF", metadata.exif), _chunk(b"XMP ", metadata.xmp)))
+    target.write(_file(header, body, (_ANIMATED if timing else 0) | (_ALPHA if alpha else 0)))
     return []
+
+
+def _file(header: Header, body: list[bytes], flags: int) -> bytes:
+    """The coded chunks, with the header's metadata round them."""
+    metadata = header.metadata
+    flags |= sum(flag for flag, part in ((_XMP, metadata.xmp), (_EXIF, metadata.exif), (_ICC, metadata.icc)) if part)
+    if flags or metadata.blocks:
+        body = [_canvas(flags, header.shape[-2], header.shape[-3]), _chunk(b"ICCP", metadata.icc), *body]
+    private = (block.data for block in metadata.blocks)
+    return _riff(*body, _chunk(b"EXIF", metadata.exif), _chunk(b"XMP ", metadata.xmp), *private)

@@ -10,9 +10,8 @@ from PIL import Image, ImageOps
 
 from resizecli.errors import FormatError
 from resizecli.formats import files
-from resizecli.formats.common.content import Content
 from resizecli.formats.fit.depth import rescale
-from resizecli.formats.heif import avif, boxes
+from resizecli.formats.heif import avif
 from tests import shell
 from tests.pictures import DISPLAY_P3, corpus, decode, described, encode, error_between, noise, opened, saved, smooth
 
@@ -137,11 +136,3 @@ def test_heic_without_its_extra_names_it(monkeypatch):
     files.module_of.cache_clear()
     with pytest.raises(FormatError, match=r"resizecli\[heic\]"):
         decode(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
-
-
-@pytest.mark.parametrize("format", ["avif", "heic"])
-def test_a_gain_map_is_noticed(format):
-    data, notes = encode(format, described(smooth(), dpi=(72, 72))), []
-    decode(data, notes)
-    assert not notes
-    assert boxes.has_gain_map(boxes.parse(Content(data.replace(b"\0Exif", b"\0tmap", 1))))

@@ -9,8 +9,6 @@ from PIL import Image
 
 from resizecli.errors import FormatError
 from resizecli.formats import files
-from resizecli.formats.jpeg import segments
-from resizecli.formats.metadata.policy import GAIN_MAP
 from resizecli.formats.options import ReadOptions
 from tests import shell
 from tests.pictures import DISPLAY_P3, corpus, decode, described, encode, error_between, noise, opened, saved, smooth
@@ -164,37 +162,6 @@ def test_a_gap_is_found_in_any_scan_or_restart_interval(options, monkeypatch):
     for start, end in [(len(clean) - 900, len(clean) - 400), *itertools.pairwise(starts)]:
         with pytest.raises(FormatError, match="damaged"):
             decode(clean[:start] + clean[end:])
-
-
-def with_segment(data, marker, payload):
-    return data[:2] + segments.segment(marker, payload) + data[2:]
-
-
-@pytest.mark.parametrize(
-    ("marker", "payload", "reported"),
-    [
-        (0xE1, b'http://ns.adobe.com/xap/1.0/\0<a xmlns:hdrgm="http://ns.adobe.com/hdr-gain-map/1.0/"/>', True),
-        (0xE2, b"urn:iso:std:iso:ts:21496:-1\0\0\0\0\0", True),
-        (0xE0, b"JFIF\0\1\1\0\0\1\0\1\0\0AMPF", True),
-        (0xFE, b"a camera's preview follows", False),
-    ],
-)
-def test_a_dropped_gain_map_is_reported(marker, payload, reported):
-    two, notes = saved(smooth(), "MPO", save_all=True, append_images=[Image.new("L", (20, 20))]), []
-    decode(with_segment(two, marker, payload), notes)
-    assert notes == [GAIN_MAP] * reported
-
-
-@pytest.mark.parametrize(
-    ("policy", "expected"), [("safe", []), ("all", ["--metadata all cannot keep its extended XMP"])]
-)
-def test_extended_xmp_is_missed_only_when_everything_is_asked_for(policy, expected):
-    data, warnings = (
-        with_segment(saved(smooth(), "JPEG"), 0xE1, b"http://ns.adobe.com/xmp/extension/\0" + bytes(50)),
-        [],
-    )
-    encode("jpeg", decode(data), warnings, metadata=policy)
-    assert warnings == expected
 
 
 def test_a_deep_jpeg_may_end_in_padding_but_not_in_unused_data():

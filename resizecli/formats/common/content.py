@@ -1,14 +1,9 @@
-"""A source's bytes, read no further than they are needed, and the reader that picture formats share."""
+"""A source's bytes, read no further than they are needed."""
 
 import io
 import os
-from abc import abstractmethod
-
-import numpy as np
 
 from resizecli.errors import FormatError, ResizeError
-from resizecli.formats.catalog import FORMATS
-from resizecli.formats.reader import Reader
 from resizecli.image.header import Header
 
 HEAD_BYTES = 8192
@@ -67,32 +62,6 @@ def unreadable(title: str, error: Exception) -> ResizeError:
         return FormatError(f"cannot be read: {error.strerror}", "check the path and its permissions")
     cause = "its structure is broken" if isinstance(error, LookupError) else str(error).strip()
     return FormatError(f"truncated or damaged {title} file: {cause}", DAMAGE_HINT)
-
-
-class PictureReader(Reader):
-    """A format that is decoded whole."""
-
-    def __init__(self, content: Content) -> None:
-        self.content, self.notes = content, []
-
-    @abstractmethod
-    def decode(self, series: int, reduction: int) -> np.ndarray:
-        """The pixels, with or without axes of length 1. Any exception means a damaged file."""
-
-    def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
-        header = self.headers[series]
-        *frames, height, width, samples = header.shape
-        height, width = -(-height // reduction), -(-width // reduction)
-        try:
-            pixels = self.decode(series, reduction)
-            if pixels.dtype != header.dtype:
-                raise ValueError("its pixels are not of the depth that its header states")
-            return pixels.reshape(*frames, height, width, samples)
-        except Exception as error:
-            raise unreadable(FORMATS[self.format].title, error) from error
-
-    def close(self) -> None:
-        self.content.close()
 
 
 def refuse_absurd(header: Header, content: Content, pixels_per_byte: int) -> None:

@@ -8,15 +8,16 @@ import imagecodecs
 import numpy as np
 
 from resizecli.formats.catalog import FORMATS
-from resizecli.formats.common.content import Content, PictureReader
+from resizecli.formats.common.content import Content
+from resizecli.formats.common.picture import PictureReader
 from resizecli.formats.fit import profiles
 from resizecli.formats.fit.adapt import is_lossless
 from resizecli.formats.fit.depth import packed, rescale, white_of
 from resizecli.formats.heif import boxes, muxing
 from resizecli.formats.heif.boxes import Box, Fields
 from resizecli.formats.heif.muxing import SAMPLE_ENTRY, XMP_TYPE
+from resizecli.formats.heif.survey import AVIF_ALPHA, survey
 from resizecli.formats.metadata import exif
-from resizecli.formats.metadata.policy import GAIN_MAP
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.image.header import Animation, Color, Header, Metadata, Picture
 
@@ -26,7 +27,6 @@ _SPEEDS = {None: 8, "fast": 9, "best": 5}
 _LOSSLESS_QUALITY = 100
 # EXIF's orientation, by mirror (none, top with bottom, left with right) and then by anticlockwise quarter turns.
 _ORIENTATIONS = ((1, 8, 3, 6), (4, 5, 2, 7), (2, 7, 4, 5))
-_ALPHA = b"urn:mpeg:mpegB:cicp:systems:auxiliary:alpha"
 
 
 class AvifReader(PictureReader):
@@ -35,9 +35,9 @@ class AvifReader(PictureReader):
     def __init__(self, content: Content) -> None:
         super().__init__(content)
         root, still = boxes.parse(content), content.head[8:12] == b"avif"
-        if boxes.has_gain_map(root):
-            self.notes.append(GAIN_MAP)
         tracks = [track for track in root.all(b"moov", b"trak") if track.all(*SAMPLE_ENTRY) and not still]
+        self.survey = survey(content, root, tracks, reads_all_pictures=False)
+        self.found_extras = self.survey.extras
         if tracks:
             track = next((track for track in tracks if not track.all(*SAMPLE_ENTRY, b"auxi")), tracks[0])
             traits, frames = track.one(*SAMPLE_ENTRY), _timing(track, content.size)
@@ -88,6 +88,7 @@ class AvifReader(PictureReader):
             icc=profiles.checked(colors.get(b"prof") or colors.get(b"rICC"), color, self.notes),
             cicp=profiles.notable((primaries, transfer, matrix, full >> 7)),
             exif=exif_block,
+            blocks=self.survey.blocks,
             xmp=xmp,
             dpi=exif.display(exif_block, self.notes)[1],
             native={"avif": {"lossless": True}} if matrix == 0 else {},  # RGB is stored as such for no other reason.
@@ -95,6 +96,7 @@ class AvifReader(PictureReader):
 
     def decode(self, series: int, reduction: int) -> np.ndarray:
         header = self.headers[0]
+        self.survey.refuse_zeroed(self.content.whole())
         pixels = imagecodecs.avif_decode(self.content.whole(), numthreads=1)
         pixels = pixels.reshape(*header.shape[:-3], *self.stored_size, -1)[(..., *self.window, slice(None))]
         return rescale(pixels, 2**self.bits - 1, white_of(header.dtype))
@@ -102,12 +104,12 @@ class AvifReader(PictureReader):
 
 def _primary_item(meta: Box) -> tuple[Box, bool]:
     """Its properties, and whether it has alpha. A grid leaves some of both to its tiles."""
-    primary = int.from_bytes(meta.one(b"pitm").data[4:])
+    primary = boxes.primary_item(meta)
     parts = [primary, *boxes.references(meta, b"dimg").get(primary, [])[:1]]
     traits = boxes.properties(meta, primary)
     traits += [box for box in boxes.properties(meta, parts[-1]) if box.kind == b"av1C"]
     alpha = any(
-        box.kind == b"auxC" and _ALPHA in box.data
+        box.kind == b"auxC" and AVIF_ALPHA in box.data
         for item, owners in boxes.references(meta, b"auxl").items()
         if set(owners) & set(parts)
         for box in boxes.properties(meta, item)

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 from resizecli.formats.common.content import Content
 
@@ -18,6 +19,7 @@ class Box:
     kind: bytes
     data: bytes = b""
     children: list["Box"] = field(default_factory=list)
+    span: tuple[int, int] = (0, 0)  # The offset and length in the file, with its header.
 
     def all(self, *path: bytes) -> list["Box"]:
         found = [child for child in self.children if child.kind == path[0]]
@@ -41,17 +43,18 @@ def parse(content: Content) -> Box:
 def _boxes(content: Content, at: int, end: int, depth: int) -> Iterator[Box]:
     while at + 8 <= end:
         size, kind = struct.unpack(">I4s", content.part(at, at + 8))
-        start = at + (16 if size == 1 else 8)
+        first, start = at, at + (16 if size == 1 else 8)
         at = at + int.from_bytes(content.part(at + 8, start)) if size == 1 else at + size if size else end
         if not start <= at <= end or depth > _MAX_DEPTH:
             if depth == 0 and not kind.isalpha():  # Some phones append data of their own.
                 return
             raise EOFError("it ends too soon")
+        span = first, at - first
         skip = (6 if content.part(start, start + 1) == b"\0" else 8) if kind == b"iinf" else _PARENTS.get(kind)
         if skip is None:
-            yield Box(kind, b"" if kind == b"mdat" else content.part(start, at))
+            yield Box(kind, b"" if kind == b"mdat" else content.part(start, at), span=span)
         else:
-            yield Box(kind, content.part(start, start + skip), list(_boxes(content, start + skip, at, depth + 1)))
+            yield Box(kind, content.part(start, start + skip), list(_boxes(content, start + skip, at, depth + 1)), span)
 
 
 class Fields:
@@ -65,6 +68,10 @@ class Fields:
         if self.at > len(self.data):
             raise ValueError("a box is too short")
         return int.from_bytes(self.data[self.at - size : self.at])
+
+
+def primary_item(meta: Box) -> int:
+    return int.from_bytes(meta.one(b"pitm").data[4:])
 
 
 def properties(meta: Box, item: int) -> list[Box]:
@@ -101,11 +108,10 @@ def item_types(meta: Box) -> dict[int, bytes]:
     return types
 
 
-def has_gain_map(root: Box) -> bool:
-    """In ISO 21496's form, or Apple's."""
-    return any(kind.startswith(b"tmap") for meta in root.all(b"meta") for kind in item_types(meta).values()) or any(
-        b"hdrgainmap" in box.data for box in root.all(b"meta", b"iprp", b"ipco", b"auxC")
-    )
+def hidden_items(meta: Box) -> set[int]:
+    """The items that are not for showing."""
+    entries = meta.all(b"iinf", b"infe")
+    return {int.from_bytes(box.data[4 : 8 if box.data[0] > 2 else 6]) for box in entries if box.data[3] & 1}
 
 
 Extents = list[tuple[int, int]]  # Offsets and lengths.
@@ -134,6 +140,25 @@ def item_data(content: Content, meta: Box, item: int) -> bytes:
     if any(start + length > source.size for start, length in extents) or sum(n for _, n in extents) > source.size:
         raise EOFError("it ends too soon")
     return b"".join(source.part(start, start + length) for start, length in extents)
+
+
+def track_extents(track: Box) -> Extents:
+    """Where each run of a track's samples lies."""
+    table = track.one(b"mdia", b"minf", b"stbl")
+    starts = [
+        start
+        for kind, layout in ((b"stco", ">I"), (b"co64", ">Q"))
+        for box in table.all(kind)
+        for (start,) in struct.iter_unpack(layout, box.data[8:])
+    ]
+    counts = {first: count for first, count, _ in struct.iter_unpack(">III", table.one(b"stsc").data[8:])}
+    sizes = table.one(b"stsz").data
+    each, listed = int.from_bytes(sizes[4:8]), (size for (size,) in struct.iter_unpack(">I", sizes[12:]))
+    extents, count = [], 0
+    for number, start in enumerate(starts, 1):
+        count = counts.get(number, count)
+        extents.append((start, each * count or sum(islice(listed, count))))
+    return extents
 
 
 def location_box(places: dict[int, Extents]) -> Box:

@@ -7,13 +7,14 @@ import numpy as np
 import pillow_heif
 
 from resizecli.formats.catalog import FORMATS
-from resizecli.formats.common.content import Content, PictureReader
+from resizecli.formats.common.content import Content
+from resizecli.formats.common.picture import PictureReader
 from resizecli.formats.fit import profiles
 from resizecli.formats.fit.adapt import is_lossless
 from resizecli.formats.fit.depth import from_unit, rescale, to_unit, white_of
 from resizecli.formats.heif import boxes
+from resizecli.formats.heif.survey import survey
 from resizecli.formats.metadata import exif
-from resizecli.formats.metadata.policy import GAIN_MAP
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.image.header import Color, Header, Metadata, Picture
 
@@ -29,11 +30,9 @@ class HeicReader(PictureReader):
 
     def __init__(self, content: Content) -> None:
         super().__init__(content)
-        data, root = content.whole(), boxes.parse(content)
-        if boxes.has_gain_map(root):
-            self.notes.append(GAIN_MAP)
-        if root.all(b"moov"):
-            self.notes.append("only the still pictures of a HEIC are read, not its video sequence")
+        data = content.whole()
+        self.survey = survey(content, boxes.parse(content), [], reads_all_pictures=True)
+        self.found_extras = self.survey.extras
         opened = pillow_heif.open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False)
         self.images = sorted(opened, key=lambda image: not image.info["primary"])
         if not self.images:
@@ -51,15 +50,18 @@ class HeicReader(PictureReader):
             exif=block,
             xmp=info.get("xmp"),
             dpi=exif.display(block, self.notes)[1],
-            native={"heic": {"secondary": not info["primary"], "lossless": matrix == 0}}
-            | ({"unread": ["depth map"]} if info.get("depth_images") else {}),
+            native={"heic": {"secondary": not info["primary"], "lossless": matrix == 0}},
+            blocks=self.survey.blocks,
         )
         shape = (*image.size[::-1], (3 if color == "rgb" else 1) + image.has_alpha)
         dtype = np.dtype(np.uint16 if bits > 8 else np.uint8)
-        return Header(shape, "YXS", dtype, color, image.has_alpha, bits=bits if bits > 8 else None, metadata=metadata)
+        return Header(
+            shape, "YXS", dtype, color, alpha=image.has_alpha, bits=bits if bits > 8 else None, metadata=metadata
+        )
 
     def decode(self, series: int, reduction: int) -> np.ndarray:
         header, image = self.headers[series], self.images[series]
+        self.survey.refuse_zeroed(self.content.whole())
         pixels = rescale(np.array(image), 2 ** (header.bits or 8) - 1, white_of(header.dtype))
         if image.premultiplied_alpha:
             straight = to_unit(pixels[..., :-1]) / np.maximum(to_unit(pixels[..., -1:]), 1e-6)

@@ -1,4 +1,7 @@
-"""Putting into libavif's output what its Python binding cannot pass: a profile, EXIF, XMP, delays and a loop count."""
+"""Putting into libavif's output what its Python binding cannot pass: a profile, EXIF, XMP, delays and a loop count.
+
+This relies on the order and versions of the boxes that libavif writes, so imagecodecs has an upper bound.
+"""
 
 import struct
 from itertools import groupby

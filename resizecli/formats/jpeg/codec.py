@@ -1,11 +1,9 @@
-"""JPEG. simplejpeg serves ordinary files; imagecodecs the deep, the lossless and the oddly sampled.
-
-Only the first picture is read, so the extra pictures of MPO and gain-map files are left behind with their pointers.
-"""
+"""JPEG. simplejpeg serves ordinary files; imagecodecs the deep, the lossless and the oddly sampled."""
 
 import re
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -14,16 +12,19 @@ import simplejpeg
 
 from resizecli.errors import FormatError
 from resizecli.formats.catalog import FORMATS
-from resizecli.formats.common.content import Content, PictureReader, refuse_absurd
+from resizecli.formats.common import extras
+from resizecli.formats.common.content import Content, refuse_absurd
+from resizecli.formats.common.picture import CopyingReader
 from resizecli.formats.fit import profiles
 from resizecli.formats.fit.adapt import is_lossless
 from resizecli.formats.fit.depth import packed, rescale, white_of
-from resizecli.formats.jpeg import segments
-from resizecli.formats.jpeg.segments import END, FURTHER_PICTURES, START, with_metadata
+from resizecli.formats.jpeg import scans, segments
+from resizecli.formats.jpeg.segments import END, START, with_metadata
 from resizecli.formats.metadata import exif, iptc
-from resizecli.formats.metadata.policy import GAIN_MAP
+from resizecli.formats.metadata.comments import comment_text
+from resizecli.formats.metadata.resolution import PIXEL_ASPECT
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.image.header import Color, Header, Metadata, Picture
+from resizecli.image.header import Block, Color, Header, Metadata, Picture
 
 DEFAULT_QUALITY = 85
 
@@ -40,7 +41,7 @@ _USUAL_SAMPLING = frozenset(
 _frame = struct.Struct(">BHHB").unpack_from
 
 
-class JpegReader(PictureReader):
+class JpegReader(CopyingReader):
     format = "jpeg"
 
     def __init__(self, content: Content) -> None:
@@ -66,33 +67,31 @@ class JpegReader(PictureReader):
         native: dict[str, Any] = {}
         if precision != 8 or lossless:
             native["jpeg"] = {"precision": precision, "lossless": lossless}
-        if found.unread:
-            native["unread"] = sorted(set(found.unread))
-            if FURTHER_PICTURES in found.unread and (found.gain_map or b"/hdr-gain-map/" in (found.xmp or b"")):
-                self.notes.append(GAIN_MAP)
+        blocks: list[Block] = []
+        if found.others or found.photoshop or found.stray:
+            blocks, self.found_extras = segments.sort_others(found)
+        if found.jfif[7:8] == b"\0" and found.jfif[8:10] != found.jfif[10:12]:
+            blocks.append(Block(PIXEL_ASPECT))
         metadata = Metadata(
             icc=profiles.checked(found.icc(), color, self.notes) if found.icc_parts else None,
             exif=found.exif,
             xmp=found.xmp,
             iptc=iptc.from_resources(found.photoshop) if found.photoshop else None,
             dpi=found.dpi() or dpi,
-            text={"Comment": found.comment.decode(errors="replace").rstrip("\0")} if found.comment else {},
+            text=comment_text(found.comments) if found.comments else {},
+            blocks=tuple(blocks),
             native=native,
         )
         dtype, bits = _UINT16 if precision > 8 else _UINT8, precision if precision % 8 else None
         header = Header(
-            (height, width, components),
-            "YXS",
-            dtype,
-            color,
-            False,
-            orientation,
-            None,
-            bits,
-            None,
-            None,
-            metadata,
-            found.frame[7] in (0x11, 0x22),
+            shape=(height, width, components),
+            axes="YXS",
+            dtype=dtype,
+            color=color,
+            orientation=orientation,
+            bits=bits,
+            metadata=metadata,
+            even_chroma=found.frame[7] in (0x11, 0x22),
         )
         if found.process <= _LOSSLESS:
             refuse_absurd(header, content, 2048)  # Huffman codes spend at least a bit on each block.
@@ -118,39 +117,81 @@ class JpegReader(PictureReader):
     def _decode_untidy(self, data: bytes, reduction: int) -> np.ndarray:
         """libjpeg warns alike of damage and of harmless quirks. Remove the quirks, and any warning left is damage."""
         found = self.segments
-        scan_end = found.scan_at + 2 + int.from_bytes(data[found.scan_at + 2 : found.scan_at + 4])
-        scan, body = data[found.scan_at : scan_end], data[scan_end:]
+        parts, end = scans.split(data, found.scan_at)
         if found.process in _SEQUENTIAL:
-            scan = scan[:-3] + b"\0\x3f\0"  # Unused here, and some cameras write zeros.
-            if scan[4] == self.headers[0].shape[-1]:  # One scan holds everything, so libjpeg knows if it is short.
-                body += END
-        tables = b"".join(data[start:end] for start, end in found.decoding)
-        tidy = START + (segments.jfif(None) if found.jfif else b"") + tables + scan + body
+            parts[0] = parts[0][:-3] + b"\0\x3f\0"  # Unused here, and some cameras write zeros.
+        # If one scan holds everything, libjpeg knows whether it is short. Otherwise whole scans may be missing.
+        if end is None and not (found.process in _SEQUENTIAL and parts[0][4] == self.headers[0].shape[-1]):
+            raise EOFError("it ends too soon")
+        start = START + (segments.jfif(None) if found.jfif else b"") + self._tables(data)
+
+        def decode(parts: list[bytes], strict: bool = True) -> np.ndarray:
+            return self._decode_strictly(b"".join([start, *parts, END]), reduction, strict)
+
+        if end is None:  # Zeros here may stand for data that never arrived.
+            parts[-1] = scans.unpadded(parts[-1], keep=2)
         try:
-            return self._decode_strictly(tidy, reduction)
+            return decode(parts)
         except ValueError as error:
-            spare = re.search(r"(\d+) extraneous bytes before marker 0xd9", str(error))
-            end = body.find(END)
-            if not spare or len(set(body[max(end - int(spare[1]), 0) : end])) > 1:
+            # simplejpeg passes on only the text of libjpeg's first warning.
+            spare = re.search(r"(\d+) extraneous bytes", str(error))
+            if not spare:
                 raise
-        return self._decode_strictly(tidy, reduction, strict=False)  # Only padding follows the last block.
+            with suppress(ValueError):
+                return decode(scans.map_codes(scans.unpadded, parts))
+            if int(spare[1]) > max(len(codes) - len(scans.unpadded(codes)) for codes in parts[1::2]):
+                raise
+        # Real codes may end in a few bytes that look like padding. With those kept, nothing after them may matter.
+        parts = scans.map_codes(partial(scans.unpadded, keep=4), parts)
+        pixels = decode(parts, strict=False)
+        if not np.array_equal(pixels, decode(scans.with_spare_data(parts), strict=False)):
+            raise EOFError("part of its pixel data is missing")
+        return pixels
 
     def _decode_unusual(self, data: bytes) -> np.ndarray:
-        if data.find(END, self.segments.scan_at) < 0:  # imagecodecs would make up the rest.
-            raise EOFError("it ends too soon")
         import imagecodecs
 
-        header = self.headers[0]
-        decode = partial(imagecodecs.jpeg8_decode, outcolorspace="CMYK" if header.color == "cmyk" else None)
-        pixels = decode(data)
+        header, start = self.headers[0], data[: self.segments.scan_at]
+        parts, end = scans.split(data, len(start))
+        if end is None:  # imagecodecs would make up the rest.
+            raise EOFError("it ends too soon")
+
+        def decode(parts: list[bytes]) -> np.ndarray:
+            space = "CMYK" if header.color == "cmyk" else None
+            return imagecodecs.jpeg8_decode(b"".join([start, *parts, END]), outcolorspace=space)
+
+        pixels = decode(parts)
         # imagecodecs hides libjpeg's warnings. But in a sound file, bytes after a scan never matter and its last do.
         if self.segments.process <= _LOSSLESS:  # Not so with arithmetic coding, which leaves out its last zeros.
-            if not np.array_equal(pixels, decode(segments.with_spare_data(data, self.segments.scan_at))):
+            if not np.array_equal(pixels, decode(scans.with_spare_data(parts))):
                 raise EOFError("part of its pixel data is missing")
-            spoilt = segments.with_spoilt_end(data, self.segments.scan_at)
+            spoilt = scans.with_spoilt_end(parts)
             if spoilt and np.array_equal(pixels, decode(spoilt)):
                 raise ValueError("its pixels end before their data does")
         return rescale(pixels, 2**self.precision - 1, white_of(header.dtype))
+
+    def _tables(self, data: bytes) -> bytes:
+        return b"".join(data[start:end] for start, end in self.segments.decoding)
+
+    def later_extras(self) -> list[str]:
+        data, found = self.content.whole(), self.segments
+        if scans.is_last(data, found.scan_at):
+            return []
+        parts, end = scans.split(data, found.scan_at)
+        inside = b"".join(part[4:] for part in parts[::2] if scans.is_metadata(part))
+        gain_map = found.gain_map or b"/hdr-gain-map/" in (found.xmp or b"")
+        after = extras.outside(self.content, end or len(data), len(data), [] if gain_map else segments.previews(found))
+        names = extras.describe(inside, "between scans") + extras.describe(after.replace(END, b"\0\0"))
+        return [extras.GAIN_MAP if gain_map and name == extras.SECOND_PICTURE else name for name in names]
+
+    def with_metadata(self, metadata: Metadata, warnings: list[str]) -> bytes:
+        data, found = self.content.whole(), self.segments
+        parts = (
+            [memoryview(data)[found.scan_at : -2]]
+            if scans.is_last(data, found.scan_at)
+            else scans.kept(data, found.scan_at)
+        )
+        return b"".join([segments.heading(metadata, bool(found.jfif), warnings), self._tables(data), *parts, END])
 
 
 def open_reader(content: Content, options: ReadOptions) -> JpegReader:

@@ -35,7 +35,7 @@ STALE = frozenset((
     *range(0x5012, 0x503C),
 ))
 # fmt: on
-_DISPLAY = frozenset((ORIENTATION, X_RESOLUTION, Y_RESOLUTION, RESOLUTION_UNIT))
+DISPLAY = frozenset((ORIENTATION, X_RESOLUTION, Y_RESOLUTION, RESOLUTION_UNIT))
 
 
 @dataclass
@@ -66,8 +66,8 @@ class Exif:
 
     def set_dpi(self, dpi: tuple[float, float]) -> None:
         for tag, value in zip((X_RESOLUTION, Y_RESOLUTION), dpi, strict=True):
-            ratio = int(value), 1
-            if value % 1:
+            ratio = min(max(round(value), 1), 2**32 - 1), 1
+            if value % 1 and 0.01 < value < 2**32 / 100:
                 from fractions import Fraction  # Deferred: few files need it, and every run would pay.
 
                 ratio = Fraction(value).limit_denominator(100).as_integer_ratio()
@@ -126,7 +126,7 @@ def display(block: bytes | None, notes: list[str]) -> tuple[int, tuple[float, fl
     """The orientation and the dots per inch that a block states."""
     if not block:
         return 1, None
-    exif = parse(block, _DISPLAY, main_only=True)
+    exif = parse(block, DISPLAY, main_only=True)
     if exif.faulty:
         notes.append(FAULTY)
     orientation = exif.number(ORIENTATION) or 1

@@ -18,7 +18,7 @@ _NATIVE = {
     ("ome", "date"): ("all", "safe"),
     ("zarr", "name"): ("all", "safe"),
 }
-GAIN_MAP = "its HDR gain map was left out, so the result is the standard-range picture"
+_COMMENT_ONLY = ("jpeg", "gif", "pnm")  # These formats hold no other text.
 
 
 def filtered(row: Format, header: Header, options: WriteOptions, recolored: bool, warnings: list[str]) -> Metadata:
@@ -31,17 +31,20 @@ def filtered(row: Format, header: Header, options: WriteOptions, recolored: bool
         warnings.append(f"{row.title} cannot state a resolution, so --dpi was ignored")
     if source.native and not everything:
         source = _without_private_notes(source, options.metadata)
-    if everything:
-        warnings += [f"--metadata all cannot keep its {what}" for what in source.native.get("unread", ())]
+    if source.blocks:
+        kept = tuple(block for block in source.blocks if everything and block.format == row.name)
+        if everything and (lost := [block.title for block in source.blocks if block not in kept]):
+            warnings += [f"--metadata all cannot keep {title}" for title in lost]
+        source = replace(source, blocks=kept)
     if not (source.exif or source.xmp or source.iptc or source.text or dpi_in_exif):
-        return source if dpi == source.dpi else Metadata(source.icc, source.cicp, dpi=dpi, native=source.native)
+        return source if dpi == source.dpi else replace(source, dpi=dpi)
 
     tags, xmp, iptc, text = exif.Exif(), None, None, {}
     if not nothing:
         text = {key: value for key, value in source.text.items() if everything or key in SAFE_TEXT}
         if source.exif:
             tags = _exif(source.exif, header, everything, recolored, warnings)
-        homeless = [(text.get("Author", ""), text.get("Copyright", ""))] if row.name != "png" else []
+        moved_credits = [(text.get("Author", ""), text.get("Copyright", ""))] if row.name != "png" else []
         if source.xmp:
             from resizecli.formats.metadata.xmp import filtered as filter_xmp
 
@@ -54,24 +57,24 @@ def filtered(row: Format, header: Header, options: WriteOptions, recolored: bool
 
             try:
                 iptc, author, rights = filter_iptc(source.iptc, everything)
-                homeless += [(author, rights)] if "iptc" not in carries else []
+                moved_credits += [(author, rights)] if "iptc" not in carries else []
             except ValueError:
                 warnings.append("the IPTC metadata is faulty and was left out")
-        for credits in homeless:  # Author and copyright move to EXIF when their own block cannot follow.
+        for credits in moved_credits:  # Author and copyright move to EXIF when their own block cannot follow.
             for tag, credit in zip((exif.ARTIST, exif.COPYRIGHT), credits, strict=True):
                 if credit and not tags.text(tag):
                     tags.set_text(tag, credit)
     if dpi and (dpi_in_exif or tags.main or tags.photo):
         tags.set_dpi(dpi)
-    return Metadata(
-        icc=source.icc,
-        cicp=source.cicp,
+    if row.name in _COMMENT_ONLY:
+        text = {key: value for key, value in text.items() if key == "Comment"}
+    return replace(
+        source,
         exif=exif.build(tags) if "exif" in carries else None,
         xmp=xmp if "xmp" in carries else None,
         iptc=iptc if "iptc" in carries else None,
         dpi=dpi,
         text=text if "text" in carries else {},
-        native=source.native,
     )
 
 

@@ -1,5 +1,6 @@
 """Resolution as PNG and BMP state it."""
 
+PIXEL_ASPECT = "a pixel aspect ratio"
 _METRES_PER_INCH = 0.0254
 
 

@@ -6,19 +6,26 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
+from resizecli.formats.common import extras
 from resizecli.formats.fit import profiles
 from resizecli.formats.metadata import iptc
-from resizecli.formats.metadata.resolution import dots_per_inch, dots_per_metre
+from resizecli.formats.metadata.resolution import PIXEL_ASPECT, dots_per_inch, dots_per_metre
 from resizecli.formats.png.scanlines import Buffer, chunk
-from resizecli.image.header import Metadata
+from resizecli.image.header import Block, Metadata
 
-CHUNKS = frozenset((b"iCCP", b"cICP", b"sRGB", b"gAMA", b"cHRM", b"pHYs", b"eXIf", b"tEXt", b"zTXt", b"iTXt"))
+# These only describe how the pixels were stored, or when. The first four are copied with the coded pixels.
+WITH_PIXELS = (b"sBIT", b"bKGD", b"hIST", b"sPLT")
+_ABOUT_ENCODING = (*WITH_PIXELS, b"tIME", b"iDOT", b"vpAg", b"caNv", b"orNT")
+_ABOUT_POSITIONS = {b"oFFs": "a page position", b"sCAL": "a physical scale", b"sTER": "a stereo layout"}
+_ABOUT_VALUES = {b"mDCV": "HDR light levels", b"cLLI": "HDR light levels", b"pCAL": "a calibration"}
 
 _XMP_KEYWORD, _RAW_PROFILE = "XML:com.adobe.xmp", "Raw profile type "
 _MAX_INFLATED = 1 << 25  # For all of a file's chunks together.
 
 
-def read(chunks: Sequence[tuple[bytes, bytes]], color: str, notes: list[str]) -> Metadata:
+def read(chunks: Sequence[tuple[bytes, bytes]], color: str, notes: list[str], found_extras: list[str]) -> Metadata:
+    blocks: list[Block] = []
+    private: dict[bytes, list[bytes]] = {}
     fields: dict[str, Any] = {}
     text: dict[str, str] = {}
     tags: dict[str, Any] = {}  # sRGB, gAMA and cHRM, as stored.
@@ -47,24 +54,46 @@ def read(chunks: Sequence[tuple[bytes, bytes]], color: str, notes: list[str]) ->
                 tags["chromaticities"] = list(struct.unpack(">8I", data))
             elif name == b"pHYs":
                 x, y, unit = struct.unpack(">IIB", data)
+                if unit > 1 or max(x, y) >= 2**31:
+                    raise ValueError("not a resolution")
+                if unit == 0 and x != y:
+                    blocks.append(Block(PIXEL_ASPECT))
                 fields["dpi"] = (dots_per_inch(x), dots_per_inch(y)) if x and y and unit == 1 else None
             elif name == b"eXIf":
                 fields["exif"] = data.removeprefix(b"Exif\0\0")
-            else:
+            elif name in (b"tEXt", b"zTXt", b"iTXt"):
                 keyword, rest = data.split(b"\0", 1)
                 if name == b"iTXt":
                     body = rest[2:].split(b"\0", 2)[2]
                     value = (inflate(body) if rest[0] else body).decode(errors="replace")
                 else:
                     value = (inflate(rest[1:]) if name == b"zTXt" else rest).decode("latin-1")
-                _take_text(keyword.decode("latin-1"), value, fields, text)
+                if not _take_text(keyword.decode("latin-1"), value, fields, text):
+                    private.setdefault(name, []).append(data)
+            elif name in _ABOUT_POSITIONS:
+                blocks.append(Block(_ABOUT_POSITIONS[name]))
+            elif name not in _ABOUT_ENCODING:
+                private.setdefault(name, []).append(data)
         except (ValueError, IndexError, struct.error, zlib.error):
-            notes.append(f"the {name.decode()} chunk is faulty and was left out")
+            notes.append(faulty(name))
+            blocks.append(Block(f"a faulty {name.decode()} chunk"))
+    for name, bodies in private.items():
+        if extras.is_content(data := b"".join(bodies)):
+            found_extras += extras.describe(data, f"in {name.decode()} chunks")
+        else:  # By PNG's rule, a chunk whose name ends in a small letter stays true when the pixels change.
+            home = "png" if name[3:].islower() or name in _ABOUT_VALUES else ""
+            title = _ABOUT_VALUES.get(name, "private chunks")
+            blocks += [Block(title, home, b"".join(chunk(name, body))) for body in bodies]
     fields["icc"] = profiles.checked(fields.get("icc"), color, notes)
-    return Metadata(**fields, text=text, native={"png": tags} if tags else {})
+    return Metadata(**fields, text=text, blocks=tuple(blocks), native={"png": tags} if tags else {})
 
 
-def _take_text(keyword: str, value: str, fields: dict[str, Any], text: dict[str, str]) -> None:
+def faulty(name: bytes) -> str:
+    return f"the {'resolution in the ' if name == b'pHYs' else ''}{name.decode()} chunk is faulty and was left out"
+
+
+def _take_text(keyword: str, value: str, fields: dict[str, Any], text: dict[str, str]) -> bool:
+    """Put the value where it belongs. Returns False for a raw profile of an unknown kind."""
     if keyword == _XMP_KEYWORD:
         fields["xmp"] = value.encode()
     elif keyword.startswith(_RAW_PROFILE):  # A line with a title, a line with a length, and then hexadecimal.
@@ -76,8 +105,11 @@ def _take_text(keyword: str, value: str, fields: dict[str, Any], text: dict[str,
             fields.setdefault("iptc", iptc.from_resources(block) if block.startswith(b"8BIM") else block)
         elif kind in ("xmp", "icc", "icm"):
             fields.setdefault(kind.replace("icm", "icc"), block)
+        else:
+            return False
     elif not keyword.startswith(("exif:", "Thumb::")):  # Copies of the size and orientation, which would go stale.
-        text[keyword] = value
+        text[keyword] = f"{text[keyword]}\n{value}" if text.get(keyword, value) != value else value
+    return True
 
 
 def write(metadata: Metadata) -> list[Buffer]:
@@ -99,6 +131,10 @@ def write(metadata: Metadata) -> list[Buffer]:
         pieces += chunk(b"eXIf", metadata.exif)
     if metadata.xmp:
         pieces += chunk(b"iTXt", _XMP_KEYWORD.encode(), bytes(5), metadata.xmp)
+    if metadata.iptc:  # As ImageMagick and ExifTool store it.
+        block = iptc.to_resources(metadata.iptc)
+        pieces += chunk(b"tEXt", f"{_RAW_PROFILE}iptc\0\nIPTC profile\n{len(block):8}\n{block.hex()}\n".encode())
+    pieces += [block.data for block in metadata.blocks]
     for key, value in metadata.text.items():
         keyword = re.sub("[^ -~\xa1-\xff]", "?", key)[:79].strip().encode("latin-1") or b"Comment"
         value = value.replace("\0", "")

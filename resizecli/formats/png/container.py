@@ -11,14 +11,15 @@ import imagecodecs
 import numpy as np
 
 from resizecli.errors import FormatError
-from resizecli.formats.common import animation, palette
+from resizecli.formats.common import animation, extras, palette
 from resizecli.formats.common.animation import Disposal, Patch
-from resizecli.formats.common.content import Content, PictureReader, refuse_absurd
+from resizecli.formats.common.content import Content, refuse_absurd
+from resizecli.formats.common.picture import CopyingReader
 from resizecli.formats.metadata import exif
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.png import ancillary, scanlines
 from resizecli.formats.png.scanlines import GRAY, GRAY_ALPHA, PALETTE, RGB, RGB_ALPHA, Buffer, chunk
-from resizecli.image.header import Animation, Color, Header, Picture
+from resizecli.image.header import Animation, Color, Header, Metadata, Picture
 
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())  # libpng's warnings.
 
@@ -26,18 +27,21 @@ _DEPTHS = {GRAY: (1, 2, 4, 8, 16), RGB: (8, 16), PALETTE: (1, 2, 4, 8), GRAY_ALP
 _KINDS = {1: GRAY, 2: GRAY_ALPHA, 3: RGB, 4: RGB_ALPHA}
 _DISPOSALS: tuple[Disposal, ...] = ("keep", "clear", "restore")
 _STRUCTURE = (b"IHDR", b"PLTE", b"tRNS", b"acTL")
+_CODED = frozenset((*_STRUCTURE, b"IDAT", b"fcTL", b"fdAT", *ancillary.WITH_PIXELS))
 _FRAME_CONTROL = struct.Struct(">IIIIIHHBB")
 _MAX_CHUNK = 1 << 22
 
 Span = tuple[int, int]  # Of a chunk's name and data, which its checksum covers.
 
 
-class PngReader(PictureReader):
+class PngReader(CopyingReader):
     format = "png"
 
     def __init__(self, content: Content, options: ReadOptions) -> None:
         super().__init__(content)
         self.images: list[list[Span]] = [[]]
+        self.coded: list[Span] = []  # The chunks that a copy of the pixels needs.
+        self.has_fallback = False
         structure, described, controls = self._walk()
         width, height, self.depth, self.kind, *methods, self.interlaced = struct.unpack(">IIBBBBB", structure[b"IHDR"])
         if self.depth not in _DEPTHS.get(self.kind, ()) or any(methods) or self.interlaced > 1:
@@ -61,9 +65,13 @@ class PngReader(PictureReader):
             if count != len(controls):
                 raise ValueError(f"it holds {len(controls)} of its {count} frames")
             self.patches = [_patch(control, width, height, alpha) for control in controls]
-            self.images = self.images[-count:]  # A first image with no frame control is only for older viewers.
+            self.has_fallback = len(self.images) > count  # A first image with no frame control is for older viewers.
+            self.images = self.images[-count:]
             alpha = alpha or animation.shows_through(self.patches, width, height)
             frames = Animation(tuple(patch.delay for patch in self.patches), plays) if count > 1 else None
+        if self.has_fallback or len(self.images) > max(len(self.patches), 1):
+            self.has_fallback = True
+            self.found_extras.append(extras.SECOND_PICTURE)
 
         color: Color = "gray" if self.kind in (GRAY, GRAY_ALPHA) else "rgb"
         entries = None
@@ -71,7 +79,7 @@ class PngReader(PictureReader):
             color, alpha, entries = "palette", False, palette.from_rgb(structure[b"PLTE"], transparency)
         elif self.kind == PALETTE and not options.labels:
             self.notes.append(palette.EXPANDED)
-        metadata = ancillary.read(described, color, self.notes)
+        metadata = ancillary.read(described, color, self.notes, self.found_extras)
         orientation, dpi = exif.display(metadata.exif, self.notes)
         shape = (height, width, (3 if color == "rgb" else 1) + alpha)
         header = Header(
@@ -93,6 +101,8 @@ class PngReader(PictureReader):
         structure: dict[bytes, bytes] = {}
         described, controls = [], []
         for name, span in self._chunks():
+            if name in _CODED:
+                self.coded.append(span)
             if name in (b"IDAT", b"fdAT"):
                 self.images[0 if name == b"IDAT" else -1].append(span)
             elif name == b"fcTL":
@@ -107,12 +117,9 @@ class PngReader(PictureReader):
                 raise ValueError(f"{name!r} is not a known chunk")
             else:
                 try:
-                    data = self._verified(span)
+                    described.append((name, bytes(self._verified(span))))
                 except ValueError:
-                    self.notes.append(f"the {name.decode()} chunk is faulty and was left out")
-                    continue
-                if name in ancillary.CHUNKS:
-                    described.append((name, bytes(data)))
+                    self.notes.append(ancillary.faulty(name))
         return structure, described, controls
 
     def _chunks(self) -> Iterator[tuple[bytes, Span]]:
@@ -120,6 +127,8 @@ class PngReader(PictureReader):
         while at + 12 <= size:  # To the end, since metadata may follow the pixels.
             length, name = struct.unpack(">I4s", self.content.part(at, at + 8))
             if name == b"IEND":
+                if at + 12 < size:
+                    self.found_extras += extras.describe(self.content.part(at + 12, size))
                 return
             if at + 12 + length > size:
                 break
@@ -146,6 +155,15 @@ class PngReader(PictureReader):
             return scanlines.decode(parts, width, height, self.depth, self.kind, self.interlaced, self.colors)
         scaled = scanlines.decode(parts, width, height, self.depth, GRAY, self.interlaced, ())
         return scaled // (255 // (2**self.depth - 1))
+
+    def can_copy(self, options: WriteOptions) -> bool:
+        return not self.has_fallback and super().can_copy(options)
+
+    def with_metadata(self, metadata: Metadata, warnings: list[str]) -> bytes:
+        if palette.EXPANDED in self.notes:
+            self.notes.remove(palette.EXPANDED)
+        first, *rest = (self.content.part(start - 4, end + 4) for start, end in self.coded)
+        return b"".join([scanlines.SIGNATURE, first, *ancillary.write(metadata), *rest, *chunk(b"IEND")])
 
 
 def _patch(control: bytes, canvas_width: int, canvas_height: int, alpha: bool) -> Patch:

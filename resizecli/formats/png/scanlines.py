@@ -38,21 +38,18 @@ def image_header(width: int, height: int, depth: int, kind: int, interlaced: int
 def decode(
     parts: Sequence[Buffer], width: int, height: int, depth: int, kind: int, interlaced: int, colors: Sequence[Buffer]
 ) -> np.ndarray:
-    """Pixels of 8 or 16 bits. `colors` is the PLTE and tRNS chunks, and expands them."""
-    passes = [  # The rows in each, and the bytes in a row.
-        (len(range(top, height, down)), 1 + (len(range(left, width, across)) * SAMPLES[kind] * depth + 7) // 8)
-        for top, down, left, across in (_ADAM7 if interlaced else [(0, 1, 0, 1)])
-        if left < width
-    ]
-    if sum(count * length for count, length in passes) <= _MAX_INFLATED:
-        rows, filtered = _inflate(b"".join(parts), passes)
-        if depth >= 8 and not (interlaced or colors):
-            lines = np.frombuffer(rows, np.uint8).reshape(height, -1)
-            samples = unfilter(lines, SAMPLES[kind] * depth // 8) if filtered else lines[:, 1:].copy()
-            return samples.view(f">u{depth // 8}").astype(f"u{depth // 8}", copy=False).reshape(height, width, -1)
-        # libpng inflates three times slower than libdeflate, so it gets the rows uncompressed, only to unfilter them.
-        parts = [imagecodecs.deflate_encode(rows, 0)]
-        del rows
+    """Pixels of 8 or 16 bits. `colors` is the PLTE and tRNS chunks, and expands them.
+
+    The usual kinds are decoded here, at twice libpng's speed. libpng takes the rest.
+    """
+    length = 1 + width * SAMPLES[kind] * depth // 8
+    if depth >= 8 and not (interlaced or colors) and height * length <= _MAX_INFLATED:
+        lines = _inflate(b"".join(parts), height, length)
+        highest = lines[:, 0].max()
+        if highest > _PAETH:
+            raise ValueError(f"{highest} is not a row filter")
+        samples = unfilter(lines, SAMPLES[kind] * depth // 8) if highest > _NONE else lines[:, 1:].copy()
+        return samples.view(f">u{depth // 8}").astype(f"u{depth // 8}", copy=False).reshape(height, width, -1)
     pieces = [*image_header(width, height, depth, kind, interlaced), *colors]
     data = b"".join([*pieces, *(piece for part in parts for piece in chunk(b"IDAT", part)), *chunk(b"IEND")])
     del parts
@@ -60,26 +57,21 @@ def decode(
         return imagecodecs.png_decode(data).reshape(height, width, -1)
     except Exception:
         # Each failure inside imagecodecs' libpng drops a reference to None, and enough of those crash Python 3.11.
+        # From 3.12 on None is immortal (https://peps.python.org/pep-0683/), so this can go with support for 3.11.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(None))
         raise
 
 
-def _inflate(stream: bytes, passes: list[tuple[int, int]]) -> tuple[Buffer, bool]:
-    """The rows, and whether any is filtered."""
-    size = sum(count * length for count, length in passes)
+def _inflate(stream: bytes, height: int, length: int) -> np.ndarray:
+    """The rows, each with its filter's number first."""
+    size = height * length
     try:
         rows = imagecodecs.deflate_decode(stream, out=size)
     except imagecodecs.DeflateError:  # zlib can stop short of surplus rows, and explains anything worse.
         rows = zlib.decompressobj().decompress(stream, size)
     if len(rows) < size:
         raise EOFError("its rows end too soon")
-    start = highest = 0
-    for count, length in passes:
-        highest = max(highest, max(rows[start : start + count * length : length], default=0))
-        start += count * length
-    if highest > _PAETH:
-        raise ValueError(f"{highest} is not a row filter")
-    return rows, highest > _NONE
+    return np.frombuffer(rows, np.uint8).reshape(height, length)
 
 
 def encode(pixels: np.ndarray, depth: int, compression: str | None, interlaced: bool) -> Buffer:

@@ -1,0 +1,91 @@
+"""A JPEG from its first scan on: where it ends, and the altered copies that show whether it is damaged."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+_FIRST_RESTART, _START, _END, _SCAN, _FIRST_METADATA = 0xD0, 0xD8, 0xD9, 0xDA, 0xE0
+_RESTARTS = range(_FIRST_RESTART, _FIRST_RESTART + 8)
+_SPARE = b"\xaa\x55" * 4
+_WINDOW = 1 << 17  # Bytes searched at a time, so that NumPy's temporaries stay in the cache.
+_find_marker = re.compile(rb"\xff[\xc0-\xfe]").search
+
+
+def is_last(data: bytes, at: int) -> bool:
+    """Whether the scan at this offset runs to an end marker that closes the file. Every JPEG is asked, hence NumPy."""
+    if not data.endswith(b"\xff\xd9"):
+        return False
+    codes = np.frombuffer(data, np.uint8)[at + 2 : -1]
+    for start in range(0, len(codes) - 1, _WINDOW):
+        window = codes[start : start + _WINDOW + 1]
+        after_ff = (window[:-1] == 0xFF).view(np.uint8)
+        after_ff *= window[1:]
+        if after_ff.max() >= _START:  # Restart markers are below it, and new tables are followed by a scan's marker.
+            return False
+    return True
+
+
+def split(data: bytes, at: int) -> tuple[list[bytes], int | None]:
+    """Segments or restart markers, each followed by the codes after it; and the offset past the end marker, if any."""
+    parts: list[bytes] = []
+    while data[at + 1] != _END:
+        has_length = data[at + 1] not in _RESTARTS and data[at + 1] != _START
+        codes_at = at + 2 + (max(int.from_bytes(data[at + 2 : at + 4]), 2) if has_length else 0)
+        match = _find_marker(data, codes_at)
+        parts += data[at:codes_at], data[codes_at : match.start() if match else None].rstrip(b"\xff")
+        if not match:
+            return parts, None
+        at = match.start()
+    return parts, at + 2
+
+
+def is_metadata(segment: bytes) -> bool:
+    return segment[1] >= _FIRST_METADATA
+
+
+def kept(data: bytes, at: int) -> list[bytes]:
+    """The parts that a decoder needs."""
+    parts, _ = split(data, at)
+    return [head + codes for head, codes in zip(parts[::2], parts[1::2], strict=True) if not is_metadata(head)]
+
+
+def map_codes(change: Callable[[bytes], bytes], parts: list[bytes]) -> list[bytes]:
+    return [change(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def unpadded(codes: bytes, keep: int = 0) -> bytes:
+    """Without the zeros, or the run of another byte, at the end; but for the first `keep` of them."""
+    bare = codes.rstrip(codes[-1:])
+    if codes[-1:] != b"\0" and len(codes) - len(bare) < 4:
+        return codes
+    return codes[: len(bare) + bare.endswith(b"\xff") + keep]  # A zero after 0xFF is part of the codes.
+
+
+def with_spare_data(parts: list[bytes]) -> list[bytes]:
+    """The parts, with more codes after each restart interval and one more interval after each scan."""
+    result: list[bytes] = []
+    restarts = 0
+    for index in range(0, len(parts), 2):
+        head, codes = parts[index : index + 2]
+        if head[1] == _SCAN:
+            restarts = 0
+        elif head[1] not in _RESTARTS:
+            result += head, codes
+            continue
+        elif head[1] == _RESTARTS[restarts % 8]:
+            restarts += 1
+        elif codes or index + 2 < len(parts):  # Some writers end the last interval with any restart marker.
+            raise ValueError("its restart markers are out of order")
+        result += head, codes, _SPARE
+        if index + 2 == len(parts) or parts[index + 2][1] not in _RESTARTS:
+            result += bytes((0xFF, _RESTARTS[restarts % 8])), _SPARE
+    return result
+
+
+def with_spoilt_end(parts: list[bytes]) -> list[bytes] | None:
+    """The parts, with the last codes changed. None if those are padding, or too few or plain to show a change."""
+    codes, length = parts[-1], 4 * len(_SPARE)
+    if len(codes) < length or len(set(codes[-length:])) < 20:
+        return None
+    return [*parts[:-1], codes[:-length].rstrip(b"\xff") + 4 * _SPARE]
