@@ -175,7 +175,7 @@ def with_metadata(encoded: bytes, metadata: Metadata, warnings: list[str]) -> li
 
 def heading(metadata: Metadata, with_jfif: bool, warnings: list[str]) -> bytes:
     """The start of a file, as far as its tables."""
-    head, tags, packet, extension = [START], metadata.exif, metadata.xmp, []
+    head, tags, packet, extension = [START], metadata.exif, metadata.xmp, list[bytes]()
     if with_jfif:
         head.append(jfif(metadata.dpi))
     elif metadata.dpi and not tags:

@@ -124,7 +124,7 @@ def _attributes(element: Element) -> list[Attr]:
 
 
 def _properties(root: Element) -> list[Attr | Element]:
-    return [node for parent in _descriptions(root) for node in (*_attributes(parent), *_elements(parent))]
+    return [node for find in (_attributes, _elements) for parent in _descriptions(root) for node in find(parent)]
 
 
 def _has_value(element: Element) -> bool:
