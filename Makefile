@@ -7,7 +7,7 @@ GPU_RUN = PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m
 # Without bytecode, every process that a test starts would parse the whole package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-builds test-cuda lint test-gpu bench bench-gpu
+.PHONY: demo test test-builds test-cuda lint test-gpu bench bench-gpu gpu-kit
 
 demo: $(VENV)/base
 	$(RUN) resizecli resize sample_data/ -s 320 -o out/small/ --overwrite
@@ -31,12 +31,17 @@ lint: $(VENV)/dev
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy
+	$(VENV)/bin/lint-imports --no-cache
 
 test-gpu:
 	$(GPU_RUN) pytest --gpu
 
 bench-gpu:
-	$(GPU_RUN) benchmarks.gpu
+	-$(GPU_RUN) benchmarks.gpu_host bench out/gpu --no-kit --minutes 30
+	$(GPU_RUN) benchmarks.gpu out/gpu
+
+gpu-kit: $(VENV)/dev
+	$(RUN) benchmarks.gpu_kit
 
 bench: $(VENV)/dev $(VENV)/bench .peers/ready
 	$(RUN) benchmarks $(ROWS)

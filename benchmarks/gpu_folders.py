@@ -1,23 +1,39 @@
-"""Whole processes, from a folder of JPEG files to another. As a script, it is the torchvision peer."""
+"""Whole processes, from a folder of JPEG files to another: `benchmarks.gpu_host` runs this for each row and contender.
+
+With the argument `photographs` it times nothing, and checks the results for real photographs, one of them damaged.
+"""
 
 import os
+import re
+import subprocess
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from functools import partial
-from importlib.util import find_spec
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from benchmarks.timing import OURS, command, race
+from benchmarks.gpu_results import TINY, failures, save, saving
+from benchmarks.timing import OURS, ROOT, SCRIPTS, command, python
 
-FILES, DISTINCT, BATCH, PEER_PROCESSES = 20_000, 400, 64, 6
-# Name: the least width and height, how much larger a file may be, and the size asked for.
+FILES, DISTINCT, ROUNDS = (3, 2, 1) if os.environ.get(TINY) else (20_000, 400, 2)
+SCRATCH = Path(tempfile.gettempdir())  # The sitting's own, so that rows share their inputs.
+
+
+class Row(NamedTuple):
+    name: str
+    width: int
+    height: int
+    spread: int  # Sides are larger by up to this much.
+    size: int
+
+
 ROWS = {
-    "20,000 1080p JPEGs into 256": (1920, 1080, 1, 256),
-    "20,000 JPEGs near 500x375 into 224": (450, 325, 100, 224),
+    "thumbnails": Row("1080p JPEGs into 256", 1920, 1080, 0, 256),
+    "web": Row("1080p JPEGs into 1024", 1920, 1080, 0, 1024),  # Large enough for the GPU's encoder.
+    "dataset": Row("JPEGs near 500x375 into 224", 450, 325, 100, 224),
 }
 
 
@@ -31,72 +47,88 @@ def scene(width: int, height: int, seed: int) -> Image.Image:
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
-def fill(folder: Path, count: int, width: int, height: int, spread: int) -> None:
+def inputs(row: Row) -> Path:
     """Files beyond the distinct ones are hard links to them."""
-    folder.mkdir()
-    distinct = min(count, DISTINCT)
-    extras = np.random.default_rng(0).integers(0, spread, (distinct, 2)).tolist()
+    folder = SCRATCH / f"{row.width}x{row.height}"
+    if folder.exists():
+        return folder
+    partial = Path(tempfile.mkdtemp())
+    extras = np.random.default_rng(0).integers(0, row.spread, (DISTINCT, 2), endpoint=True).tolist()
 
     def write(i: int) -> None:
-        scene(width + extras[i][0], height + extras[i][1], i).save(folder / f"{i:06}.jpg", quality=90)
+        scene(row.width + extras[i][0], row.height + extras[i][1], i).save(partial / f"{i:06}.jpg", quality=90)
 
     with ThreadPoolExecutor() as threads:
-        list(threads.map(write, range(distinct)))
-    for i in range(distinct, count):
-        os.link(folder / f"{i % distinct:06}.jpg", folder / f"{i:06}.jpg")
+        list(threads.map(write, range(DISTINCT)))
+    for i in range(DISTINCT, FILES):
+        os.link(partial / f"{i % DISTINCT:06}.jpg", partial / f"{i:06}.jpg")
+    return partial.rename(folder)
 
 
-def measure() -> dict:
-    from resizecli.backends import cpu, open_backend
+def resize(source: Path, size: int, target: Path, device: str) -> list[str]:
+    return python("resizecli", "resize", source, "-s", size, "-o", target, "--device", device)
+
+
+def decoders(words: list[str], status: int = 0) -> str:
+    """Run a command, and return its count of the files that each decoder took."""
+    done = subprocess.run([*words, "-v"], capture_output=True, text=True)
+    if done.returncode != status:
+        raise RuntimeError(f"exit status {done.returncode}: {done.stderr[-2000:]}")
+    found = re.search(r"^resizecli: JPEG decoded by (.*)", done.stderr, re.MULTILINE)
+    return found[1] if found else "not reported"
+
+
+def measure(row: Row, who: str) -> None:
+    source, target = inputs(row), SCRATCH / "out"
+    kilobytes = sum(path.stat().st_size for path in source.iterdir()) / FILES / 1000
+    place = {"table": "folders", "row": f"{FILES:,} {row.name}, {kilobytes:.0f} KB each"}
+
+    def time_once(who: str, *words: object) -> None:
+        with saving(**place, who=who) as figures:
+            seconds = command(*words, into=target)()
+            assert len(list(target.glob("*.jpg"))) == FILES, "results are missing"
+            figures["seconds"] = seconds
+
+    if who != OURS:
+        time_once(who, sys.executable, SCRIPTS / "torchvision_pool.py", source, target, row.size)
+        return
+
+    from resizecli.backends import cpu
     from resizecli.machine import cpu_count
 
-    card = open_backend("cuda").describe().partition(",")[0]
-    figures: dict = {"card": card, "cpus": cpu_count(), "cpu": cpu.describe(), "rows": {}}
-    for name, (*shape, size) in ROWS.items():
-        with tempfile.TemporaryDirectory() as scratch:
-            source, target = Path(scratch, "in"), Path(scratch, "out")
-            fill(source, FILES, *shape)
-            ours = partial(
-                command,
-                sys.executable,
-                "-m",
-                "resizecli",
-                "resize",
-                source,
-                "-s",
-                size,
-                "-o",
-                target,
-                "-q",
-                into=target,
-            )
-            for device in ("cuda", "cpu"):  # Warm the kernel caches.
-                ours("--device", device, "--include", "00000*")()
-            peer = command(sys.executable, "-m", __name__, source, target, size, into=target)
-            seconds = race({OURS: ours("--device", "cuda"), "cpu": ours("--device", "cpu")}, rounds=2)
-            seconds |= race({"torchvision": peer if find_spec("torchvision") else None}, rounds=1)
-            kilobytes = sum(path.stat().st_size for path in source.iterdir()) / FILES / 1000
-        figures["rows"][f"{name}, {kilobytes:.0f} KB each"] = seconds
-    return figures
+    save(table="machine", cpus=cpu_count(), cpu=cpu.describe())
+    gpu_run, cpu_run = (resize(source, row.size, target, device) for device in ("cuda", "cpu"))
+    # These two runs also warm the kernel caches. The first takes every file, since the number decides how they are run.
+    with saving(**place, who=OURS) as figures:
+        figures["decoders"] = decoders([*gpu_run, "--overwrite"])
+    command(*cpu_run, "-q", "--include", "0000*", into=target)()
+    for _ in range(ROUNDS):
+        time_once(OURS, *gpu_run, "-q")
+        time_once("cpu", *cpu_run, "-q")
 
 
-def torchvision_batch(target: Path, size: int, paths: list[Path]) -> None:
-    import torch
-    from torchvision import io
-
-    results = []
-    for image in io.decode_jpeg([io.read_file(path) for path in paths], device="cuda"):
-        shape = [round(side * size / max(image.shape[1:])) for side in image.shape[1:]]
-        small = torch.nn.functional.interpolate(image[None].float(), shape, mode="bicubic", antialias=True)
-        results.append(small[0].round_().clamp_(0, 255).to(torch.uint8))
-    for path, encoded in zip(paths, io.encode_jpeg(results, quality=85), strict=True):
-        (target / path.name).write_bytes(encoded.cpu().numpy().tobytes())
+def check_photographs() -> None:
+    source = Path(tempfile.mkdtemp())
+    photos = sorted((ROOT / "sample_data/photos").glob("*.jpg"))
+    for photo in photos:
+        (source / photo.name).write_bytes(photo.read_bytes())
+    data = photos[0].read_bytes()
+    (source / "damaged.jpg").write_bytes(data[: len(data) // 2] + data[-2:])
+    for size in (256, 640):  # Only the larger is encoded on the GPU.
+        gpu, cpu = Path(tempfile.mkdtemp()), Path(tempfile.mkdtemp())
+        said = decoders(resize(source, size, gpu, "cuda"), status=1)
+        decoders([*resize(source, size, cpu, "cpu"), "--full-decode"], status=1)
+        assert sorted(path.name for path in gpu.glob("*.jpg")) == [photo.name for photo in photos]
+        pairs = ([np.asarray(Image.open(folder / photo.name), float) for folder in (gpu, cpu)] for photo in photos)
+        difference = max(np.abs(a - b).mean() for a, b in pairs)
+        save(check=f"photographs into {size}", decoders=said, mean_difference_from_cpu=difference)
+        print(f"JPEG decoded by {said}; mean difference from the CPU {difference:.2f}")
+        assert difference < 3, "more than two encoders differ by"
 
 
 if __name__ == "__main__":
-    import torchvision  # noqa: F401  Loaded once, before the workers are forked.
-
-    files = sorted(Path(sys.argv[1]).iterdir())
-    with ProcessPoolExecutor(PEER_PROCESSES) as workers:
-        work = partial(torchvision_batch, Path(sys.argv[2]), int(sys.argv[3]))
-        list(workers.map(work, (files[start : start + BATCH] for start in range(0, len(files), BATCH))))
+    if sys.argv[1] == "photographs":
+        check_photographs()
+    else:
+        measure(ROWS[sys.argv[1]], sys.argv[2])
+    sys.exit(f"failed: {failures[0]!r}" if failures else 0)

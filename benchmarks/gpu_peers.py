@@ -1,19 +1,14 @@
-"""Other libraries doing the same work on the GPU, casts included. Each gives a call, or None if it is not installed."""
+"""Other libraries doing the same work on the GPU, casts included. Each function returns the call to time."""
 
 import functools
 import os
 from collections.abc import Callable
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 BINOMIAL = np.array([1, 4, 6, 4, 1], np.float32) / 16
-
-
-def needs(module: str) -> Callable:
-    return lambda make: functools.wraps(make)(lambda *arguments: make(*arguments) if find_spec(module) else None)
 
 
 def wait(result: Any) -> None:
@@ -23,7 +18,6 @@ def wait(result: Any) -> None:
         last.block_until_ready()
 
 
-@needs("torch")
 def torch_resize(batches: list[Any], shape: tuple[int, int]) -> Callable:
     """Bicubic, since it has no Lanczos; antialiased only when shrinking, where that matters."""
     import torch
@@ -35,7 +29,6 @@ def torch_resize(batches: list[Any], shape: tuple[int, int]) -> Callable:
     return lambda: [resize(tensor.float()).round_().clamp_(0, 255).to(torch.uint8) for tensor in tensors]
 
 
-@needs("torch")
 def torch_volume(volume: Any, shape: tuple[int, ...]) -> Callable:
     import torch
 
@@ -43,7 +36,6 @@ def torch_volume(volume: Any, shape: tuple[int, ...]) -> Callable:
     return lambda: torch.nn.functional.interpolate(tensor.float(), shape, mode="trilinear").round_().to(torch.uint16)
 
 
-@needs("torch")
 def torch_pyramid(photo: Any, levels: int) -> Callable:
     import torch
     from torch.nn import functional
@@ -64,7 +56,6 @@ def torch_pyramid(photo: Any, levels: int) -> Callable:
     return pyramid
 
 
-@needs("jax")
 def jax_resize(array: Any, shape: tuple[int, ...], filter: str) -> Callable:
     import jax
 
@@ -75,7 +66,6 @@ def jax_resize(array: Any, shape: tuple[int, ...], filter: str) -> Callable:
     return functools.partial(resize, jax.numpy.asarray(array.get()))
 
 
-@needs("jax")
 def jax_pyramid(photo: Any, levels: int) -> Callable:
     import jax
 
@@ -95,14 +85,12 @@ def jax_pyramid(photo: Any, levels: int) -> Callable:
     return functools.partial(jax.jit(pyramid), jax.numpy.asarray(photo.get()))
 
 
-@needs("scipy")
 def cupyx_zoom(volume: Any, factor: float) -> Callable:
     from cupyx.scipy import ndimage
 
     return lambda: ndimage.zoom(volume, factor, order=1, mode="nearest", grid_mode=True)
 
 
-@needs("scipy")
 def cupyx_pyramid(photo: Any, levels: int) -> Callable:
     import cupy
     from cupyx.scipy import ndimage

@@ -29,6 +29,11 @@ class Section:
     ratios: dict[str, float] = field(default_factory=dict)
 
 
+def python(*words: object) -> list[str]:
+    """The command that runs a module."""
+    return [sys.executable, "-m", *map(str, words)]
+
+
 def timed(work: Callable[[], object]) -> Contender:
     def contender() -> float:
         start = time.perf_counter()
