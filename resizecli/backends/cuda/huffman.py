@@ -19,28 +19,30 @@ class Scan(NamedTuple):
     """The one scan of a baseline file. Positions are in `data`."""
 
     data: bytes
-    shape: tuple[int, int, int]  # Of the picture.
+    shape: tuple[int, int, int]  # The picture's height, width and channels.
     start: int
-    end: int  # Of the codes, where the end-of-image marker is.
-    tables: Sequence[int]  # Of the counts of DC tables 0 and 1, then AC tables 0 and 1; 0 where there is none.
-    units: int
+    end: int  # Where the codes end, at the end-of-image marker.
+    tables: Sequence[int]  # Where DC tables 0 and 1, then AC tables 0 and 1, start; 0 for one that is absent.
+    units: int  # How many minimum coded units the header promises.
     selectors: Sequence[tuple[int, int]]  # For each block of a unit, its DC table and its AC table.
     restart_interval: int  # In units.
+
+
+def _descriptor(scan: Scan, address: int) -> tuple[int, ...]:
+    """The fields of huffman.cu's `Scan`, for a file that has been uploaded to `address`."""
+    codes, length = address + scan.start, scan.end - scan.start
+    tables = (table - scan.start if table else 0 for table in scan.tables)
+    unit_blocks = len(scan.selectors)
+    blocks, restart_blocks = scan.units * unit_blocks, scan.restart_interval * unit_blocks
+    selectors = sum((dc | ac << 1) << 2 * block for block, (dc, ac) in enumerate(scan.selectors))
+    return codes, length, *tables, blocks, unit_blocks, restart_blocks, selectors
 
 
 def check_scans(gpu: Gpu, scans: Sequence[Scan]) -> list[bool]:
     if not scans:
         return []
     files = upload_packed(gpu, [np.frombuffer(scan.data, np.uint8, scan.end + 2) for scan in scans])
-    rows = [
-        (
-            *(file.data.ptr + scan.start, scan.end - scan.start),
-            *(table and table - scan.start for table in scan.tables),
-            *(len(scan.selectors) * count for count in (scan.units, 1, scan.restart_interval)),
-            sum((dc | ac << 1) << 2 * block for block, (dc, ac) in enumerate(scan.selectors)),
-        )
-        for scan, file in zip(scans, files, strict=True)
-    ]
+    rows = [_descriptor(scan, file.data.ptr) for scan, file in zip(scans, files, strict=True)]
     (descriptors,) = upload_packed(gpu, [np.array(rows, SCAN).view(np.uint8)])
     verdicts = gpu.cupy.empty(len(scans), np.uint8)
     gpu.kernel(HUFFMAN)((len(scans),), (THREADS,), (descriptors, verdicts), shared_mem=SHARED_BYTES)

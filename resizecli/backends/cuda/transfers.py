@@ -19,7 +19,9 @@ def as_bytes(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view(np.uint8)
 
 
-def pieces(offsets: Sequence[int], arrays: Sequence[np.ndarray]) -> Iterator[tuple[int, list[tuple[int, np.ndarray]]]]:
+def staging_buffers(
+    offsets: Sequence[int], arrays: Sequence[np.ndarray]
+) -> Iterator[tuple[int, list[tuple[int, np.ndarray]]]]:
     """Cut host arrays laid out at these offsets into buffers: each one's start, and its parts with their starts."""
 
     def parts() -> Iterator[tuple[int, np.ndarray]]:
@@ -50,7 +52,7 @@ def upload_packed(gpu: Gpu, arrays: Sequence[np.ndarray]) -> list[Any]:
         return []
     arrays = [np.asarray(array, array.dtype.newbyteorder("="), order="C") for array in arrays]
     uploaded, memory, offsets = allocate_packed(gpu, [(array.shape, array.dtype) for array in arrays])
-    for start, parts in pieces(offsets, arrays):
+    for start, parts in staging_buffers(offsets, arrays):
         staged = gpu.pinned(parts[-1][0] + parts[-1][1].size)
         for offset, part in parts:
             staged[offset : offset + part.size] = part
@@ -59,8 +61,8 @@ def upload_packed(gpu: Gpu, arrays: Sequence[np.ndarray]) -> list[Any]:
     return uploaded
 
 
-def neighbours(arrays: Sequence[Any]) -> Iterator[list[Any]]:
-    """Runs of arrays that follow one another in one allocation, as a batch's results do."""
+def adjacent_runs(arrays: Sequence[Any]) -> Iterator[list[Any]]:
+    """Group the arrays that follow one another in one allocation, as a batch's results do."""
     run: list[Any] = []
     for array in arrays:
         if run:
@@ -84,10 +86,10 @@ def download_packed(gpu: Gpu, arrays: Sequence[Any]) -> list[np.ndarray]:
         for offset, part in parts:
             part[:] = staged[offset : offset + part.size]
 
-    for run in neighbours(arrays):
+    for run in adjacent_runs(arrays):
         hosts = [np.empty(array.shape, array.dtype) for array in run]
         results += hosts
-        for start, parts in pieces([array.data.ptr - run[0].data.ptr for array in run], hosts):
+        for start, parts in staging_buffers([array.data.ptr - run[0].data.ptr for array in run], hosts):
             staged = gpu.pinned(parts[-1][0] + parts[-1][1].size)
             gpu.cupy.ndarray(staged.shape, np.uint8, run[0].data + start).get(out=staged, blocking=False)
             arriving.append((gpu.event(), staged, parts))

@@ -14,6 +14,7 @@ from resizecli.errors import DeviceError
 from resizecli.formats.jpeg import nvjpeg
 from tests import emulator as emulation
 from tests.emulator import cupy
+from tests.emulator.kernels import CompileException
 from tests.shell import ENVIRONMENT, pictures, spawn
 
 
@@ -73,6 +74,15 @@ def test_only_a_sticky_error_outlasts_its_launch(emulator, switch, recovers):
         with pytest.raises(RuntimeError):
             backend.extrema(pixels)
     assert not recovers or backend.extrema(pixels) == (0, 4)
+
+
+def test_an_old_card_refuses_what_nvrtc_refuses_for_it(emulator):
+    module = cupy.RawModule(code='extern "C" __global__ void idle(const __grid_constant__ int n) {}')
+    emulator.architecture = 70
+    module.get_function("idle")
+    emulator.architecture = 61
+    with pytest.raises(CompileException, match="compute_70_or_later"):
+        module.get_function("idle")
 
 
 def test_an_exclusive_card_refuses_a_spawned_worker(emulator):
