@@ -24,8 +24,10 @@ class Package(ModuleType):
     """`nvidia`. The first import of the library is slow, complains on standard error, and opens the current card."""
 
     def __getattr__(self, name):
-        if name != "nvimgcodec" or machine.jpeg is None:
+        if name != "nvimgcodec":
             raise AttributeError(name)
+        if machine.jpeg is None:  # After an AttributeError, Python would take the real one if it had been imported.
+            raise ModuleNotFoundError("No module named 'nvidia.nvimgcodec'")
         os.write(2, b"Failed to load nvtiff library!\n")
         time.sleep(0.02)
         if machine.driver and not machine.status and current.device not in machine.taken:
