@@ -19,9 +19,7 @@ FAULT_HINT = "pass --device cpu, and please report this"
     cls=usage.Command,
     examples=[("What is here", "resizecli devices"), ("Test each GPU after an update", "resizecli devices --check")],
 )
-@usage.option(
-    "--check", group=options.EVERYDAY, is_flag=True, help="Test each GPU's kernels and JPEG codecs."
-)
+@usage.option("--check", group=options.EVERYDAY, is_flag=True, help="Test each GPU's kernels and JPEG codecs.")
 def devices(check: bool) -> None:
     """List the CPU and each GPU, or why none can be used."""
     from resizecli.backends import cpu, cuda

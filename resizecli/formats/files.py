@@ -134,7 +134,7 @@ def result_header(header: Header, outline: Outline) -> Header:
     grid, metadata = header.grid, header.metadata
     if grid:
         grid = grid.upright(header.orientation, header.shape[-2], header.shape[-3]).moved(outline.scale, outline.offset)
-    if header.orientation > 4 and metadata.dpi:
+    if header.transposed and metadata.dpi:
         metadata = replace(metadata, dpi=(metadata.dpi[1], metadata.dpi[0]))
     color, alpha = header.color, header.alpha
     if outline.shape[-1] > header.shape[-1]:  # The plan added RGB or alpha, to hold the fill.
@@ -144,9 +144,9 @@ def result_header(header: Header, outline: Outline) -> Header:
     if color == "lab" and (header.dtype.kind == "f") != (outline.dtype.kind == "f"):
         raise FormatError("Lab has other units in floats than in integers", "convert it to a TIFF with --srgb first")
     bits = header.bits if outline.dtype == header.dtype else None
-    return Header(
-        outline.shape, header.axes, outline.dtype, color, alpha, 1, header.palette, bits,
-        header.animation, grid, metadata,
+    return header._replace(
+        shape=outline.shape, dtype=outline.dtype, color=color, alpha=alpha, orientation=1, bits=bits, grid=grid,
+        metadata=metadata, even_chroma=False,
     )  # fmt: skip
 
 

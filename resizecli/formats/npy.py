@@ -8,21 +8,15 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from resizecli.errors import FormatError
-from resizecli.formats import pieces, science
+from resizecli.formats import pieces
+from resizecli.formats.common.axes import guess_axes
 from resizecli.formats.common.raw import RawArray, handed_over
 from resizecli.formats.common.regions import RegionReader
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.reader import Reader
-from resizecli.image.header import Header, Metadata, Picture
+from resizecli.image.header import Header, Picture
 from resizecli.image.lazy import Region, Shape
-
-
-def guess_axes(shape: Shape) -> str:
-    """The axes of an array that does not name them."""
-    if not 2 <= len(shape) <= 6 or 0 in shape:
-        raise FormatError(f"an array of shape {shape} is no picture or volume", "it needs 2 to 6 axes, none empty")
-    narrow = shape[-1] <= 4
-    return ("YX", "YXS" if narrow else "ZYX", "ZYXS", "TZYXS" if narrow else "TCZYX", "TCZYXS")[len(shape) - 2]
+from resizecli.image.samples import plain_color, sample_type
 
 
 class NpyReader(RegionReader):
@@ -35,13 +29,12 @@ class NpyReader(RegionReader):
             shape, self._fortran, stored = read_header(stream)
         except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
             raise FormatError(f"the .npy header is damaged: {error}", "copy or save the file again") from error
-        axes = guess_axes(shape)
-        native = {"npy": {"axes": axes}}
-        stored = np.dtype(np.uint8) if stored.kind == "b" else stored
+        axes = stored_axes = guess_axes(shape)
         if not axes.endswith("S"):
             shape, axes = (*shape, 1), axes + "S"
-        dtype, color = science.sample_type(stored), science.plain_color(shape[-1])
-        self.headers, self.notes = [Header(shape, axes, dtype, color, metadata=Metadata(native=native))], []
+        self.headers = [Header(shape, axes, sample_type(stored), plain_color(shape[-1]), stored_axes=stored_axes)]
+        self.notes = []
+        stored = np.dtype(np.uint8) if stored.kind == "b" else stored
         self._array = RawArray(stream, stream.tell(), shape[::-1] if self._fortran else shape, stored)
         self._array.check_size()
 
@@ -65,10 +58,10 @@ def check(headers: Sequence[Header], options: WriteOptions) -> None:
 
 
 def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
-    picture, notes = science.real_values(pictures[0])
+    picture = pictures[0]
     header = picture.header
     # An array goes back in the order it came in, since nothing in the file could say that it had changed.
-    axes = header.metadata.native.get("npy", {}).get("axes", "")
+    axes = header.stored_axes or ""
     needed = header.axes if header.shape[-1] > 1 else header.axes[:-1]
     axes = "".join(axis for axis in axes if axis in header.axes) if set(needed) <= set(axes) else needed
     order = [header.axes.index(axis) for axis in axes]
@@ -77,6 +70,4 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
     npy_format.write_array_header_1_0(target, description)
     order += [axis for axis in range(len(header.shape)) if axis not in order]
     target.seek(pieces.write_raw(picture, target, target.tell(), order))
-    if header.grid:
-        notes.append(".npy holds no spacing or position; TIFF, NIfTI and OME-Zarr do")
-    return notes
+    return [".npy holds no spacing or position; TIFF, NIfTI and OME-Zarr do"] if header.grid else []

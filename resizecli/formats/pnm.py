@@ -14,6 +14,7 @@ from resizecli.formats.common.picture import PictureReader
 from resizecli.formats.fit.depth import rescale, white_of
 from resizecli.formats.metadata.comments import comment_text
 from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.records import PnmRecord
 from resizecli.image.header import Color, Header, Metadata, Picture
 
 _GAP = rb"(?:\s|#[^\r\n]*+)++"
@@ -74,11 +75,18 @@ class PnmReader(PictureReader):
         samples = 3 if color == "rgb" else 1
         scaled = 255 < maxval < 0xFFFF and not self.labels
         bits = maxval.bit_length() if scaled and maxval < 0x8000 else None
-        metadata = Metadata(
-            text=comment_text(_COMMENT.findall(match[0])), native={"pnm": {"maxval": maxval}} if scaled else {}
-        )
+        metadata = Metadata(text=comment_text(_COMMENT.findall(match[0])))
+        records = (PnmRecord(maxval),) if scaled else ()
         self.headers.append(
-            Header((height, width, samples), "YXS", stored.newbyteorder("="), color, bits=bits, metadata=metadata)
+            Header(
+                (height, width, samples),
+                "YXS",
+                stored.newbyteorder("="),
+                color,
+                bits=bits,
+                metadata=metadata,
+                records=records,
+            )
         )
         self.rasters.append(_Raster(kind, match.end(), stored, maxval))
         row = (width + 7) // 8 if kind == b"4" else width * samples * (1 if kind in _PLAIN else stored.itemsize)
@@ -132,7 +140,7 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
         kind, limit, raster = "4", "", np.packbits(pixels[..., 0] == 0, axis=1)
     else:
         white = white_of(header.dtype)
-        maxval = min(header.metadata.native.get("pnm", {}).get("maxval", white), white)
+        maxval = min(header.record(PnmRecord).maxval, white)
         kind, limit = "6" if samples == 3 else "5", f"{maxval}\n"
         raster = np.ascontiguousarray(rescale(pixels, white, maxval), header.dtype.newbyteorder(">"))
     comments = "".join(f"# {line}\n" for line in header.metadata.text.get("Comment", "").splitlines())

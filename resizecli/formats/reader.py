@@ -17,6 +17,7 @@ class Reader(ABC):
     format: str  # A key of `formats.catalog.FORMATS`.
     headers: list[Header]
     notes: list[str]  # Warnings for the user, such as faulty metadata.
+    dialect: str | None = None  # A variety of the format that users know by name, such as ImageJ's TIFF.
     reductions: tuple[int, ...] = (1,)  # Divisors of X and Y, rounded up, at which decoding is cheaper.
     streams: bool = False  # Whether reading a region of `array` costs memory in proportion to the region.
 

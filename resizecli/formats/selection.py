@@ -9,8 +9,10 @@ import numpy as np
 from resizecli.errors import FormatError
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.reader import Reader
+from resizecli.image.grid import Grid
 from resizecli.image.header import Header
 from resizecli.image.lazy import Arranged, LazyArray, Shape, whole
+from resizecli.image.samples import plain_color
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Selection(Reader):
     def __init__(self, reader: Reader, views: Sequence[View]) -> None:
         self._reader, self._views = reader, views
         self.format, self.notes, self.streams = reader.format, reader.notes, reader.streams
+        self.dialect = reader.dialect
         self.headers = [view.header for view in views]
         if all(view.is_as_stored for view in views):
             self.reductions = reader.reductions
@@ -80,15 +83,13 @@ def _out_of_range(what: str, number: int, count: int) -> FormatError:
 
 def relabelled(view: View, letters: str) -> View:
     """The array with these names for its stored axes. A last C means interleaved channels."""
-    from resizecli.formats import science
-
     header, letters = view.header, letters.upper()
     if not (letters.isascii() and letters.isalpha() and len(set(letters)) == len(letters) and {*"XY"} <= {*letters}):
         raise FormatError(
             f"{letters!r} does not name axes", "give --axes one letter for each, with Y and X, as in ZCYX"
         )
     stored = list(range(len(header.shape)))
-    if header.metadata.native.get("tiff", {}).get("planar"):
+    if header.planar:
         stored.insert(-2, stored.pop())
     if header.shape[-1] == 1 and len(letters) != len(stored):
         stored.remove(len(stored) - 1)
@@ -105,10 +106,8 @@ def relabelled(view: View, letters: str) -> View:
     before, header = header, header._replace(shape=tuple(1 if a is None else header.shape[a] for a in order), axes=axes)
     if order[-1] != len(before.shape) - 1:
         if before.color != "palette":
-            header = header._replace(color=science.plain_color(header.shape[-1]), alpha=False)
-        header = header._replace(metadata=replace(header.metadata, icc=None))
-        if tiff := header.metadata.native.get("tiff"):
-            header = science.with_native(header, tiff={**tiff, "planar": False})
+            header = header._replace(color=plain_color(header.shape[-1]), alpha=False)
+        header = header._replace(metadata=replace(header.metadata, icc=None), planar=False)
     if before.animation and ("T" not in axes or order[axes.index("T")] != before.axes.index("T")):
         header = header._replace(animation=None)
     if before.grid:
@@ -122,35 +121,31 @@ def relabelled(view: View, letters: str) -> View:
             new for new, old in sources.items() if old in before.grid.known and (new in moved or new == old)
         )
         affine = np.array(before.grid.affine)[:, [*columns, 3]]
-        header = header._replace(grid=science.grid_of(affine, before.grid.unit, known))
-    if "npy" in header.metadata.native:
-        header = science.with_native(header, npy={"axes": letters})
+        header = header._replace(grid=Grid.of(affine, before.grid.unit, known))
+    if header.stored_axes:
+        header = header._replace(stored_axes=letters)
     return replace(view, header=header, order=tuple(None if axis is None else view.order[axis] for axis in order))
 
 
 def _spaced(header: Header, spacing: tuple[float, ...]) -> Header:
     """The header with this spacing along x, y and z as displayed. One value serves every axis."""
-    from resizecli.formats import science
-
     if len(spacing) != 2 and "Z" not in header.axes and "I" in header.axes:
         header = header._replace(axes=header.axes.replace("I", "Z"))
     if len(spacing) == 1:
         spacing *= 3 if "Z" in header.axes else 2
-    steps = dict(zip("YXZ" if header.orientation > 4 else "XYZ", spacing, strict=False))
+    steps = dict(zip("YXZ" if header.transposed else "XYZ", spacing, strict=False))
     if header.grid is None:
-        return header._replace(grid=science.upright_grid(steps, None))
+        return header._replace(grid=Grid.along_axes(steps, None))
     affine = np.array(header.grid.affine)
     for axis, step in steps.items():
         column = affine[:3, "XYZ".index(axis)]
         column *= step / np.linalg.norm(column)
     known = "".join(axis for axis in "XYZ" if axis in steps or axis in header.grid.known)
-    return header._replace(grid=science.grid_of(affine, header.grid.unit, known))
+    return header._replace(grid=Grid.of(affine, header.grid.unit, known))
 
 
 def _page(views: Sequence[View], page: int) -> View:
     """One plane, counted through every array in the order stored."""
-    from resizecli.formats import science
-
     counts = [math.prod(view.header.shape[:-3]) for view in views]
     if not 0 <= page < sum(counts):
         raise _out_of_range("page", page, sum(counts))
@@ -164,7 +159,7 @@ def _page(views: Sequence[View], page: int) -> View:
     index = dict(zip(header.axes, map(int, np.unravel_index(page, header.shape[:-3])), strict=False))
     held = dict(zip(view.order, index.values(), strict=False))
     if "C" in index:
-        header = science.with_native(header, channels=science.channels_of(header)[index["C"] :][:1] or None)
+        header = header._replace(channels=header.known_channels[index["C"] :][:1])
     grid = header.grid and header.grid.moved((1, 1, 1), (0, 0, -index.get("Z", 0)))
     header = header._replace(shape=header.shape[-3:], axes="YXS", animation=None, grid=grid)
     return View(header, view.series, view.order[-3:], tuple(held.get(axis, 0) for axis in range(len(view.start))))

@@ -77,15 +77,14 @@ class StackReader(RegionReader):
             with self._open(path) as reader:
                 header = reader.headers[0]
                 notes |= dict.fromkeys(reader.notes)
-                depth = dict(zip(header.axes, header.shape, strict=True)).get("Z", 1)
-                if len(reader.headers) > 1 or depth > 1 or header.animation:
+                if len(reader.headers) > 1 or header.length("Z") > 1 or header.animation:
                     raise FormatError(f"{name} holds more than one slice", "leave out --stack")
                 if not number:
-                    self._slice, self._grain = header, reader.grain(0)
+                    self._slice, self._grain, self.dialect = header, reader.grain(0), reader.dialect
                 elif _summary(header) != _summary(self._slice):
                     first = os.path.basename(self._paths[0])
                     raise FormatError(f"{name} is {_summary(header)}, but {first} is {_summary(self._slice)}", _HINT)
-                elif header.metadata.native.get("values") != self._slice.metadata.native.get("values"):
+                elif header.calibration != self._slice.calibration:
                     raise FormatError(f"{name} has a slope and intercept of its own", _HINT)
         first_slice = self._slice
         self._kept = [axis for axis, letter in enumerate(first_slice.axes) if letter != "Z"]

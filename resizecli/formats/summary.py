@@ -6,8 +6,6 @@ from typing import Any
 from resizecli.formats.reader import Reader
 from resizecli.image.header import Header, Metadata
 
-_DIALECTS = {"imagej": "ImageJ", "ome": "OME"}
-
 
 def summaries(reader: Reader) -> list[dict[str, Any]]:
     """One for each series."""
@@ -17,6 +15,7 @@ def summaries(reader: Reader) -> list[dict[str, Any]]:
             "format": reader.format,
             "series": series,
             "series_count": len(reader.headers),
+            "dialect": reader.dialect,
             **_summary(header),
             "notes": notes,
         }
@@ -25,12 +24,11 @@ def summaries(reader: Reader) -> list[dict[str, Any]]:
 
 
 def _summary(header: Header) -> dict[str, Any]:
-    native, grid, animation = header.metadata.native, header.grid, header.animation
+    grid, animation = header.grid, header.animation
     lengths = dict(zip(header.axes, header.shape, strict=True))
-    displayed = ("YX" if header.orientation > 4 else "XY") + "Z" * ("Z" in lengths)
-    slope, intercept = native.get("values", (None, None))
+    displayed = ("YX" if header.transposed else "XY") + "Z" * ("Z" in lengths)
+    slope, intercept = header.calibration or (None, None)
     return {
-        "dialect": _DIALECTS.get(native.get("tiff", {}).get("dialect")),
         "size": [lengths[axis] for axis in displayed],
         "axes": header.axes,
         "shape": header.shape,
@@ -46,7 +44,7 @@ def _summary(header: Header) -> dict[str, Any]:
         "affine": grid and grid.affine,
         "slope": slope,
         "intercept": intercept,
-        "channels": [channel.get("name") for channel in native.get("channels", ())] or None,
+        "channels": [channel.name for channel in header.channels] or None,
         "delays": animation and animation.delays,
         "plays": animation and animation.plays,
     }

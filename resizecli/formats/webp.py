@@ -18,7 +18,7 @@ from resizecli.formats.fit.adapt import is_lossless
 from resizecli.formats.fit.depth import packed
 from resizecli.formats.metadata import exif
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.image.header import Animation, Block, Header, Metadata, Picture
+from resizecli.image.header import Animation, Block, Coding, Header, Metadata, Picture
 
 DEFAULT_QUALITY = 85
 
@@ -77,12 +77,21 @@ class WebpReader(CopyingReader):
             xmp=xmp,
             dpi=dpi,
             blocks=blocks,
-            native={"webp": {"lossless": True}} if lossless else {},
         )
         shape = (*([len(self.frames)] if frames else []), height, width, 3 + alpha)
         axes, dtype = "TYXS" if frames else "YXS", np.dtype(np.uint8)
         self.headers = [
-            Header(shape, axes, dtype, "rgb", alpha=alpha, orientation=orientation, animation=frames, metadata=metadata)
+            Header(
+                shape,
+                axes,
+                dtype,
+                "rgb",
+                alpha=alpha,
+                orientation=orientation,
+                animation=frames,
+                metadata=metadata,
+                coding=Coding(self.format, lossless=True) if lossless else None,
+            )
         ]
 
     def _sort_unknown(self, chunks: list[tuple[bytes, memoryview]]) -> tuple[Block, ...]:

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from resizecli.image.grid import TRANSPOSING, Grid
 from resizecli.image.lazy import Arranged, Mapped, Pixels, Stored, whole
+from resizecli.image.samples import Color
 
-Color = Literal["gray", "rgb", "cmyk", "lab", "palette", "data"]  # "data": channels that are not a colour.
-# CMYK samples are amounts of ink: 0 is bare paper. Lab is in ICC's encoding, with a and b offset by half the range.
+Byte = Annotated[int, range(256)]
+_Word = Annotated[int, range(2**32)]
+_Record = TypeVar("_Record")
 
 
 class Block(NamedTuple):
@@ -20,20 +23,27 @@ class Block(NamedTuple):
     data: bytes = b""  # As that format stores it, with its framing.
 
 
+class Gamma(NamedTuple):
+    """A colour space as PNG's sRGB, gAMA and cHRM chunks state it, in their units."""
+
+    intent: Annotated[int, range(4)] | None = None
+    gamma: _Word | None = None
+    chromaticities: tuple[_Word, _Word, _Word, _Word, _Word, _Word, _Word, _Word] | None = None
+
+
 @dataclass(frozen=True)
 class Metadata:
     """What the file says beside its pixels, unfiltered. `--metadata` is applied on writing."""
 
     icc: bytes | None = None
-    cicp: tuple[int, int, int, int] | None = None  # Primaries, transfer, matrix, full range.
+    cicp: tuple[Byte, Byte, Byte, Byte] | None = None  # Primaries, transfer, matrix, full range.
     exif: bytes | None = None  # A TIFF structure, without the "Exif\0\0" prefix.
     xmp: bytes | None = None
     iptc: bytes | None = None  # Bare IIM records.
     dpi: tuple[float, float] | None = None
     text: Mapping[str, str] = field(default_factory=dict)
     blocks: tuple[Block, ...] = ()
-    # What only one family of formats knows, under its name. JSON values only, so that pyramid files can hold it.
-    native: Mapping[str, Any] = field(default_factory=dict)
+    gamma: Gamma | None = None
 
 
 class Animation(NamedTuple):
@@ -41,37 +51,34 @@ class Animation(NamedTuple):
     plays: int = 0  # 0 is for ever.
 
 
-class Grid(NamedTuple):
-    """Where samples lie in physical space."""
+class Calibration(NamedTuple):
+    """Real values are `stored * slope + intercept`."""
 
-    affine: tuple[tuple[float, ...], ...]  # 4x4, from the index (x, y, z, 1) of a sample's centre.
+    slope: float
+    intercept: float
+
+
+class Channel(NamedTuple):
+    name: str | None = None
+    color: tuple[Byte, Byte, Byte] | None = None
+    window: tuple[float, float] | None = None  # The values that are displayed as black and as `color`.
+    lut: bytes | None = None  # 256 reds, then greens, then blues.
+    optics: Mapping[str, str] | None = None  # Wavelengths and the like, by OME's names.
+
+
+class TimeStep(NamedTuple):
+    """From one frame of the T axis to the next."""
+
+    step: float
     unit: str | None = None
-    known: str = "XYZ"  # The axes whose spacing the file really states.
 
-    @property
-    def spacing(self) -> dict[str, float]:
-        lengths = np.linalg.norm(np.array(self.affine)[:3, :3], axis=0)
-        return {axis: float(length) for axis, length in zip("XYZ", lengths, strict=True) if axis in self.known}
 
-    def upright(self, orientation: int, width: int, height: int) -> "Grid":
-        """The grid after a stored picture of this size is turned as its EXIF orientation says."""
-        to_stored = np.eye(4)
-        if orientation in (2, 3, 7, 8):
-            to_stored[0] = -1, 0, 0, width - 1
-        if orientation in (3, 4, 6, 7):
-            to_stored[1] = 0, -1, 0, height - 1
-        known = self.known
-        if orientation > 4:
-            to_stored = to_stored[:, [1, 0, 2, 3]]
-            known = "".join(sorted(known.translate(str.maketrans("XY", "YX"))))
-        return Grid(tuple(map(tuple, (np.array(self.affine) @ to_stored).tolist())), self.unit, known)
+class Coding(NamedTuple):
+    """How a format that is usually lossy stored the pixels. A result in the same format keeps it."""
 
-    def moved(self, scale: tuple[float, ...], offset: tuple[float, ...]) -> "Grid":
-        """The grid after `output = source * scale + offset`, in pixel edges, for x, y and perhaps z."""
-        to_source = np.eye(4)
-        for axis, (factor, shift) in enumerate(zip(scale, offset, strict=True)):
-            to_source[axis, axis], to_source[axis, 3] = 1 / factor, (0.5 - shift) / factor - 0.5
-        return Grid(tuple(map(tuple, (np.array(self.affine) @ to_source).tolist())), self.unit, self.known)
+    format: str
+    lossless: bool = False
+    precision: int = 8
 
 
 class Header(NamedTuple):
@@ -91,6 +98,38 @@ class Header(NamedTuple):
     grid: Grid | None = None
     metadata: Metadata = Metadata()
     even_chroma: bool = False  # A JPEG whose colour is sampled alike along x and y: it decodes reduced with less loss.
+    # What the values mean. These pass to results in every format that can state them.
+    calibration: Calibration | None = None
+    channels: tuple[Channel, ...] = ()  # Along the C axis; see `known_channels`.
+    time: TimeStep | None = None
+    # How they were stored.
+    coding: Coding | None = None
+    planar: bool = False  # The S axis comes before Y in the file, and to `--axes`.
+    stored_axes: str | None = None  # Their order in a file that does not name them, and so must get it back.
+    secondary: bool = False  # Not the primary picture of a collection, so a format that holds one leaves it out.
+    records: tuple[Any, ...] = ()  # What only one format reads; see `formats.records`.
+
+    @property
+    def transposed(self) -> bool:
+        """Whether the stored rows are displayed as columns."""
+        return self.orientation in TRANSPOSING
+
+    @property
+    def known_channels(self) -> tuple[Channel, ...]:
+        """`channels`, or nothing if the array's channels are no longer those described."""
+        return self.channels if len(self.channels) == self.length("C") else ()
+
+    def length(self, axis: str) -> int:
+        """The length of the axis with this letter, or 1 if there is none."""
+        return self.shape[self.axes.index(axis)] if axis in self.axes else 1
+
+    def record(self, kind: type[_Record]) -> _Record:
+        """The record of this kind, or one with its defaults."""
+        return next((record for record in self.records if isinstance(record, kind)), None) or kind()
+
+    def with_record(self, record: Any) -> "Header":
+        others = (other for other in self.records if type(other) is not type(record))
+        return self._replace(records=(*others, record))
 
 
 class Picture(NamedTuple):

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from resizecli.image.grid import TRANSPOSING
+
 
 class Layout(NamedTuple):
     """An array as stored: any leading axes, then Y, X and channels."""
@@ -17,6 +19,11 @@ class Layout(NamedTuple):
     color: str = "data"  # As in a header. It says what a colour's name means as a fill.
     even_chroma: bool = False  # Known not to be a JPEG whose colour is coarser one way than the other, as in 4:2:2.
     calibration: tuple[float, float] | None = None  # A slope and intercept that a change of type or range applies.
+
+    @property
+    def transposed(self) -> bool:
+        """Whether the stored rows are displayed as columns."""
+        return self.orientation in TRANSPOSING
 
 
 class Outline(NamedTuple):

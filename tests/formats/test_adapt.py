@@ -10,7 +10,7 @@ from resizecli.errors import FormatError
 from resizecli.formats import catalog, files
 from resizecli.formats.fit import profiles
 from resizecli.formats.options import WriteOptions
-from resizecli.image.header import Grid, Picture
+from resizecli.image.header import Calibration, Grid, Picture
 from resizecli.image.lazy import Stored
 from tests import shell
 from tests.pictures import (
@@ -295,7 +295,8 @@ def test_float_lab_is_in_its_own_units(tmp_path):
 
 def test_a_picture_never_gets_stored_values_without_their_slope():
     stored = noise(5, 6, 1, dtype=np.uint16)
-    scan = described(stored, native={"values": [2, -1024]})
+    scan = described(stored)
+    scan = scan._replace(header=scan.header._replace(calibration=Calibration(2, -1024)))
 
     np.testing.assert_array_equal(decode(encode("pfm", scan)).pixels, stored * 2.0 - 1024)
     with pytest.raises(FormatError) as refusal:

@@ -88,7 +88,7 @@ def test_a_hyperstack_is_put_in_the_order_that_ngff_asks_for(tmp_path):
     np.testing.assert_array_equal(pixels, stack.swapaxes(1, 2))
     (header,), _ = load(tmp_path / "out.ome.zarr")
     assert (header.grid.spacing, header.grid.unit) == ({"X": 0.5, "Y": 0.5, "Z": 2}, "nm")
-    assert header.metadata.native["time"] == {"step": 1.5, "unit": "s"}
+    assert header.time == (1.5, "s")
 
 
 @pytest.mark.parametrize("compression", ["none", "zstd", "blosc"])

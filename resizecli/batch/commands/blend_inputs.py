@@ -12,11 +12,12 @@ from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pyramid.manifest import settled, settled_header
 from resizecli.formats.pyramid.reader import naming
 from resizecli.formats.reader import Reader
-from resizecli.formats.science import real_values, with_native
+from resizecli.image.calibration import real_values
 from resizecli.image.header import Color, Header, Picture
+from resizecli.image.samples import white_of
 from resizecli.ops.channels import LUMA
 from resizecli.ops.pyramid.blend import check_shapes
-from resizecli.ops.pyramid.routines import turning, white
+from resizecli.ops.pyramid.routines import turning
 
 
 class BlendInputs:
@@ -38,10 +39,10 @@ class BlendInputs:
             first = upright(only_header(self._a))
             self.format, self.notes = self._a.format, [*self._a.notes, *self._b.notes]
             # Stored values can be mixed only where they have one slope and intercept.
-            self._real = first.metadata.native.get("values") != second.metadata.native.get("values")
+            self._real = first.calibration != second.calibration
             if self._real:
                 floats = np.result_type(first.dtype, second.dtype, np.float32)
-                first, second = (with_native(each, values=None)._replace(dtype=floats) for each in (first, second))
+                first, second = (each._replace(dtype=floats, calibration=None) for each in (first, second))
             self._options = WriteOptions(metadata=write.metadata, srgb=_colours_differ(first, second))
             first, second = (settled_header(each, self._options, self.notes) for each in (first, second))
             alpha = first.alpha or second.alpha
@@ -69,18 +70,18 @@ class BlendInputs:
 
     def _conformed(self, reader: Reader) -> np.ndarray:
         picture, wanted = _upright_picture(reader), self.headers[0]
-        picture = settled(real_values(picture)[0] if self._real else picture, self._options)
+        picture = settled(real_values(picture) if self._real else picture, self._options)
         pixels = picture.array.astype(wanted.dtype, copy=False)
         if wanted.dtype.kind == "u" and picture.header.dtype != wanted.dtype:
-            pixels *= int(white(wanted.dtype) // white(picture.header.dtype))
+            pixels *= int(white_of(wanted.dtype) // white_of(picture.header.dtype))
         if (picture.header.color, wanted.color) == ("gray", "rgb"):
             pixels = pixels[..., [0, 0, 0, 1][: 3 + picture.header.alpha]]
         if wanted.alpha and not picture.header.alpha:
-            pixels = np.concatenate([pixels, np.full_like(pixels[..., :1], white(wanted.dtype))], axis=-1)
+            pixels = np.concatenate([pixels, np.full_like(pixels[..., :1], white_of(wanted.dtype))], axis=-1)
         return pixels
 
     def _shares(self) -> np.ndarray:
-        picture, _ = real_values(_upright_picture(self._mask))
+        picture = real_values(_upright_picture(self._mask))
         header, values = picture.header, picture.array.astype(np.float32)
         colours = values[..., :-1] if header.alpha else values
         if header.color == "cmyk":
@@ -88,10 +89,10 @@ class BlendInputs:
         if header.dtype.kind != "f" and colours.max() == 1:
             self.notes.append("the mask holds only 0 and 1, so 1 was taken for white")
         else:
-            colours /= white(header.dtype)
+            colours /= white_of(header.dtype)
         shares = np.average(colours, axis=-1, weights=LUMA if header.color == "rgb" else None, keepdims=True)
         if header.alpha:
-            shares *= values[..., -1:] / white(header.dtype)
+            shares *= values[..., -1:] / white_of(header.dtype)
         if not 0 <= shares.min() <= shares.max() <= 1 + 1e-6:
             raise RequestError(
                 f"the mask runs from {shares.min():g} to {shares.max():g}, where black is 0 and white is 1",

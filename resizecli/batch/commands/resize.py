@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from resizecli.batch.commands.base import Command, JobState, OutputFile
 from resizecli.batch.schedule.job import NamedRequest
 from resizecli.errors import ResizeError
+from resizecli.formats.catalog import FORMATS
 
 if TYPE_CHECKING:
     from resizecli.backends.base import Backend
@@ -25,12 +26,12 @@ class ResizeCommand(Command):
         notes: list[str] = []
         resize = getattr(variant.request, "resize", variant.request)
         for header in reader.headers:
-            layout, scaling = files.layout_of(header), header.metadata.native.get("values")
+            layout, scaling = files.layout_of(header), header.calibration
             # A slope and intercept stay beside the values only in NIfTI, and only while no range is mapped.
-            if resize and (resize.range or (scaling and resize.dtype and format != "nifti")):
-                from resizecli.formats.science import uncalibrated
+            if resize and (resize.range or (scaling and resize.dtype and "calibration" not in FORMATS[format].carries)):
+                from resizecli.image.calibration import uncalibrated
 
-                layout, header = layout._replace(calibration=scaling and tuple(scaling)), uncalibrated(header)
+                layout, header = layout._replace(calibration=scaling), uncalibrated(header)
             outline = planner.outline(variant.request, layout)
             detail.append((layout, outline))
             headers.append(files.result_header(header, outline))

@@ -8,13 +8,16 @@ from math import prod
 import numpy as np
 
 from resizecli.errors import FormatError
+from resizecli.formats import records
 from resizecli.formats.catalog import Format
 from resizecli.formats.fit import color
 from resizecli.formats.fit.color import RANGE_HINT, Step
 from resizecli.formats.fit.depth import rescale, to_unit, white_of
 from resizecli.formats.metadata import policy
 from resizecli.formats.options import WriteOptions
-from resizecli.image.header import Color, Header, Picture
+from resizecli.image.calibration import real_header, to_real
+from resizecli.image.header import Coding, Header, Picture
+from resizecli.image.samples import Color
 
 _UINT8, _UINT16, _FLOAT32 = np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.float32)
 _SUFFIX_MODELS: dict[str, Color] = {".pgm": "gray", ".pbm": "gray", ".ppm": "rgb"}
@@ -25,8 +28,8 @@ def count_kept(row: Format, headers: Sequence[Header], warnings: list[str]) -> i
     """How many of a source's pictures go into one file of this format."""
     if row.pages or len(headers) == 1:
         return len(headers)
-    if all(header.metadata.native.get("heic", {}).get("secondary") for header in headers[1:]):
-        warnings.append("only the primary picture of a HEIC collection was written; --page takes another")
+    if all(header.secondary for header in headers[1:]):
+        warnings.append("only the primary picture of the collection was written; --page takes another")
         return 1
     raise FormatError(
         f"{row.title} holds one picture, and this has {len(headers)}",
@@ -38,7 +41,11 @@ def is_lossless(row: Format, header: Header, options: WriteOptions) -> bool:
     """A source that was stored losslessly in this format stays so, unless `--quality` is given."""
     if not row.lossy or (options.lossless and row.lossless):
         return True
-    return options.quality is None and header.metadata.native.get(row.name, {}).get("lossless", False)
+    return options.quality is None and _own_coding(row, header).lossless
+
+
+def _own_coding(row: Format, header: Header) -> Coding:
+    return header.coding if header.coding and header.coding.format == row.name else Coding(row.name)
 
 
 def apply(row: Format, picture: Picture, options: WriteOptions, warnings: list[str]) -> Picture:
@@ -58,6 +65,8 @@ def apply(row: Format, picture: Picture, options: WriteOptions, warnings: list[s
 def plan(row: Format, header: Header, options: WriteOptions, warnings: list[str]) -> tuple[Header, list[Step]]:
     """The header as it will be written, and what must be done to the pixels. Raises FormatError if nothing will do."""
     header, steps, recolored = fit_pixels(row, header, options, warnings)
+    if header.records and options.metadata != "all":
+        header = header._replace(records=tuple(records.filtered(one, options.metadata) for one in header.records))
     kept = policy.filtered(row, header, options, recolored, warnings)
     return header if kept is header.metadata else header._replace(metadata=kept), steps
 
@@ -70,8 +79,13 @@ def fit_pixels(
     _check_options(row, header, options)
     if len(header.shape) > 3:
         header = _settle_axes(row, header, steps, warnings)
-    if not row.volumes and "values" in header.metadata.native:
-        header = _to_real_values(header, steps)
+    if header.calibration and "calibration" not in row.carries:
+        steps.append(partial(to_real, header.calibration))
+        header = real_header(header)
+        if row.volumes:
+            warnings.append(
+                f"the format holds no slope and intercept, so they were applied and the values are {header.dtype}"
+            )
     if header.color == "data" and (options.color or (row.colors and "data" not in row.colors)):
         header = _as_picture(row, header, options)
     if header.color == "palette":
@@ -135,14 +149,6 @@ def _settle_axes(row: Format, header: Header, steps: list[Step], warnings: list[
     raise FormatError(f"{row.title} cannot hold these {count} {what}", f"take one with --page N, or write {others}")
 
 
-def _to_real_values(header: Header, steps: list[Step]) -> Header:
-    """A picture has no place for a slope and intercept, and its stored values would mean nothing without them."""
-    from resizecli.formats import science
-
-    steps.append(lambda pixels: science.real_values(Picture(header, pixels))[0].array)
-    return science.with_native(header, values=None)._replace(dtype=science.real_type(header))
-
-
 def _as_picture(row: Format, header: Header, options: WriteOptions) -> Header:
     """Plain channels go where their values survive: a second or fourth sits in alpha's place."""
     samples = header.shape[-1]
@@ -194,7 +200,7 @@ def _settle_depth(row: Format, header: Header, options: WriteOptions, steps: lis
 
 
 def _bits_held(row: Format, header: Header, options: WriteOptions) -> int:
-    if row.own_depths and (precision := header.metadata.native.get(row.name, {}).get("precision", 0)) > 8:
+    if row.own_depths and (precision := _own_coding(row, header).precision) > 8:
         return min(precision, row.own_depths[is_lossless(row, header, options)])
     needed = max(header.bits or header.dtype.itemsize * 8, 9)  # Samples wider than a byte stay so.
     return next((bits for bits in row.bit_depths if bits >= needed), row.bit_depths[-1])

@@ -11,7 +11,7 @@ from resizecli.formats.catalog import Format
 from resizecli.formats.fit import profiles
 from resizecli.formats.fit.depth import from_unit, to_unit, white_of
 from resizecli.formats.options import WriteOptions
-from resizecli.image.header import Color, Header, Metadata
+from resizecli.image.header import Color, Gamma, Header, Metadata
 from resizecli.ops.layout import Layout
 
 Step = Callable[[np.ndarray], np.ndarray]  # Works on any region that has every sample.
@@ -28,20 +28,20 @@ def with_samples(header: Header, color: Color, alpha: bool) -> Header:
 
 
 def _untagged(metadata: Metadata, icc: bytes | None = None) -> Metadata:
-    return replace(metadata, icc=icc, cicp=None, native={k: v for k, v in metadata.native.items() if k != "png"})
+    return replace(metadata, icc=icc, cicp=None, gamma=None)
 
 
 def _implied_profile(header: Header) -> bytes | None:
     """The profile that CICP tags, or PNG's gAMA and cHRM, amount to. None is sRGB."""
-    metadata, tags = header.metadata, header.metadata.native.get("png", {})
+    metadata, tags = header.metadata, header.metadata.gamma or Gamma()
     if header.color not in ("gray", "rgb", "palette"):
         return None
     if metadata.cicp:
         return profiles.from_cicp(metadata.cicp, header.color)
-    if "intent" in tags:
+    if tags.intent is not None:
         return None
-    gamma = _PNG_UNIT / tags["gamma"] if tags.get("gamma") else 2.2
-    points = tuple(value / _PNG_UNIT for value in tags.get("chromaticities", ()))
+    gamma = _PNG_UNIT / tags.gamma if tags.gamma else 2.2
+    points = tuple(value / _PNG_UNIT for value in tags.chromaticities or ())
     usual = not points or not all(points) or np.allclose(points, profiles.SRGB_CHROMATICITIES, rtol=0, atol=0.002)
     return profiles.synthesise(
         None if usual else points, None if abs(gamma - 2.2) < 0.05 else gamma, header.color == "gray"
@@ -57,12 +57,12 @@ def settle_space(
         metadata = replace(metadata, icc=None)
         header = header._replace(metadata=metadata)
     foreign = header.color in _TITLES and model != header.color
-    if not (foreign or metadata.icc or metadata.cicp or "png" in metadata.native):
+    if not (foreign or metadata.icc or metadata.cicp or metadata.gamma):
         return header
     asked = options.srgb or options.metadata == "none" or (options.color is not None and model != header.color)
     hdr = profiles.is_hdr(metadata.cicp)
     if not asked and "icc" in row.carries and not foreign:
-        tags_fit = "cicp" in row.carries if metadata.cicp else "gamma" in row.carries or "png" not in metadata.native
+        tags_fit = "cicp" in row.carries if metadata.cicp else "gamma" in row.carries or not metadata.gamma
         if model == header.color and tags_fit:
             return header
         if tags_fit and metadata.cicp and not metadata.icc:  # Colour tags suit gray and RGB alike.

@@ -4,14 +4,12 @@ from functools import lru_cache
 
 import numpy as np
 
+from resizecli.image.samples import white_of
+
 
 def packed(pixels: np.ndarray) -> np.ndarray:
     """Contiguous, and with the usual strides even on axes of length 1, which some codecs insist on."""
     return pixels.ravel().reshape(pixels.shape)
-
-
-def white_of(dtype: np.dtype) -> int:
-    return 1 if dtype.kind == "f" else int(np.iinfo(dtype).max)
 
 
 def rescale(pixels: np.ndarray, white: int, new_white: int) -> np.ndarray:

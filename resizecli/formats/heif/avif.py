@@ -19,7 +19,7 @@ from resizecli.formats.heif.muxing import SAMPLE_ENTRY, XMP_TYPE
 from resizecli.formats.heif.survey import AVIF_ALPHA, survey
 from resizecli.formats.metadata import exif
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.image.header import Animation, Color, Header, Metadata, Picture
+from resizecli.image.header import Animation, Coding, Color, Header, Metadata, Picture
 
 DEFAULT_QUALITY = 70
 
@@ -59,6 +59,8 @@ class AvifReader(PictureReader):
         turns = next((box.data[0] & 3 for box in traits.all(b"irot")), 0)
         mirror = next((1 + (box.data[0] & 1) for box in traits.all(b"imir")), 0)
         shape = (height, width, (1 if color == "gray" else 3) + alpha)
+        colors = {box.data[:4]: box.data[4:] for box in traits.all(b"colr")}
+        tags = struct.unpack_from(">HHHB", colors.get(b"nclx", b"\0\2\0\2\0\2\x80"))
         self.headers = [
             Header(
                 shape=(len(frames.delays), *shape) if frames else shape,
@@ -69,13 +71,13 @@ class AvifReader(PictureReader):
                 orientation=_ORIENTATIONS[mirror][turns],  # EXIF's own is only a copy here.
                 bits=self.bits if self.bits > 8 else None,
                 animation=frames,
-                metadata=self._metadata(traits, metas, color),
+                metadata=self._metadata(colors, tags, metas, color),
+                coding=Coding(self.format, lossless=tags[2] == 0),  # RGB is stored as such for no other reason.
             )
         ]
 
-    def _metadata(self, traits: Box, metas: list[Box], color: str) -> Metadata:
-        colors = {box.data[:4]: box.data[4:] for box in traits.all(b"colr")}
-        primaries, transfer, matrix, full = struct.unpack_from(">HHHB", colors.get(b"nclx", b"\0\2\0\2\0\2\x80"))
+    def _metadata(self, colors: dict[bytes, bytes], tags: tuple[int, ...], metas: list[Box], color: str) -> Metadata:
+        primaries, transfer, matrix, full = tags
         exif_block = xmp = None
         for meta in metas:
             for item, kind in boxes.item_types(meta).items():
@@ -91,7 +93,6 @@ class AvifReader(PictureReader):
             blocks=self.survey.blocks,
             xmp=xmp,
             dpi=exif.display(exif_block, self.notes)[1],
-            native={"avif": {"lossless": True}} if matrix == 0 else {},  # RGB is stored as such for no other reason.
         )
 
     def decode(self, series: int, reduction: int) -> np.ndarray:

@@ -16,7 +16,7 @@ from resizecli.formats.heif import boxes
 from resizecli.formats.heif.survey import survey
 from resizecli.formats.metadata import exif
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.image.header import Color, Header, Metadata, Picture
+from resizecli.image.header import Coding, Color, Header, Metadata, Picture
 
 DEFAULT_QUALITY = 55
 
@@ -50,13 +50,20 @@ class HeicReader(PictureReader):
             exif=block,
             xmp=info.get("xmp"),
             dpi=exif.display(block, self.notes)[1],
-            native={"heic": {"secondary": not info["primary"], "lossless": matrix == 0}},
             blocks=self.survey.blocks,
         )
         shape = (*image.size[::-1], (3 if color == "rgb" else 1) + image.has_alpha)
         dtype = np.dtype(np.uint16 if bits > 8 else np.uint8)
         return Header(
-            shape, "YXS", dtype, color, alpha=image.has_alpha, bits=bits if bits > 8 else None, metadata=metadata
+            shape,
+            "YXS",
+            dtype,
+            color,
+            alpha=image.has_alpha,
+            bits=bits if bits > 8 else None,
+            metadata=metadata,
+            coding=Coding(self.format, lossless=matrix == 0),
+            secondary=not info["primary"],
         )
 
     def decode(self, series: int, reduction: int) -> np.ndarray:

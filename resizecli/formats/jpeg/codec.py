@@ -5,7 +5,7 @@ import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import simplejpeg
@@ -24,7 +24,7 @@ from resizecli.formats.metadata import exif, iptc
 from resizecli.formats.metadata.comments import comment_text
 from resizecli.formats.metadata.resolution import PIXEL_ASPECT
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.image.header import Block, Color, Header, Metadata, Picture
+from resizecli.image.header import Block, Coding, Color, Header, Metadata, Picture
 
 DEFAULT_QUALITY = 85
 
@@ -64,9 +64,6 @@ class JpegReader(CopyingReader):
             self.reductions = (1, 2, 4, 8)
 
         orientation, dpi = exif.display(found.exif, self.notes)
-        native: dict[str, Any] = {}
-        if precision != 8 or lossless:
-            native["jpeg"] = {"precision": precision, "lossless": lossless}
         blocks: list[Block] = []
         if found.others or found.photoshop or found.stray:
             blocks, self.found_extras = segments.sort_others(found)
@@ -80,7 +77,6 @@ class JpegReader(CopyingReader):
             dpi=found.dpi() or dpi,
             text=comment_text(found.comments) if found.comments else {},
             blocks=tuple(blocks),
-            native=native,
         )
         dtype, bits = _UINT16 if precision > 8 else _UINT8, precision if precision % 8 else None
         header = Header(
@@ -92,6 +88,7 @@ class JpegReader(CopyingReader):
             bits=bits,
             metadata=metadata,
             even_chroma=found.frame[7] in (0x11, 0x22),
+            coding=Coding(self.format, lossless, precision) if precision != 8 or lossless else None,
         )
         if found.process <= _LOSSLESS:
             refuse_absurd(header, content, 2048)  # Huffman codes spend at least a bit on each block.

@@ -8,16 +8,6 @@ from resizecli.formats.options import WriteOptions
 from resizecli.image.header import Header, Metadata
 
 SAFE_TEXT = frozenset(("Author", "Copyright", "Creation Time", "Source", "License", "Disclaimer"))  # PNG's keywords.
-# Entries of `Metadata.native` that are not about the pixels, and the policies that keep each.
-_NATIVE = {
-    ("imagej", "info"): ("all",),
-    ("imagej", "labels"): ("all",),
-    ("nifti", "extensions"): ("all",),
-    ("ome", "description"): ("all",),
-    ("ome", "name"): ("all", "safe"),
-    ("ome", "date"): ("all", "safe"),
-    ("zarr", "name"): ("all", "safe"),
-}
 _COMMENT_ONLY = ("jpeg", "gif", "pnm")  # These formats hold no other text.
 
 
@@ -29,8 +19,6 @@ def filtered(row: Format, header: Header, options: WriteOptions, recolored: bool
     dpi_in_exif = dpi is not None and "dpi" not in carries and "exif" in carries
     if options.dpi and not (dpi_in_exif or "dpi" in carries):
         warnings.append(f"{row.title} cannot state a resolution, so --dpi was ignored")
-    if source.native and not everything:
-        source = _without_private_notes(source, options.metadata)
     if source.blocks:
         kept = tuple(block for block in source.blocks if everything and block.format == row.name)
         if everything and (lost := [block.title for block in source.blocks if block not in kept]):
@@ -44,7 +32,7 @@ def filtered(row: Format, header: Header, options: WriteOptions, recolored: bool
         text = {key: value for key, value in source.text.items() if everything or key in SAFE_TEXT}
         if source.exif:
             tags = _exif(source.exif, header, everything, recolored, warnings)
-        moved_credits = [(text.get("Author", ""), text.get("Copyright", ""))] if row.name != "png" else []
+        moved_credits = [(text.get("Author", ""), text.get("Copyright", ""))] if "keywords" not in carries else []
         if source.xmp:
             from resizecli.formats.metadata.xmp import filtered as filter_xmp
 
@@ -76,14 +64,6 @@ def filtered(row: Format, header: Header, options: WriteOptions, recolored: bool
         dpi=dpi,
         text=text if "text" in carries else {},
     )
-
-
-def _without_private_notes(source: Metadata, policy: str) -> Metadata:
-    native = dict(source.native)
-    for (family, key), policies in _NATIVE.items():
-        if family in native and policy not in policies:
-            native[family] = {name: value for name, value in native[family].items() if name != key}
-    return replace(source, native=native)
 
 
 def _exif(block: bytes, header: Header, everything: bool, recolored: bool, warnings: list[str]) -> exif.Exif:

@@ -1,6 +1,5 @@
 """NIfTI-1 and NIfTI-2, in one file, gzipped or not. Voxels stay in their stored order; only the affine moves."""
 
-import base64
 import io
 import itertools
 import os
@@ -12,15 +11,20 @@ from nibabel import nifti1, nifti2
 from nibabel.spatialimages import HeaderDataError
 
 from resizecli.errors import FormatError
-from resizecli.formats import pieces, science
+from resizecli.formats import pieces
+from resizecli.formats.common.axes import named_axes
 from resizecli.formats.common.content import DAMAGE_HINT
 from resizecli.formats.common.raw import RawArray, bytes_of, handed_over, truncated
 from resizecli.formats.common.regions import RegionReader
 from resizecli.formats.nifti import gzipped
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.reader import Reader
-from resizecli.image.header import Grid, Header, Metadata, Picture
+from resizecli.formats.records import NiftiRecord
+from resizecli.image import units
+from resizecli.image.grid import Grid, is_invertible
+from resizecli.image.header import Calibration, Header, Metadata, Picture, TimeStep
 from resizecli.image.lazy import Region, Shape, whole
+from resizecli.image.samples import sample_type
 
 _AXES = "XYZTCUV"  # Fastest first.
 _HEADERS = {348: nifti1.Nifti1Header, 540: nifti2.Nifti2Header}
@@ -50,7 +54,7 @@ class NiftiReader(RegionReader):
             raise FormatError(f"its header states the size {lengths}", DAMAGE_HINT)
         samples = len(stored.names or "1")
         stored = stored[0] if stored.names else stored
-        shape, dtype = (*lengths[::-1], samples), science.sample_type(stored)
+        shape, dtype = (*lengths[::-1], samples), sample_type(stored)
         offset = max(int(found["vox_offset"]), found.single_vox_offset)
         self._array = RawArray(stream, offset, shape, stored)
         if not self._gzipped:
@@ -59,13 +63,20 @@ class NiftiReader(RegionReader):
             raise truncated(size, self._array.end)
         grid = _grid(found, self.notes)
         description = found["descrip"].item().partition(b"\0")[0].decode(errors="replace")
-        metadata = Metadata(
-            text={"Description": description} if description else {}, native=_native(found, grid, self.notes)
+        step, time_unit = found["pixdim"][4].item(), _TIME_UNITS.get(int(found["xyzt_units"]) & 56)
+        header = Header(
+            shape,
+            _AXES[: len(lengths)][::-1] + "S",
+            dtype,
+            color="rgb" if samples > 1 else "gray",
+            alpha=samples == 4,
+            grid=grid,
+            metadata=Metadata(text={"Description": description} if description else {}),
+            calibration=_calibration(found, self.notes),
+            time=TimeStep(step, time_unit) if np.isfinite(step) else None,
+            records=(_record(found, grid),),
         )
-        axes = _AXES[: len(lengths)][::-1] + "S"
-        self.headers = [
-            Header(shape, axes, dtype, "rgb" if samples > 1 else "gray", samples == 4, grid=grid, metadata=metadata)
-        ]
+        self.headers = [header]
 
     def decode(self, series: int, region: Region) -> np.ndarray:
         array = self._array
@@ -117,7 +128,7 @@ def _grid(found: Any, notes: list[str]) -> Grid | None:
     unit = _SPACE_UNITS.get(int(found["xyzt_units"]) & 7)
     for form in ("sform", "qform"):
         try:
-            sound = not found[f"{form}_code"] or _invertible(getattr(found, f"get_{form}")())
+            sound = not found[f"{form}_code"] or is_invertible(getattr(found, f"get_{form}")())
         except ValueError:
             sound = False
         if not sound:
@@ -125,39 +136,32 @@ def _grid(found: Any, notes: list[str]) -> Grid | None:
             found[f"{form}_code"] = 0
     affine = found.get_best_affine()
     known = "".join(axis for axis, given in zip("XYZ", stated, strict=True) if given or found["sform_code"])
-    return science.grid_of(affine, unit, known) if _invertible(affine) else None
+    return Grid.of(affine, unit, known) if is_invertible(affine) else None
 
 
-def _invertible(affine: np.ndarray) -> bool:
-    return bool(np.isfinite(affine).all() and np.linalg.det(affine))
+def _record(found: Any, grid: Grid | None) -> NiftiRecord:
+    to_qform = found.get_qform() @ np.linalg.inv(grid.affine) if grid and found["qform_code"] else None
+    return NiftiRecord(
+        **{name: found[name].item() for name in (*_KEPT, *_SLICE_TIMING, "qform_code", "sform_code")},
+        intent_name=found["intent_name"].item().decode("latin-1"),
+        version=2 if isinstance(found, nifti2.Nifti2Header) else 1,
+        dtype=found.get_data_dtype().name,
+        display=(found["cal_min"].item(), found["cal_max"].item()),
+        lengths=tuple(map(int, found.get_data_shape()[:3])),
+        directions=np.array(grid.affine)[:3, :3].tolist() if grid else None,
+        to_qform=None if to_qform is None else to_qform.tolist(),
+        extensions=tuple((one.get_code(), one.content) for one in found.extensions),
+    )
 
 
-def _native(found: Any, grid: Grid | None, notes: list[str]) -> dict[str, Any]:
-    own: dict[str, Any] = {name: found[name].item() for name in (*_KEPT, *_SLICE_TIMING, "qform_code", "sform_code")}
-    own |= {
-        "version": 2 if isinstance(found, nifti2.Nifti2Header) else 1,
-        "dtype": found.get_data_dtype().name,
-        "display": [found["cal_min"].item(), found["cal_max"].item()],
-        "intent_name": found["intent_name"].item().decode("latin-1"),
-        "lengths": [int(length) for length in found.get_data_shape()[:3]],
-        "extensions": [[one.get_code(), base64.b64encode(one.content).decode()] for one in found.extensions],
-    }
-    if grid:
-        own["directions"] = np.array(grid.affine)[:3, :3].tolist()
-    if grid and found["qform_code"]:
-        # The two forms may lead to different spaces. Whatever moves the voxels leaves this step between them alone.
-        own["to_qform"] = (found.get_qform() @ np.linalg.inv(grid.affine)).tolist()
-    native: dict[str, Any] = {"nifti": own}
+def _calibration(found: Any, notes: list[str]) -> Calibration | None:
     slope, intercept = found["scl_slope"].item(), found["scl_inter"].item()
-    if np.isfinite(slope) and slope and not found.get_data_dtype().names:
-        if not np.isfinite(intercept):
-            notes.append("its intercept is not a number and was taken as 0")
-            intercept = 0.0
-        if (slope, intercept) != (1, 0):
-            native["values"] = [slope, intercept]
-    if np.isfinite(step := found["pixdim"][4].item()):
-        native["time"] = {"step": step, "unit": _TIME_UNITS.get(int(found["xyzt_units"]) & 56)}
-    return native
+    if not (np.isfinite(slope) and slope) or found.get_data_dtype().names:
+        return None
+    if not np.isfinite(intercept):
+        notes.append("its intercept is not a number and was taken as 0")
+        intercept = 0.0
+    return None if (slope, intercept) == (1, 0) else Calibration(slope, intercept)
 
 
 def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
@@ -182,7 +186,7 @@ def _is_color(header: Header) -> bool:
 
 def _order(header: Header) -> list[int | None]:
     """For each of NIfTI's axes, slowest first, the header's. Channels go on the fifth, as the standard has it."""
-    letters = science.named_axes(header, _AXES[2:], "NIfTI") + "YXS"
+    letters = named_axes(header, _AXES[2:], "NIfTI") + "YXS"
     if header.shape[-1] > 1 and not _is_color(header):
         free = [letter for letter in _AXES[4:] if letter not in letters]
         if not free:
@@ -193,57 +197,55 @@ def _order(header: Header) -> list[int | None]:
 
 
 def _header_block(header: Header) -> bytes:
-    native, lengths = header.metadata.native, header.shape[-2::-1]
-    own = native.get("nifti", {})
+    own, lengths = header.record(NiftiRecord), header.shape[-2::-1]
     made: Any = (
         nifti2.Nifti2Header(endianness="<")
-        if own.get("version") == 2 or max(lengths) > 32767
+        if own.version == 2 or max(lengths) > 32767
         else nifti1.Nifti1Header(endianness="<")
     )
     made.set_data_dtype(_COLOR_TYPES.get(header.shape[-1], header.dtype))
     made.set_data_shape(lengths)
-    made["scl_slope"], made["scl_inter"] = native.get("values", (1, 0))
+    made["scl_slope"], made["scl_inter"] = header.calibration or (1, 0)
     for name in _KEPT:
-        made[name] = own.get(name, 0)
-    made["intent_name"] = own.get("intent_name", "").encode("latin-1")
+        made[name] = getattr(own, name)
+    made["intent_name"] = own.intent_name.encode("latin-1", "replace")
     made["descrip"] = header.metadata.text.get("Description", "").encode(errors="replace")[:79]
-    if own.get("dtype") == header.dtype.name:
-        made["cal_min"], made["cal_max"] = own["display"]
+    if own.dtype == header.dtype.name:
+        made["cal_min"], made["cal_max"] = own.display
     if header.grid:
         _set_grid(made, header.grid, own)
-    if time := native.get("time"):
-        step, unit = time["step"], time["unit"]
-        if unit in science.SECONDS and unit not in _TIME_UNITS.values():
-            step, unit = step * science.SECONDS[unit], "s"
+    if header.time:
+        step, unit = header.time
+        if unit in units.SECONDS and unit not in _TIME_UNITS.values():
+            step, unit = step * units.SECONDS[unit], "s"
         made["pixdim"][4] = step
         made["xyzt_units"] |= next((code for code, name in _TIME_UNITS.items() if name == unit), 0)
-    made.extensions += [
-        nifti1.Nifti1Extension(code, base64.b64decode(text)) for code, text in own.get("extensions", ())
-    ]
+    made.extensions += itertools.starmap(nifti1.Nifti1Extension, own.extensions)
     block = io.BytesIO()
     made.write_to(block)
     return block.getvalue().ljust(int(made["vox_offset"]), b"\0")
 
 
-def _set_grid(made: Any, grid: Grid, own: dict[str, Any]) -> None:
+def _set_grid(made: Any, grid: Grid, own: NiftiRecord) -> None:
     affine, unit = np.array(grid.affine), grid.unit
-    if unit in science.METRES and unit not in _SPACE_UNITS.values():
-        unit = "µm" if science.METRES[unit] < 1e-6 else "mm"
-        affine[:3] *= science.in_unit(1, grid.unit, unit)
+    if unit in units.METRES and unit not in _SPACE_UNITS.values():
+        unit = "µm" if units.METRES[unit] < 1e-6 else "mm"
+        affine[:3] *= units.in_unit(1, grid.unit, unit)
     made["xyzt_units"] = next((code for code, name in _SPACE_UNITS.items() if name == unit), 0)
-    codes = [code if 0 <= code <= 5 else _ALIGNED for code in (own.get("qform_code", 0), own.get("sform_code", 0))]
+    codes = [code if 0 <= code <= 5 else _ALIGNED for code in (own.qform_code, own.sform_code)]
     qform_code, sform_code = codes if any(codes) else (_ALIGNED, _ALIGNED)
-    made.set_qform(np.array(own.get("to_qform", np.eye(4))) @ affine, qform_code)
+    made.set_qform(np.array(own.to_qform or np.eye(4)) @ affine, qform_code)
     made.set_sform(affine, sform_code)
     # Slice timing holds only while the slices are the ones that were acquired.
-    axis = (own.get("dim_info", 0) >> 4 & 3) - 1
+    axis = (own.dim_info >> 4 & 3) - 1
     if (
-        0 <= axis < len(own["lengths"] if "directions" in own else ())
-        and own["lengths"][axis] == made["dim"][axis + 1]
-        and np.allclose(np.array(own["directions"])[:, axis], affine[:3, axis])
+        own.directions
+        and 0 <= axis < len(own.lengths)
+        and own.lengths[axis] == made["dim"][axis + 1]
+        and np.allclose(np.array(own.directions)[:, axis], affine[:3, axis])
     ):
         for name in _SLICE_TIMING:
-            made[name] = own[name]
+            made[name] = getattr(own, name)
 
 
 def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:

@@ -11,7 +11,7 @@ from resizecli.formats.fit import profiles
 from resizecli.formats.metadata import iptc
 from resizecli.formats.metadata.resolution import PIXEL_ASPECT, dots_per_inch, dots_per_metre
 from resizecli.formats.png.scanlines import Buffer, chunk
-from resizecli.image.header import Block, Metadata
+from resizecli.image.header import Block, Gamma, Metadata
 
 # These only describe how the pixels were stored, or when. The first four are copied with the coded pixels.
 WITH_PIXELS = (b"sBIT", b"bKGD", b"hIST", b"sPLT")
@@ -51,7 +51,7 @@ def read(chunks: Sequence[tuple[bytes, bytes]], color: str, notes: list[str], fo
             elif name == b"gAMA":
                 tags["gamma"] = struct.unpack(">I", data)[0]
             elif name == b"cHRM":
-                tags["chromaticities"] = list(struct.unpack(">8I", data))
+                tags["chromaticities"] = struct.unpack(">8I", data)
             elif name == b"pHYs":
                 x, y, unit = struct.unpack(">IIB", data)
                 if unit > 1 or max(x, y) >= 2**31:
@@ -85,7 +85,7 @@ def read(chunks: Sequence[tuple[bytes, bytes]], color: str, notes: list[str], fo
             title = _ABOUT_VALUES.get(name, "private chunks")
             blocks += [Block(title, home, b"".join(chunk(name, body))) for body in bodies]
     fields["icc"] = profiles.checked(fields.get("icc"), color, notes)
-    return Metadata(**fields, text=text, blocks=tuple(blocks), native={"png": tags} if tags else {})
+    return Metadata(**fields, text=text, blocks=tuple(blocks), gamma=Gamma(**tags) if tags else None)
 
 
 def faulty(name: bytes) -> str:
@@ -114,17 +114,17 @@ def _take_text(keyword: str, value: str, fields: dict[str, Any], text: dict[str,
 
 def write(metadata: Metadata) -> list[Buffer]:
     pieces: list[Buffer] = []
-    tags = metadata.native.get("png", {})
+    tags = metadata.gamma or Gamma()
     if metadata.cicp:
         pieces += chunk(b"cICP", bytes((*metadata.cicp[:2], 0, 1)))  # PNG's samples are always full-range RGB.
     if metadata.icc:
         pieces += chunk(b"iCCP", b"ICC profile\0\0", zlib.compress(metadata.icc))
-    elif "intent" in tags:
-        pieces += chunk(b"sRGB", bytes([tags["intent"]]))
-    if "gamma" in tags:
-        pieces += chunk(b"gAMA", struct.pack(">I", tags["gamma"]))
-    if "chromaticities" in tags:
-        pieces += chunk(b"cHRM", struct.pack(">8I", *tags["chromaticities"]))
+    elif tags.intent is not None:
+        pieces += chunk(b"sRGB", bytes([tags.intent]))
+    if tags.gamma is not None:
+        pieces += chunk(b"gAMA", struct.pack(">I", tags.gamma))
+    if tags.chromaticities:
+        pieces += chunk(b"cHRM", struct.pack(">8I", *tags.chromaticities))
     if metadata.dpi:
         pieces += chunk(b"pHYs", struct.pack(">IIB", *map(dots_per_metre, metadata.dpi), 1))
     if metadata.exif:

@@ -1,24 +1,20 @@
 """The JSON that every stored pyramid carries: a version, the scheme, and all that was known of the source."""
 
-import base64
 from typing import Any
-
-import numpy as np
 
 from resizecli.errors import FormatError, ResizeError
 from resizecli.formats.catalog import FORMATS
 from resizecli.formats.files import layout_of
 from resizecli.formats.fit import adapt
 from resizecli.formats.options import WriteOptions
-from resizecli.image.header import Animation, Grid, Header, Metadata, Picture
+from resizecli.formats.pyramid.source import described, header_of
+from resizecli.image.header import Header, Picture
 from resizecli.ops.pyramid.request import PyramidRequest
 from resizecli.ops.pyramid.scheme import Scheme, scheme_for
 
 NAME, VERSION = "resizecli-pyramid", 1
 # A manifest as a format, for the colour options and the metadata policy: it can hold whatever a source says.
-_AS_FORMAT = FORMATS["tiff"]._replace(carries=(*FORMATS["tiff"].carries, "cicp"))
-
-_BINARY = ("icc", "exif", "xmp", "iptc")
+_AS_FORMAT = FORMATS["tiff"]._replace(carries=(*FORMATS["tiff"].carries, "cicp", "calibration"))
 
 
 def no_pyramid(why: str) -> FormatError:
@@ -39,11 +35,6 @@ def settled(picture: Picture, options: WriteOptions) -> Picture:
 
 
 def describe(scheme: Scheme, source: Header) -> dict[str, Any]:
-    metadata = {
-        key: base64.b64encode(value).decode() if key in _BINARY else value
-        for key, value in vars(source.metadata).items()
-        if value
-    }
     return {
         "format": NAME,
         "version": VERSION,
@@ -52,17 +43,7 @@ def describe(scheme: Scheme, source: Header) -> dict[str, Any]:
         "levels": scheme.levels,
         "volume": len(scheme.axes) == 3,
         "fill": scheme.fill,
-        "source": {
-            "shape": source.shape,
-            "axes": source.axes,
-            "dtype": source.dtype.name,
-            "color": source.color,
-            "alpha": source.alpha,
-            "bits": source.bits,
-            "animation": source.animation and source.animation._asdict(),
-            "grid": source.grid and source.grid._asdict(),
-            "metadata": metadata,
-        },
+        "source": described(source),
     }
 
 
@@ -75,7 +56,7 @@ def interpret(manifest: Any) -> tuple[Scheme, Header]:
                 f"the pyramid's format version is {manifest['version']}, and this release reads up to {VERSION}",
                 "upgrade resizecli",
             )
-        source = _header(manifest["source"])
+        source = header_of(manifest["source"])
         request = PyramidRequest(
             manifest["kind"], manifest["levels"], manifest["like"], manifest["volume"], fill=manifest["fill"]
         )
@@ -87,25 +68,3 @@ def interpret(manifest: Any) -> tuple[Scheme, Header]:
 def damaged(error: Exception) -> FormatError:
     cause = error.message if isinstance(error, ResizeError) else f"no {error}" if isinstance(error, KeyError) else error
     return FormatError(f"the pyramid's manifest is damaged: {cause}", "undo the edit, or make the pyramid again")
-
-
-def _header(source: dict[str, Any]) -> Header:
-    shape, axes = tuple(map(int, source["shape"])), source["axes"]
-    if len(shape) != len(axes) or not axes.endswith("YXS") or min(shape) < 1:
-        raise ValueError(f"the shape {shape} does not go with the axes {axes!r}")
-    animation, grid = source["animation"], source["grid"]
-    metadata: dict[str, Any] = {
-        key: base64.b64decode(value) if key in _BINARY else tuple(value) if isinstance(value, list) else value
-        for key, value in source["metadata"].items()
-    }
-    return Header(
-        shape,
-        axes,
-        np.dtype(source["dtype"]).newbyteorder("="),
-        source["color"],
-        source["alpha"],
-        bits=source["bits"],
-        animation=animation and Animation(tuple(animation["delays"]), animation["plays"]),
-        grid=grid and Grid(tuple(map(tuple, grid["affine"])), grid["unit"], grid["known"]),
-        metadata=Metadata(**metadata),
-    )

@@ -10,7 +10,7 @@ from resizecli.backends.plan import X, Y
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.pyramid.manifest import settled
 from resizecli.image.header import Header, Picture
-from resizecli.ops.pyramid.routines import white
+from resizecli.image.samples import white_of
 from resizecli.ops.pyramid.scheme import Scheme
 
 TILE, MARGIN, LABEL_HEIGHT, NARROWEST_CELL = 400, 12, 24, 260
@@ -82,12 +82,12 @@ def _level_tile(values: np.ndarray, header: Header) -> Image.Image:
     colours = _colours(values, header)
     finite = colours[np.isfinite(colours)]
     if header.dtype == np.uint8 or (header.dtype == np.uint16 and header.color == "rgb"):
-        shades = colours / white(header.dtype)
+        shades = colours / white_of(header.dtype)
     else:  # Measurements seldom fill their type.
         shades = (colours - finite.min()) / (np.ptp(finite) or 1) if finite.size else colours
     if header.alpha:
         y, x = np.indices(values.shape[:2]) * 24 // max(values.shape[:2])
-        opacity = values[..., -1:] / white(header.dtype)
+        opacity = values[..., -1:] / white_of(header.dtype)
         shades = opacity * shades + (1 - opacity) * np.take(CHECKS, (x + y) % 2)[..., None] / 255
     return _image(shades)
 

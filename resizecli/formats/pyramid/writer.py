@@ -9,13 +9,13 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from resizecli.errors import FormatError
-from resizecli.formats import files, pieces, science
+from resizecli.formats import files, pieces
 from resizecli.formats.catalog import FORMATS
 from resizecli.formats.common.raw import bytes_of
 from resizecli.formats.fit import adapt
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.pyramid.manifest import describe
-from resizecli.image.header import Header, Metadata, Picture
+from resizecli.image.header import Header, Picture
 from resizecli.ops.layout import Outline
 from resizecli.ops.pyramid.scheme import PyramidArray, Scheme
 
@@ -28,7 +28,15 @@ def part_header(scheme: Scheme, source: Header, part: PyramidArray) -> Header:
     if part.role == "level":
         return header
     color = source.color if source.color in ("gray", "rgb") else "data"
-    return header._replace(color=color, alpha=source.alpha and color != "data", bits=None, metadata=Metadata())
+    return Header(
+        header.shape,
+        header.axes,
+        header.dtype,
+        color,
+        source.alpha and color != "data",
+        animation=header.animation,
+        grid=header.grid,
+    )
 
 
 def check_whole(format: str, scheme: Scheme, headers: Sequence[Header], options: WriteOptions) -> None:
@@ -50,12 +58,13 @@ def write_whole(
     if format == "npz":
         _write_npz(target, named, describe(scheme, source), options)
         return warnings
-    series: list[Picture] = []
-    for name, picture in named.items():
-        stated = {"name": name} if series else {"name": name, "pyramid": describe(scheme, source)}
-        header = science.with_native(picture.header._replace(animation=None), tiff={"stated": stated})
-        series.append(picture._replace(header=header))
-    return files.write(target, format, series, options)
+    series = [
+        adapt.apply(FORMATS[format], Picture(p.header._replace(animation=None), p.pixels), options, warnings)
+        for p in pictures
+    ]
+    stated: list[dict[str, Any]] = [{"name": name} for name in named]
+    stated[0]["pyramid"] = describe(scheme, source)
+    return warnings + files.module_of(format).write(target, series, options, stated)
 
 
 def check_level(format: str, scheme: Scheme, part: PyramidArray, header: Header, options: WriteOptions) -> None:

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from resizecli.formats import science
+from resizecli.formats.records import ImageJRecord
 from resizecli.formats.tiff import samples, tags
-from resizecli.image.header import Header
+from resizecli.image import units
+from resizecli.image.grid import Grid
+from resizecli.image.header import Channel, Header, TimeStep
 
 # Display settings, and the function that calibrates values.
 _KEPT = ("mode", "loop", "fps", "min", "max", "cf", "c0", "c1", "c2", "c3", "c4", "vunit", "zeroclip")
@@ -29,7 +31,7 @@ def _escaped(value: object) -> object:
 
 def described(header: Header, page: Any, found: dict[str, Any]) -> Header:
     """The header, with what ImageJ's metadata adds."""
-    unit = science.unit_symbol(_unescaped(found.get("unit")))
+    unit = units.unit_symbol(_unescaped(found.get("unit")))
     resolution, spacing = tags.resolution_of(page), {}
     if resolution and (unit or (page.resolutionunit == 1 and (resolution != (1, 1) or "spacing" in found))):
         spacing = {"X": 1 / resolution[0], "Y": 1 / resolution[1]}
@@ -37,10 +39,10 @@ def described(header: Header, page: Any, found: dict[str, Any]) -> Header:
     if "spacing" in found or (unit and "Z" in header.axes and found["ImageJ"] != _TIFFFILE_VERSION):
         spacing["Z"] = abs(float(found.get("spacing", 1)))
     for axis in spacing:
-        own_unit = science.unit_symbol(_unescaped(found.get(f"{axis.lower()}unit")))
-        spacing[axis] = science.in_unit(spacing[axis], own_unit, unit)
+        own_unit = units.unit_symbol(_unescaped(found.get(f"{axis.lower()}unit")))
+        spacing[axis] = units.in_unit(spacing[axis], own_unit, unit)
     corner = {axis: -float(found.get(f"{axis.lower()}origin", 0)) * step for axis, step in spacing.items()}
-    grid = science.upright_grid(spacing, unit, corner)
+    grid = Grid.along_axes(spacing, unit, corner)
 
     luts = found.get("LUTs", [])
     luts = luts if isinstance(luts, list) else [luts]
@@ -48,28 +50,24 @@ def described(header: Header, page: Any, found: dict[str, Any]) -> Header:
         luts = [samples.color_table(page, 8).T]
     ranges, labels = found.get("Ranges", ()), found.get("Labels", [])
     labels = [labels] if isinstance(labels, str) else labels
-    count = header.shape[header.axes.index("C")] if "C" in header.axes else 1
-    channels: list[dict[str, Any]] = [{} for _ in range(count)]
-    for index, channel in enumerate(channels):
+    count, channels = header.length("C"), []
+    for index in range(count):
+        channel = Channel()
         if len(luts) == count and np.shape(luts[index]) == (3, 256):
-            channel |= {"color": luts[index][:, -1].tolist(), "lut": luts[index].tobytes().hex()}
+            channel = Channel(color=tuple(luts[index][:, -1].tolist()), lut=luts[index].tobytes())
         if len(ranges) == 2 * count:
-            channel["window"] = list(ranges[2 * index : 2 * index + 2])
-        if count > 1 and header.axes[-4] == "C" and len(set(labels[index::count])) == 1 and labels[index]:
-            channel["name"] = labels[index]
-    time = (
-        {"step": float(found["finterval"]), "unit": science.unit_symbol(_unescaped(found.get("tunit", "s")))}
-        if found.get("finterval")
-        else None
-    )
-    own = {
-        "settings": {key: found[key] for key in _KEPT if key in found},
-        "dtype": header.dtype.name,
-        "info": found.get("Info"),
-        "labels": labels,
-    }
-    header = header._replace(grid=grid, metadata=replace(header.metadata, dpi=None) if grid else header.metadata)
-    return science.with_native(header, imagej=own, channels=channels if any(channels) else None, time=time)
+            channel = channel._replace(window=(ranges[2 * index], ranges[2 * index + 1]))
+        if count > 1 and header.axes[-4] == "C" and len(set(labels[index::count])) == 1:
+            channel = channel._replace(name=labels[index] or None)
+        channels.append(channel)
+    step, time_unit = float(found.get("finterval") or 0), units.unit_symbol(_unescaped(found.get("tunit", "s")))
+    settings = {key: found[key] for key in _KEPT if key in found}
+    return header._replace(
+        grid=grid,
+        metadata=replace(header.metadata, dpi=None) if grid else header.metadata,
+        channels=tuple(channels) if any(map(any, channels)) else (),
+        time=TimeStep(step, time_unit) if step else None,
+    ).with_record(ImageJRecord(settings, header.dtype.name, found.get("Info"), tuple(labels)))
 
 
 def can_hold(header: Header) -> bool:
@@ -79,18 +77,17 @@ def can_hold(header: Header) -> bool:
     return (gray or rgb) and set(lead) <= {*"TZC"}
 
 
-def _lut(channel: dict[str, Any]) -> np.ndarray:
-    if "lut" in channel:
-        return np.frombuffer(bytes.fromhex(channel["lut"]), np.uint8).reshape(3, 256)
-    return (np.outer(channel.get("color", (255, 255, 255)), np.arange(256)) // 255).astype(np.uint8)
+def _lut(channel: Channel) -> np.ndarray:
+    if channel.lut:
+        return np.frombuffer(channel.lut, np.uint8).reshape(3, 256)
+    return (np.outer(channel.color or (255, 255, 255), np.arange(256)) // 255).astype(np.uint8)
 
 
 def arguments(header: Header) -> dict[str, Any]:
     """For `TiffWriter.write`. The leading axes must be in the order TZC."""
-    native, grid = header.metadata.native, header.grid
-    own, channels = native.get("imagej", {}), science.channels_of(header)
-    same_values = own.get("dtype", header.dtype.name) == header.dtype.name
-    settings = {key: value for key, value in own.get("settings", {}).items() if same_values or key in _KEPT[:3]}
+    own, grid, channels = header.record(ImageJRecord), header.grid, header.known_channels
+    same_values = own.dtype == header.dtype.name or own not in header.records
+    settings: dict[str, Any] = {key: value for key, value in own.settings.items() if same_values or key in _KEPT[:3]}
     result: dict[str, Any] = {}
     if grid:
         spacing = grid.spacing
@@ -100,16 +97,16 @@ def arguments(header: Header) -> dict[str, Any]:
             settings["spacing"] = spacing["Z"]
         if grid.unit:
             settings["unit"] = {"µm": "um", "in": "inch"}.get(grid.unit, grid.unit)
-        for axis, corner in science.corner_of(grid).items():
+        for axis, corner in grid.corner.items():
             if corner:
                 settings[f"{axis.lower()}origin"] = round(-corner / spacing[axis], 9)
-    if "T" in header.axes and (time := native.get("time")):
-        settings["finterval"] = time["step"]
-        if time["unit"] not in ("s", None):
-            settings["tunit"] = time["unit"]
+    if "T" in header.axes and (time := header.time):
+        settings["finterval"] = time.step
+        if time.unit and time.unit != "s":
+            settings["tunit"] = time.unit
 
-    planes, blocks = math.prod(header.shape[:-3]), {}
-    if any("color" in channel for channel in channels) and header.color == "gray":
+    planes, blocks = math.prod(header.shape[:-3]), dict[str, Any]()
+    if any(channel.color for channel in channels) and header.color == "gray":
         if len(channels) > 1:
             blocks["LUTs"] = [_lut(channel) for channel in channels]
             settings.setdefault("mode", "composite")
@@ -117,14 +114,14 @@ def arguments(header: Header) -> dict[str, Any]:
             result |= {"photometric": "palette", "colormap": _lut(channels[0]).astype(np.uint16) * 257}
         else:
             result["extratags"] = [(320, 3, 768, (_lut(channels[0]).astype(np.uint16) * 257).ravel().tolist(), True)]
-    if channels and same_values and all("window" in channel for channel in channels):
-        blocks["Ranges"] = [limit for channel in channels for limit in channel["window"]]
-    if len(own.get("labels", ())) == planes:
-        blocks["Labels"] = own["labels"]
-    elif any("name" in channel for channel in channels):
-        blocks["Labels"] = [channel.get("name", "") for channel in channels] * (planes // len(channels))
-    if own.get("info"):
-        blocks["Info"] = own["info"]
+    if channels and same_values and all(channel.window for channel in channels):
+        blocks["Ranges"] = [limit for channel in channels for limit in channel.window or ()]
+    if len(own.labels) == planes:
+        blocks["Labels"] = list(own.labels)
+    elif any(channel.name for channel in channels):
+        blocks["Labels"] = [channel.name or "" for channel in channels] * (planes // len(channels))
+    if own.info:
+        blocks["Info"] = own.info
 
     settings = {key: _escaped(value) for key, value in settings.items()}
     result["description"] = tifffile.imagej_description(

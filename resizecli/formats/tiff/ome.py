@@ -4,13 +4,15 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from resizecli.errors import FormatError
-from resizecli.formats import science
-from resizecli.image.header import Header
+from resizecli.formats.common.axes import named_axes
+from resizecli.formats.records import OmeRecord
+from resizecli.image.grid import Grid
+from resizecli.image.header import Channel, Header, TimeStep
+from resizecli.image.units import METRES, SECONDS, in_unit, unit_symbol
 
 _SCHEMA = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 _TYPES = {name: name for name in ("int8", "int16", "int32", "uint8", "uint16", "uint32")} | {
@@ -38,43 +40,37 @@ def described(header: Header, image: Element) -> Header:
     pixels = image.findall("{*}Pixels")[0]
     if (pixels.get("SizeY"), pixels.get("SizeX")) != tuple(map(str, header.shape[-3:-1])):
         raise ValueError("its OME-XML describes a picture of another size")
-    units = {axis: science.unit_symbol(pixels.get(f"PhysicalSize{axis}Unit", "µm")) for axis in "XYZ"}
+    units = {axis: unit_symbol(pixels.get(f"PhysicalSize{axis}Unit", "µm")) for axis in "XYZ"}
     unit = units["X"]
-    spacing = {axis: science.in_unit(float(pixels.get(f"PhysicalSize{axis}", 0)), units[axis], unit) for axis in "XYZ"}
+    spacing = {axis: in_unit(float(pixels.get(f"PhysicalSize{axis}", 0)), units[axis], unit) for axis in "XYZ"}
     planes = pixels.findall("{*}Plane")
     firsts = [plane for plane in planes if plane.get("TheZ") == plane.get("TheC") == "0"]
     corner = {
-        axis: science.in_unit(float(position), science.unit_symbol(firsts[0].get(f"Position{axis}Unit")), unit)
+        axis: in_unit(float(position), unit_symbol(firsts[0].get(f"Position{axis}Unit")), unit)
         for axis in "XYZ"
         if firsts and (position := firsts[0].get(f"Position{axis}"))
     }
-    time: dict[str, Any] | None = None
-    if step := float(pixels.get("TimeIncrement", 0)):
-        time = {"step": step, "unit": science.unit_symbol(pixels.get("TimeIncrementUnit", "s"))}
-    own = {
-        "name": image.get("Name"),
-        "date": image.findtext("{*}AcquisitionDate"),
-        "description": image.findtext("{*}Description"),
-        "times": {
-            plane.get("TheT"): {key: plane.get(key) for key in ("DeltaT", "DeltaTUnit") if key in plane.attrib}
-            for plane in firsts
-            if "DeltaT" in plane.attrib
-        },
+    step = float(pixels.get("TimeIncrement", 0))
+    times: dict[str, dict[str, str]] = {
+        plane.get("TheT", "0"): {key: plane.attrib[key] for key in ("DeltaT", "DeltaTUnit") if key in plane.attrib}
+        for plane in firsts
+        if "DeltaT" in plane.attrib
     }
-    channels = [_channel(element) for element in pixels.findall("{*}Channel")]
-    header = header._replace(grid=science.upright_grid(spacing, unit, corner))
-    return science.with_native(header, ome=own, channels=channels if any(channels) else None, time=time)
+    record = OmeRecord(image.get("Name"), image.findtext("{*}AcquisitionDate"), image.findtext("{*}Description"), times)
+    channels = tuple(map(_channel, pixels.findall("{*}Channel")))
+    return header._replace(
+        grid=Grid.along_axes(spacing, unit, corner),
+        channels=channels if any(map(any, channels)) else (),
+        time=TimeStep(step, unit_symbol(pixels.get("TimeIncrementUnit", "s"))) if step else None,
+    ).with_record(record)
 
 
-def _channel(element: Element) -> dict[str, Any]:
-    channel: dict[str, Any] = {}
-    if name := element.get("Name"):
-        channel["name"] = name
-    if color := element.get("Color"):
-        channel["color"] = list((int(color) % 2**32).to_bytes(4)[:3])
-    if optics := {key: element.get(key) for key in _OPTICS if key in element.attrib}:
-        channel["ome"] = optics
-    return channel
+def _channel(element: Element) -> Channel:
+    red, green, blue, _ = (int(element.get("Color") or 0) % 2**32).to_bytes(4)
+    optics = {key: element.attrib[key] for key in _OPTICS if key in element.attrib}
+    return Channel(
+        element.get("Name") or None, (red, green, blue) if element.get("Color") else None, optics=optics or None
+    )
 
 
 def can_hold(header: Header) -> bool:
@@ -84,7 +80,7 @@ def can_hold(header: Header) -> bool:
 def check(header: Header) -> None:
     if header.dtype.name not in _TYPES:
         raise FormatError(f"OME-TIFF cannot hold {header.dtype}", "pass --dtype, or write plain .tif")
-    science.named_axes(header, "ZTC", "OME-TIFF")
+    named_axes(header, "ZTC", "OME-TIFF")
 
 
 def _add(parent: Element, tag: str, text: str | None = None, **attributes: object) -> Element:
@@ -99,45 +95,45 @@ def description(headers: Sequence[Header]) -> str:
     root.attrib |= {"xsi:schemaLocation": f"{_SCHEMA} {_SCHEMA}/ome.xsd", "Creator": "resizecli"}
     first_page = 0
     for index, header in enumerate(headers):
-        own = header.metadata.native.get("ome", {})
-        image = _add(root, "Image", ID=f"Image:{index}", Name=own.get("name"))
-        if own.get("date"):
-            _add(image, "AcquisitionDate", own["date"])
-        if own.get("description"):
-            _add(image, "Description", own["description"])
+        own = header.record(OmeRecord)
+        image = _add(root, "Image", ID=f"Image:{index}", Name=own.name)
+        if own.date:
+            _add(image, "AcquisitionDate", own.date)
+        if own.description:
+            _add(image, "Description", own.description)
         _add_pixels(image, index, header, first_page)
         first_page += math.prod(header.shape[:-3])
     return '<?xml version="1.0" encoding="UTF-8"?>' + ElementTree.tostring(root, "us-ascii").decode()
 
 
 def _add_pixels(image: Element, index: int, header: Header, first_page: int) -> None:
-    native, lead = header.metadata.native, science.named_axes(header, "ZTC", "OME-TIFF")
+    lead = named_axes(header, "ZTC", "OME-TIFF")
     sizes = dict.fromkeys("ZCT", 1) | dict(zip(lead + "YXS", header.shape, strict=True))
     order = "XY" + lead[::-1] + "".join(axis for axis in "CZT" if axis not in lead)
     attributes: dict[str, object] = {f"Size{axis}": sizes[axis] for axis in "XYZCT"} | {
         "SizeC": sizes["C"] * sizes["S"]
     }
     if sizes["S"] > 1:
-        attributes["Interleaved"] = "false" if native.get("tiff", {}).get("planar") else "true"
+        attributes["Interleaved"] = "false" if header.planar else "true"
     spacing, corner, unit = {}, {}, None
     if header.grid:
-        spacing, corner = header.grid.spacing, science.corner_of(header.grid)
-        unit = header.grid.unit if header.grid.unit in science.METRES else None
+        spacing, corner = header.grid.spacing, header.grid.corner
+        unit = header.grid.unit if header.grid.unit in METRES else None
     for axis, step in spacing.items():
         attributes |= {f"PhysicalSize{axis}": f"{step:.15g}", f"PhysicalSize{axis}Unit": unit}
-    if "T" in lead and (time := native.get("time")) and time["step"] > 0 and time["unit"] in science.SECONDS:
-        attributes |= {"TimeIncrement": time["step"], "TimeIncrementUnit": time["unit"]}
+    if "T" in lead and (time := header.time) and time.step > 0 and time.unit in SECONDS:
+        attributes |= {"TimeIncrement": time.step, "TimeIncrementUnit": time.unit}
     pixels = _add(
         image, "Pixels", None, ID=f"Pixels:{index}", DimensionOrder=order, Type=_TYPES[header.dtype.name], **attributes
     )
 
-    for number, channel in enumerate(science.channels_of(header) or [{}] * sizes["C"]):
-        color = int.from_bytes(bytes([*channel["color"], 255]), signed=True) if "color" in channel else None
-        known = {"Name": channel.get("name"), "Color": color, **channel.get("ome", {})}
+    for number, channel in enumerate(header.known_channels or [Channel()] * sizes["C"]):
+        color = int.from_bytes(bytes([*channel.color, 255]), signed=True) if channel.color else None
+        known = {"Name": channel.name, "Color": color, **(channel.optics or {})}
         _add(pixels, "Channel", None, ID=f"Channel:{index}:{number}", SamplesPerPixel=sizes["S"], **known)
     _add(pixels, "TiffData", IFD=first_page, PlaneCount=math.prod(header.shape[:-3]))
 
-    times = native.get("ome", {}).get("times", {}) if "T" in lead else {}
+    times = header.record(OmeRecord).times if "T" in lead else {}
     if times or any(corner.values()):
         for t, z, c in itertools.product(*(range(sizes[axis]) for axis in "TZC")):
             place: dict[str, object] = dict(times.get(str(t), {}))

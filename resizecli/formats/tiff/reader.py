@@ -4,14 +4,13 @@ import itertools
 import json
 import math
 import re
-from dataclasses import replace
 from typing import Any, BinaryIO
 from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import tifffile
 
-from resizecli.formats import science, selection
+from resizecli.formats import selection
 from resizecli.formats.common import palette
 from resizecli.formats.common.raw import handed_over
 from resizecli.formats.common.regions import RegionReader
@@ -22,8 +21,10 @@ from resizecli.formats.tiff import imagej, ome, tags
 from resizecli.formats.tiff.damage import complaints
 from resizecli.formats.tiff.samples import meaning_of
 from resizecli.formats.tiff.series import Series, find_series
+from resizecli.image.grid import Grid
 from resizecli.image.header import Header
 from resizecli.image.lazy import Region, Shape, extent
+from resizecli.image.units import unit_symbol
 
 _CONVERSION_SAMPLES = 1 << 20  # Converted at a time, since the floats in between are several times their size.
 
@@ -46,6 +47,7 @@ class TiffReader(RegionReader):
                 )
                 for series in self.series
             ]
+            self.dialect = {"imagej": "ImageJ", "ome": "OME"}.get(self.series[0].kind)
             first_exif = tags.exif_of(tiff, self.notes)
             self.headers = [self._header(number, first_exif) for number in range(len(self.series))]
             try:
@@ -64,13 +66,7 @@ class TiffReader(RegionReader):
         if orientation not in range(1, 9):
             self.notes.append(f"the orientation {orientation} is not one of 1 to 8 and was ignored")
             orientation = 1
-        stored = {
-            "dialect": series.kind,
-            "compression": int(page.compression),
-            "planar": page.shaped[0] > 1 and not series.samples_lead,
-            "tiled": page.is_tiled,
-            **meaning.native,
-        }
+        record = meaning.record._replace(dialect=series.kind, compression=int(page.compression), tiled=page.is_tiled)
         metadata = tags.metadata_of(
             page, first_exif, plain=series.kind == "plain" and not page.flags & {"ome", "imagej", "shaped"}
         )
@@ -78,12 +74,14 @@ class TiffReader(RegionReader):
             (*series.lead, page.imagelength, page.imagewidth, meaning.samples),
             series.letters + "YXS",
             meaning.dtype,
-            meaning.color,
-            meaning.alpha,
-            int(orientation),
-            meaning.palette,
-            meaning.bits,
-            metadata=replace(metadata, native={"tiff": stored}),
+            color=meaning.color,
+            alpha=meaning.alpha,
+            orientation=int(orientation),
+            palette=meaning.palette,
+            bits=meaning.bits,
+            metadata=metadata,
+            planar=page.shaped[0] > 1 and not series.samples_lead,
+            records=(record,),
         )
 
     def decode(self, series: int, region: Region) -> np.ndarray:
@@ -131,9 +129,7 @@ def _with_dialect(tiff: Any, found: list[Series], headers: list[Header]) -> list
     if tiff.is_ome and kind in ("ome", "plain") and (images := ome.images_of(tiff.ome_metadata)):
         if kind == "ome" and len(images) == len(headers):
             return [ome.described(header, image) for header, image in zip(headers, images, strict=True)]
-        return [
-            science.with_native(ome.described(header, images[0]), channels=None) for header in headers[:1]
-        ] + headers[1:]
+        return [ome.described(header, images[0])._replace(channels=()) for header in headers[:1]] + headers[1:]
     if kind == "imagej":
         return [imagej.described(headers[0], tiff.pages.first, tiff.imagej_metadata)]
     if kind == "shaped":
@@ -146,7 +142,7 @@ def _with_dialect(tiff: Any, found: list[Series], headers: list[Header]) -> list
         spacing = {axis: tiff.lsm_metadata[f"VoxelSize{axis}"] * 1e6 for axis in "XYZ"}
     elif kind == "svs" and (stated := re.search(r"MPP = ([\d.]+)", tiff.pages.first.description)):
         spacing = dict.fromkeys("XY", float(stated[1]))
-    return [headers[0]._replace(grid=science.upright_grid(spacing, "µm")), *headers[1:]]
+    return [headers[0]._replace(grid=Grid.along_axes(spacing, "µm")), *headers[1:]]
 
 
 def _with_json(header: Header, description: str | None) -> Header:
@@ -154,9 +150,7 @@ def _with_json(header: Header, description: str | None) -> Header:
     if "affine" not in stated:
         return header
     affine = np.array(stated["affine"], float).reshape(4, 4)
-    return header._replace(
-        grid=science.grid_of(affine, science.unit_symbol(stated.get("unit")), stated.get("known", "XYZ"))
-    )
+    return header._replace(grid=Grid.of(affine, unit_symbol(stated.get("unit")), stated.get("known", "XYZ")))
 
 
 def open_reader(source: str | bytes, options: ReadOptions) -> Reader:

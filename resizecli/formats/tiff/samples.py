@@ -9,10 +9,10 @@ import numpy as np
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from resizecli.errors import FormatError
-from resizecli.formats import science
 from resizecli.formats.fit.depth import white_of
+from resizecli.formats.records import TiffRecord
 from resizecli.formats.tiff.damage import damaged
-from resizecli.image.header import Color
+from resizecli.image.samples import Color, plain_color, sample_type
 
 _JPEG = (6, 7, 33007, 34892)
 _COLORS: dict[int, tuple[Color, int]] = {
@@ -38,23 +38,23 @@ class Meaning:
     bits: int | None = None
     palette: bytes | None = None
     expanded: bool = False
-    native: dict[str, Any] = field(default_factory=dict)  # What the writer needs to store them the same way.
+    record: TiffRecord = field(default_factory=TiffRecord)  # What the writer needs to store them the same way.
     steps: list[Callable[[np.ndarray], np.ndarray]] = field(default_factory=list)
 
 
 def meaning_of(page: Any, samples: int, labels: bool, measured: bool) -> Meaning:
     """With `measured`, as in ImageJ, an inverted or tinted display leaves the values themselves alone."""
-    dtype = science.sample_type(np.dtype(np.uint8) if page.dtype.kind == "b" else page.dtype)
+    dtype = sample_type(page.dtype)
     if page.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LOGL, PHOTOMETRIC.LOGLUV, PHOTOMETRIC.ITULAB):
         raise FormatError(f"its samples are {page.photometric.name}, which is not read", "export it as gray or RGB")
     color, base = _COLORS.get(page.photometric, ("data", samples))
     if samples < base:
-        color, base = science.plain_color(samples), samples
+        color, base = plain_color(samples), samples
     extra = page.extrasamples[-1] if page.extrasamples else EXTRASAMPLE.UNASSALPHA if color == "rgb" else None
     alpha = samples == base + 1 and extra in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
     meaning = Meaning(dtype, samples, color if samples == base + alpha else "data", alpha)
     if meaning.color == "data" and color == "rgb":
-        meaning.native["rgb"] = True
+        meaning.record = meaning.record._replace(rgb=True)
     # tifffile itself widens mixed depths, such as 5-6-5.
     bits = page.bitspersample if isinstance(page.bitspersample, int) and dtype.kind == "u" else dtype.itemsize * 8
 
@@ -78,14 +78,14 @@ def meaning_of(page: Any, samples: int, labels: bool, measured: bool) -> Meaning
         if bits == 1 or (dtype.kind == "u" and not (labels or measured)):
             meaning.steps.append(_invert)
         else:
-            meaning.native["inverted"] = True
+            meaning.record = meaning.record._replace(inverted=True)
     elif page.photometric == PHOTOMETRIC.YCBCR and (page.compression not in _JPEG or page.planarconfig == 2):
         meaning.steps.append(_from_ycbcr)
     elif page.photometric == PHOTOMETRIC.CIELAB and dtype.kind == "u":
         meaning.steps.append(flip_lab_signs)
     if alpha and extra == EXTRASAMPLE.ASSOCALPHA:
         meaning.steps.append(_unpremultiply)
-        meaning.native["premultiplied"] = True
+        meaning.record = meaning.record._replace(premultiplied=True)
     return meaning
 
 

@@ -11,6 +11,7 @@ from tifffile import COMPRESSION, TIFF
 from resizecli.errors import FormatError
 from resizecli.formats import pieces
 from resizecli.formats.options import WriteOptions
+from resizecli.formats.records import TiffRecord
 from resizecli.image.header import Header, Picture
 
 _CODECS = {
@@ -23,7 +24,7 @@ _CODECS = {
     "packbits": (COMPRESSION.PACKBITS, None),
     "jpeg": (COMPRESSION.JPEG, None),
 }
-_AS_SOURCE = {
+_AS_SOURCE: dict[int, str] = {
     COMPRESSION.NONE: "none",
     COMPRESSION.LZW: "lzw",
     COMPRESSION.ZSTD: "zstd",
@@ -61,8 +62,8 @@ class Encoding:
 
 def encoding_for(header: Header, options: WriteOptions, may_tile: bool = True) -> Encoding:
     """As asked, or else as the source was stored. Nothing lossy is chosen unasked."""
-    stored = header.metadata.native.get("tiff", {})
-    name = options.compression or _AS_SOURCE.get(stored.get("compression", COMPRESSION.NONE), "deflate")
+    stored = header.record(TiffRecord)
+    name = options.compression or _AS_SOURCE.get(stored.compression, "deflate")
     if name not in _CODECS:
         raise FormatError(f"TIFF has no compression {name!r}", f"give --compression one of {', '.join(_CODECS)}")
     if name == "jpeg":
@@ -76,7 +77,7 @@ def encoding_for(header: Header, options: WriteOptions, may_tile: bool = True) -
         predictor = (
             2 if header.dtype.kind in "iu" and header.dtype.itemsize <= 4 else 3 if header.dtype == np.float32 else 1
         )
-    tiled = may_tile and stored.get("tiled", False) and min(header.shape[-3:-1]) > 2 * _TILE
+    tiled = may_tile and stored.tiled and min(header.shape[-3:-1]) > 2 * _TILE
     return Encoding(compression, level, predictor, tiled)
 
 

@@ -9,9 +9,11 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from resizecli.formats import pieces, science
+from resizecli.formats import pieces
 from resizecli.formats.options import WriteOptions
+from resizecli.formats.records import TiffRecord
 from resizecli.formats.tiff import imagej, ome, samples, segments, tags
+from resizecli.image import units
 from resizecli.image.header import Header, Picture
 
 _CLASSIC_LIMIT = 2**32 - 2**26
@@ -24,9 +26,7 @@ _PHOTOMETRIC = {
 
 
 def dialect_for(headers: Sequence[Header], options: WriteOptions) -> str:
-    if "stated" in _stored(headers[0]):  # Further keys for the description, as a pyramid has.
-        return "shaped"
-    source = _stored(headers[0]).get("dialect")
+    source = headers[0].record(TiffRecord).dialect
     if options.suffix.startswith(".ome."):
         return "ome"
     if source == "ome" and all(map(ome.can_hold, headers)):
@@ -34,17 +34,13 @@ def dialect_for(headers: Sequence[Header], options: WriteOptions) -> str:
     hyperstack = len(headers) == 1 and imagej.can_hold(headers[0])
     if source == "imagej" and hyperstack:
         return "imagej"
-    if any(header.grid or science.channels_of(header) for header in headers):
+    if any(header.grid or header.known_channels for header in headers):
         # ImageJ has one order of axes, and an array should come back in its own.
         if hyperstack and headers[0].axes[:-3] == _in_imagej_order(headers[0]):
             return "imagej"
         return "ome" if all(map(ome.can_hold, headers)) else "shaped"
     pages = ("", "I", "Z") if source == "plain" else ("", "I")
     return "plain" if all(header.axes[:-3] in pages or header.animation for header in headers) else "shaped"
-
-
-def _stored(header: Header) -> dict[str, Any]:
-    return header.metadata.native.get("tiff", {})
 
 
 def _in_imagej_order(header: Header) -> str:
@@ -58,16 +54,13 @@ def check(headers: Sequence[Header], options: WriteOptions) -> None:
         segments.encoding_for(header, options)
 
 
-def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
-    notes: list[str] = []
-    prepared = []
-    for picture in pictures:
-        picture, said = science.real_values(picture)
-        prepared.append(picture)
-        notes += said
-    check([picture.header for picture in prepared], options)
-    dialect = dialect_for([picture.header for picture in prepared], options)
-    prepared = [_as_stored(picture, dialect, options) for picture in prepared]
+def write(
+    target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions, stated: Sequence[dict[str, Any]] = ()
+) -> list[str]:
+    """`stated` gives each picture further keys for a description in JSON, as a pyramid has."""
+    check([picture.header for picture in pictures], options)
+    dialect = "shaped" if stated else dialect_for([picture.header for picture in pictures], options)
+    prepared = [_as_stored(picture, dialect, options) for picture in pictures]
     headers = [picture.header for picture in prepared]
     big = sum(_most_bytes(header, options) for header in headers) > _CLASSIC_LIMIT
 
@@ -80,7 +73,7 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
             if dialect == "imagej":
                 arguments |= imagej.arguments(header)
             elif dialect == "shaped":
-                arguments["description"] = _json_description(header)
+                arguments["description"] = _json_description(header, stated[number] if stated else {})
             elif dialect == "ome" and number == 0:
                 arguments["description"] = ome.description(headers)
             elif dialect == "plain" and (caption := tags.caption(header.metadata)):
@@ -88,7 +81,7 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
             arguments["extratags"] = [*arguments.get("extratags", ()), *tags.extra_tags(header.metadata, number == 0)]
             if dialect == "plain" and header.axes == "IYXS":
                 arguments["subfiletype"] = tifffile.FILETYPE.PAGE
-            if _stored(header).get("planar"):
+            if header.planar:
                 lead = range(len(header.shape) - 3)
                 picture = picture.arranged(
                     [*lead, len(lead) + 2, len(lead), len(lead) + 1, None], header.axes[:-3] + "_YXS"
@@ -102,7 +95,7 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
         pieces.write_raw(picture, target, offset)
     tags.append_exif_tables(target, headers[0].metadata, big)
     target.seek(0, 2)
-    return notes + _losses(headers, dialect)
+    return _losses(headers, dialect)
 
 
 def _most_bytes(header: Header, options: WriteOptions) -> float:
@@ -114,12 +107,9 @@ def _most_bytes(header: Header, options: WriteOptions) -> float:
 
 def _as_stored(picture: Picture, dialect: str, options: WriteOptions) -> Picture:
     header = picture.header
-    stored = dict(_stored(header))
-    stored["planar"] = (
-        stored.get("planar") and header.shape[-1] > 1 and dialect != "imagej" and options.compression != "jpeg"
-    )
-    picture = picture._replace(header=science.with_native(header, tiff=stored))
-    if header.alpha and stored.get("premultiplied"):
+    if dialect == "imagej" or options.compression == "jpeg" or header.shape[-1] == 1:
+        picture = picture._replace(header=header._replace(planar=False))
+    if header.alpha and header.record(TiffRecord).premultiplied:
         picture = picture.mapped(samples.premultiply)
     if header.color == "lab" and header.dtype.kind == "u":
         picture = picture.mapped(samples.flip_lab_signs)
@@ -130,25 +120,25 @@ def _as_stored(picture: Picture, dialect: str, options: WriteOptions) -> Picture
 
 def _array_axes(header: Header) -> dict[str, int]:
     """The axes as tifffile takes and gives them."""
-    axes = header.axes[:-3] + ("SYX" if _stored(header).get("planar") else "YXS" if header.shape[-1] > 1 else "YX")
+    axes = header.axes[:-3] + ("SYX" if header.planar else "YXS" if header.shape[-1] > 1 else "YX")
     return {axis: header.shape[header.axes.index(axis)] for axis in axes}
 
 
 def _page_arguments(header: Header) -> dict[str, Any]:
-    stored, count = _stored(header), header.shape[-1]
+    stored, count = header.record(TiffRecord), header.shape[-1]
     photometric = _PHOTOMETRIC.get(header.color, PHOTOMETRIC.MINISBLACK)
-    if header.color == "gray" and stored.get("inverted"):
+    if header.color == "gray" and stored.inverted:
         photometric = PHOTOMETRIC.MINISWHITE
-    elif header.color == "data" and stored.get("rgb") and count > 3:
+    elif header.color == "data" and stored.rgb and count > 3:
         photometric = PHOTOMETRIC.RGB
     extra = [EXTRASAMPLE.UNSPECIFIED] * (count - tifffile.TIFF.PHOTOMETRIC_SAMPLES[photometric])
     if header.alpha:
-        extra[-1] = EXTRASAMPLE.ASSOCALPHA if stored.get("premultiplied") else EXTRASAMPLE.UNASSALPHA
+        extra[-1] = EXTRASAMPLE.ASSOCALPHA if stored.premultiplied else EXTRASAMPLE.UNASSALPHA
     arguments: dict[str, Any] = {
         "shape": tuple(_array_axes(header).values()),
         "dtype": header.dtype,
         "photometric": photometric,
-        "planarconfig": None if count == 1 else "separate" if stored.get("planar") else "contig",
+        "planarconfig": None if count == 1 else "separate" if header.planar else "contig",
         "extrasamples": extra or None,
         "iccprofile": header.metadata.icc,
         "metadata": None,
@@ -162,20 +152,20 @@ def _page_arguments(header: Header) -> dict[str, Any]:
     return arguments
 
 
-def _json_description(header: Header) -> str:
+def _json_description(header: Header, further: dict[str, Any]) -> str:
     """tifffile's own way to state any axes."""
     axes = _array_axes(header)
     stated: dict[str, Any] = {"shape": list(axes.values()), "axes": "".join(axes)}
     if grid := header.grid:
         stated |= {"affine": grid.affine, "unit": grid.unit, "known": grid.known}
-    return json.dumps(stated | _stored(header).get("stated", {}))
+    return json.dumps(stated | further)
 
 
 def _losses(headers: Sequence[Header], dialect: str) -> list[str]:
     notes = []
     for header in headers:
-        if header.grid and dialect != "shaped" and len(science.corner_of(header.grid)) < len(header.grid.known):
+        if header.grid and dialect != "shaped" and len(header.grid.corner) < len(header.grid.known):
             notes.append("TIFF holds the spacing of flipped or oblique axes, but not their direction or position")
-        if header.grid and dialect == "ome" and header.grid.unit not in science.METRES:
+        if header.grid and dialect == "ome" and header.grid.unit not in units.METRES:
             notes.append("the spacing is in no unit that OME knows, and readers will take it for µm")
     return notes

@@ -11,13 +11,16 @@ import zarr
 from zarr.storage import LocalStore
 
 from resizecli.errors import FormatError
-from resizecli.formats import npy, pieces, science, selection
+from resizecli.formats import pieces, selection
+from resizecli.formats.common.axes import guess_axes, named_axes
 from resizecli.formats.common.regions import RegionReader
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.reader import Reader
+from resizecli.formats.records import ZarrRecord
 from resizecli.formats.zarr import ngff
-from resizecli.image.header import Header, Metadata, Picture
+from resizecli.image.header import Header, Picture
 from resizecli.image.lazy import Region, Shape
+from resizecli.image.samples import sample_type
 
 # For Zarr 3 (NGFF 0.5), and for Zarr 2 (NGFF 0.4).
 _ZSTD = {"level": 1, "checksum": True}
@@ -44,7 +47,7 @@ class ZarrReader(RegionReader):
         self._arrays, self.notes = arrays, []
         self.headers = []
         for array in arrays:
-            dtype = science.sample_type(array.dtype if array.dtype.kind != "b" else np.dtype(np.uint8))
+            dtype = sample_type(array.dtype)
             self.headers.append(Header((*array.shape, 1), "IJKLYX"[-array.ndim :] + "S", dtype, "gray"))
 
     def decode(self, series: int, region: Region) -> np.ndarray:
@@ -78,7 +81,7 @@ def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
     except FileNotFoundError as error:
         raise FormatError("this folder is no Zarr store", "pass --stack to read its slices as one volume") from error
     images = _images(root)
-    guesses = [npy.guess_axes(array.shape) for array, _ in images]
+    guesses = [guess_axes(array.shape) for array, _ in images]
     reader, views = ZarrReader([array for array, _ in images]), []
     for number, (array, attributes) in enumerate(images):
         multiscale = attributes.get("multiscales", [{}])[0]
@@ -86,8 +89,9 @@ def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
             letters = ngff.axes_of(multiscale, array.ndim)
         else:  # A guess keeps the stored order, to which --axes refers.
             letters = (not options.axes and _dimension_letters(array)) or guesses[number]
-        own = {"version": "0.4" if array.metadata.zarr_format == 2 else "0.5", "name": multiscale.get("name")}
-        header = reader.headers[number]._replace(metadata=Metadata(native={"zarr": own}))
+        header = reader.headers[number].with_record(
+            ZarrRecord("0.4" if array.metadata.zarr_format == 2 else "0.5", multiscale.get("name"))
+        )
         view = selection.relabelled(selection.View.of(header, number), letters)
         if attributes:
             try:
@@ -112,17 +116,17 @@ def _dimension_letters(array: Any) -> str | None:
 def _colors_together(view: selection.View) -> selection.View:
     """NGFF has no interleaved channels, so a colour picture is stored as three, named for their colours."""
     header = view.header
-    if header.shape[-1] > 1 or [channel.get("name") for channel in science.channels_of(header)] != ["R", "G", "B"]:
+    if header.shape[-1] > 1 or [channel.name for channel in header.known_channels] != ["R", "G", "B"]:
         return view
     view = selection.relabelled(view, header.axes[:-1].replace("C", "S"))
-    return replace(view, header=science.with_native(view.header, channels=None))
+    return replace(view, header=view.header._replace(channels=()))
 
 
 def _letters(header: Header) -> str:
     """What each of the header's axes is to NGFF."""
     if header.shape[-1] == 1:
-        return science.named_axes(header, "ZTC", "OME-Zarr") + "YXS"
-    return science.named_axes(header, "ZT", "OME-Zarr") + "YXC"
+        return named_axes(header, "ZTC", "OME-Zarr") + "YXS"
+    return named_axes(header, "ZT", "OME-Zarr") + "YXC"
 
 
 def _stored_axes(header: Header) -> str:
@@ -149,7 +153,7 @@ def create(path: str, levels: Sequence[Header], options: WriteOptions) -> list[s
     """An image with these levels, finest first, and as yet no pixels. Returns warnings."""
     check(levels, options)
     first = levels[0]
-    letters, version = _stored_axes(first), first.metadata.native.get("zarr", {}).get("version", "0.5")
+    letters, version = _stored_axes(first), first.record(ZarrRecord).version
     order = [_letters(first).index(letter) for letter in letters]
     old = version == "0.4"
     attributes = ngff.attributes(levels, letters, version)
@@ -162,19 +166,18 @@ def create(path: str, levels: Sequence[Header], options: WriteOptions) -> list[s
             str(number),
             shape=tuple(level.shape[axis] for axis in order),
             chunks=tuple(chunk_shape(level)[axis] for axis in order),
-            dtype=science.real_type(level),
+            dtype=level.dtype,
             compressors=_CODECS[options.compression or "zstd"][old],
             fill_value=0,
             **layout,
         )
-    if first.grid and len(science.corner_of(first.grid)) < len(first.grid.known):
+    if first.grid and len(first.grid.corner) < len(first.grid.known):
         return ["OME-Zarr holds the spacing of flipped or oblique axes, but not their direction or position"]
     return []
 
 
 def fill(path: str, level: int, picture: Picture, regions: Iterable[Region] | None = None) -> list[str]:
     """Store these regions of a level, or all of it. Returns warnings."""
-    picture, notes = science.real_values(picture)
     header = picture.header
     array = zarr.open_array(LocalStore(path), path=str(level), mode="r+")
     order = [_letters(header).index(letter) for letter in _stored_axes(header)]
@@ -184,7 +187,7 @@ def fill(path: str, level: int, picture: Picture, regions: Iterable[Region] | No
             order
         )
         del block
-    return notes
+    return []
 
 
 def write_levels(path: str, levels: Sequence[Picture], options: WriteOptions) -> list[str]:

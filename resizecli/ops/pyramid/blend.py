@@ -7,8 +7,9 @@ import numpy as np
 from resizecli.backends.base import Array, Backend
 from resizecli.backends.plan import Shape
 from resizecli.errors import RequestError
+from resizecli.image.samples import white_of
 from resizecli.ops.channels import summing_type
-from resizecli.ops.pyramid.routines import converted, decompose_all, rebuild, run_together, white
+from resizecli.ops.pyramid.routines import converted, decompose_all, rebuild, run_together
 from resizecli.ops.pyramid.scheme import Scheme
 
 
@@ -43,7 +44,7 @@ def blend(backend: Backend, scheme: Scheme, a: Array, b: Array, mask: Array) -> 
 def _blend_floats(backend: Backend, scheme: Scheme, real: np.dtype, a: Array, b: Array, mask: Array) -> Array:
     bands = replace(scheme, dtype=real, alpha=False)
     from_a, from_b = decompose_all(backend, [bands, bands], [a, b])
-    scale, numbers = 1 / white(mask.dtype), mask.view(np.uint8) if mask.dtype == bool else mask
+    scale, numbers = 1 / white_of(mask.dtype), mask.view(np.uint8) if mask.dtype == bool else mask
     (mask,) = run_together(backend, [converted(backend.upload([numbers])[0], real, scale)])
     (shares,) = decompose_all(backend, [replace(bands, shape=mask.shape, kind="gaussian")], [mask])
     mixed = {
@@ -55,12 +56,12 @@ def _blend_floats(backend: Backend, scheme: Scheme, real: np.dtype, a: Array, b:
 
 def _premultiply(pixels: np.ndarray, real: np.dtype) -> np.ndarray:
     values = pixels.astype(real)
-    values[..., :-1] *= values[..., -1:] / white(pixels.dtype)
+    values[..., :-1] *= values[..., -1:] / white_of(pixels.dtype)
     return values
 
 
 def _unpremultiply(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     alpha = values[..., -1:]
     visible = alpha >= (1e-6 if dtype.kind == "f" else 0.5)
-    colour = values[..., :-1] * np.divide(white(dtype), alpha, out=np.zeros_like(alpha), where=visible)
-    return np.concatenate([colour, alpha.clip(0, white(dtype))], axis=-1)
+    colour = values[..., :-1] * np.divide(white_of(dtype), alpha, out=np.zeros_like(alpha), where=visible)
+    return np.concatenate([colour, alpha.clip(0, white_of(dtype))], axis=-1)

@@ -14,12 +14,12 @@ import numpy as np
 from resizecli.backends.base import Array, Backend
 from resizecli.backends.plan import Convert, Gather, Light, Plan, Precision, Sum, X, Y, identity
 from resizecli.errors import RequestError
+from resizecli.image.samples import white_of
 from resizecli.ops.layout import Layout
 from resizecli.ops.pyramid import tables
 from resizecli.ops.pyramid.scheme import Scheme
 from resizecli.ops.resize import planner
 from resizecli.ops.resize.requests import Box, Crop
-from resizecli.ops.resize.values import full_span
 
 
 class Call(NamedTuple):
@@ -114,7 +114,7 @@ def turning(layout: Layout) -> Plan:
     if layout.orientation == 1:
         return ()
     sides = layout.shape[X], layout.shape[Y]
-    return planner.plan(Crop(Box(sides[::-1] if layout.orientation > 4 else sides)), layout)
+    return planner.plan(Crop(Box(sides[::-1] if layout.transposed else sides)), layout)
 
 
 def check_gains(scheme: Scheme, gains: Sequence[float]) -> None:
@@ -131,10 +131,6 @@ def converted(array: Array, dtype: np.dtype, scale: float = 1.0) -> Routine[Arra
     if array.dtype == dtype and scale == 1:
         return array
     return (yield Call((Convert(dtype, scale),), array))
-
-
-def white(dtype: np.dtype) -> float:
-    return 1.0 if dtype.kind == "b" else full_span(dtype)[1]
 
 
 def _arm_bands(scheme: Scheme, fine: Array) -> Routine[Parts]:
@@ -192,7 +188,7 @@ def _arm_blur(scheme: Scheme, level: int, halving: bool) -> Plan:
 
 
 def _light(scheme: Scheme) -> Light | None:
-    return Light(white(scheme.dtype), alpha=True) if scheme.alpha else None
+    return Light(white_of(scheme.dtype), alpha=True) if scheme.alpha else None
 
 
 def _precision(dtype: np.dtype, fraction_bits: int) -> Precision:

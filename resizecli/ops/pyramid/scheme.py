@@ -114,7 +114,7 @@ class Scheme:
 def scheme_for(request: PyramidRequest, layout: Layout) -> Scheme:
     """The pyramid of the picture as it is displayed."""
     shape, dtype = list(layout.shape), layout.dtype
-    if layout.orientation > 4:
+    if layout.transposed:
         shape[X], shape[Y] = shape[Y], shape[X]
     if 0 in shape:
         raise RequestError(f"the array of shape {layout.shape} is empty", "a pyramid needs at least one pixel")

@@ -1,0 +1,95 @@
+"""What only one format reads and writes, kept in `Header.records`.
+
+A record is a named tuple with a default for every field. `--metadata safe` and `none` reset each field that is not
+marked. A field `dtype` names the type for which the record's display settings hold. A record that is listed in `STORED`
+also travels in a pyramid's manifest, so its fields are JSON values and keep their names.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+from resizecli.image.header import Byte
+
+_T = TypeVar("_T")
+Technical = Annotated[_T, "none", "safe"]  # About the pixels or their storage, and so always kept.
+Safe = Annotated[_T, "safe"]
+EMPTY: Mapping[str, Any] = {}
+_Row = tuple[float, float, float]
+_Row4 = tuple[float, float, float, float]
+
+
+def filtered(record: Any, policy: str) -> Any:
+    """The record as `--metadata safe` or `none` keeps it."""
+    marks = type(record).__annotations__
+    kept = {
+        name: value for name, value in record._asdict().items() if policy in getattr(marks[name], "__metadata__", ())
+    }
+    return type(record)(**kept)
+
+
+class TiffRecord(NamedTuple):
+    dialect: Technical[str | None] = None  # tifffile's name for it, or "plain".
+    compression: Technical[int] = 1
+    tiled: Technical[bool] = False
+    rgb: Technical[bool] = False  # Marked as RGB, with further channels.
+    inverted: Technical[bool] = False  # Displayed with zero as white.
+    premultiplied: Technical[bool] = False
+
+
+class ImageJRecord(NamedTuple):
+    settings: Technical[Mapping[str, str | float | bool]] = EMPTY
+    dtype: Technical[str | None] = None
+    info: str | None = None
+    labels: tuple[str, ...] = ()
+
+
+class OmeRecord(NamedTuple):
+    name: Safe[str | None] = None
+    date: Safe[str | None] = None
+    description: str | None = None
+    times: Technical[Mapping[str, Mapping[str, str]]] = EMPTY  # By the frame's index, attributes of its planes.
+
+
+class NiftiRecord(NamedTuple):
+    """Fields have their names in NIfTI's header, up to `version`."""
+
+    intent_code: Technical[int] = 0
+    intent_p1: Technical[float] = 0
+    intent_p2: Technical[float] = 0
+    intent_p3: Technical[float] = 0
+    intent_name: Technical[str] = ""
+    dim_info: Technical[Byte] = 0
+    toffset: Technical[float] = 0
+    slice_start: Technical[int] = 0
+    slice_end: Technical[int] = 0
+    slice_code: Technical[int] = 0
+    slice_duration: Technical[float] = 0
+    qform_code: Technical[int] = 0
+    sform_code: Technical[int] = 0
+    version: Technical[int] = 1
+    dtype: Technical[str | None] = None
+    display: Technical[tuple[float, float]] = (0, 0)
+    lengths: Technical[tuple[int, ...]] = ()  # With `directions`, the slices that the slice timing is about.
+    directions: Technical[tuple[_Row, _Row, _Row] | None] = None
+    # The two forms may lead to different spaces. Whatever moves the voxels leaves this step between them alone.
+    to_qform: Technical[tuple[_Row4, _Row4, _Row4, _Row4] | None] = None
+    extensions: tuple[tuple[int, bytes], ...] = ()
+
+
+class ZarrRecord(NamedTuple):
+    version: Technical[str] = "0.5"
+    name: Safe[str | None] = None
+
+
+class PnmRecord(NamedTuple):
+    maxval: Technical[Annotated[int, range(1, 2**16)]] = 0xFFFF
+
+
+STORED: dict[str, Any] = {
+    "tiff": TiffRecord,
+    "imagej": ImageJRecord,
+    "ome": OmeRecord,
+    "nifti": NiftiRecord,
+    "zarr": ZarrRecord,
+    "pnm": PnmRecord,
+}
