@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
+from PIL import ExifTags, Image
 
 from tests.shell import ENVIRONMENT, picture, run, size_of, tree
 
-PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs" / "recipes.md").read_text()
 needs_make = pytest.mark.skipif(not shutil.which("make"), reason="make is not installed")
 
 
@@ -122,13 +123,33 @@ ROWS = re.findall(r"^\| ([\w ]+) \| (.*?) \|.*`resizecli (.*)` \|$", PAGE, re.MU
 
 @pytest.mark.parametrize(("magick", "command"), [pytest.param(*row[1:], id=row[0]) for row in ROWS])
 def test_the_table_of_other_tools(magick, command):
-    before = tree(".")
+    """Noise written as PNG tells filters apart. Where a codec's loss would hide that, a photograph is used."""
+    is_lossy = re.search("-quality|-strip|mogrify|50%", magick)  # Halving a JPEG is left to its decoder.
+    result = "out.jpg" if is_lossy else "out.png"
+    if is_lossy:
+        exif = Image.Exif()
+        exif[ExifTags.Base.Copyright] = "the owner"
+        for name in ("in.jpg", "photos/a.jpg"):
+            Image.open(ROOT / "sample_data/photos/cat.jpg").resize((120, 90)).save(name, exif=exif, quality=95)
+    shutil.copytree(".", "../theirs")
 
-    run(command)
+    run(command.replace("out.jpg", result))
 
-    assert tree(".") != before
-    if "in.jpg" in command and shutil.which("convert"):
-        arguments = shlex.split(magick.strip("`"))
-        resizing = [] if {"-resize", "-crop"} & set(arguments) else ["-resize", "80x80"]
-        subprocess.run(["convert", "in.jpg", *arguments, *resizing, "theirs.jpg"], check=True)
-        assert size_of("out.jpg") == size_of("theirs.jpg")
+    if not shutil.which("mogrify"):
+        pytest.skip("ImageMagick is not installed")
+    arguments = magick.strip("`")
+    if "photos/" in command:
+        result = "out/a.webp" if "webp" in command else "photos/a.jpg"
+        script = f"cd photos && mkdir out && {arguments} && mv out .."
+    else:
+        resizing = "" if re.search("-resize|-crop", arguments) else "-resize 80x80"
+        script = f"convert in.jpg {arguments} {resizing} {result}"
+    subprocess.run(script, shell=True, cwd="../theirs", check=True)
+    ours, theirs = Image.open(result), Image.open(f"../theirs/{result}")
+    assert (ours.format, ours.size) == (theirs.format, theirs.size)
+    difference = np.abs(np.asarray(ours.convert("RGB"), float) - np.asarray(theirs.convert("RGB"))).mean()
+    assert difference < (5 if is_lossy else 1)
+    if "-quality" in magick:
+        assert ours.quantization == theirs.quantization
+    if ours.format == "JPEG":
+        assert ours.getexif().get(ExifTags.Base.Copyright) == theirs.getexif().get(ExifTags.Base.Copyright)
