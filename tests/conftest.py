@@ -3,6 +3,7 @@
 import os
 import pickle
 import shutil
+import sys
 from importlib.util import find_spec
 
 import pytest
@@ -62,7 +63,8 @@ class NoSkips:
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Tests on a real GPU run only when asked for, since a process that has started CUDA must not fork."""
-    tools = {"emulated": ("g++", shutil.which("g++")), "needs_cupy": ("CuPy", find_spec("cupy"))}
+    has_cupy = "cupy" in sys.modules or find_spec("cupy")
+    tools = {"emulated": ("g++", shutil.which("g++")), "needs_cupy": ("CuPy", has_cupy)}
     kept, dropped = [], []
     for item in items:
         if "emulator" in item.fixturenames:
