@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from PIL import Image, ImageSequence
@@ -133,3 +135,21 @@ def test_slices_are_not_an_animation():
 
 def test_rounding_delays_keeps_the_pace():
     assert ticks([1000 / 30] * 6, 10, 0xFFFF) == [3, 4, 3, 3, 4, 3]
+
+
+@pytest.mark.parametrize(("disposal", "left_behind"), [(0, "G"), (1, "G"), (2, "."), (3, "R")])
+def test_a_gif_frame_is_kept_cleared_or_undone(disposal, left_behind):
+    def frame(left, ids, disposal):
+        """Codes of three bits: a clear code before each id, so that they never grow, and then the end code."""
+        codes = [code for id in ids for code in (4, id)] + [5]
+        data = sum(code << 3 * index for index, code in enumerate(codes)).to_bytes(4, "little")
+        control = struct.pack("<3sBHBx", b"\x21\xf9\4", disposal << 2 | 1, 10, 3)
+        return control + struct.pack("<cHHHHx", b",", left, 0, len(ids), 1) + b"\2\4" + data + b"\0"
+
+    start = struct.pack("<6sHHB2x", b"GIF89a", 3, 1, 0x81) + bytes([255, 0, 0, 0, 255, 0, 0, 0, 255, 0, 0, 0])
+    data = start + frame(0, [0, 0, 0], 1) + frame(1, [1], disposal) + frame(1, [3, 2], 1) + b";"
+
+    pixels = rgba(decode(data).pixels)[:, 0]
+
+    shown = ["".join("RGB"[pixel[:3].argmax()] if pixel[3] else "." for pixel in row) for row in pixels]
+    assert shown == ["RRR", "RGR", f"R{left_behind}B"]

@@ -1,11 +1,14 @@
 """Cut, fuzzed and absurd files of every picture format."""
 
 import contextlib
+import io
 import os
+import re
 import struct
 import tracemalloc
 import zlib
 from functools import cache
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -14,16 +17,20 @@ from PIL import Image
 
 from resizecli.errors import FormatError
 from resizecli.formats import files
-from resizecli.formats.options import ReadOptions
+from resizecli.formats.metadata.losses import dropped_metadata
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.image.header import Picture
 from tests import shell
-from tests.pictures import DISPLAY_P3, decode, described, encode, noise, png_chunk, saved, smooth
+from tests.formats.test_metadata import camera_jpeg
+from tests.pictures import DISPLAY_P3, decode, described, encode, noise, png_chunk, saved, smooth, with_chunks
 
+FAULTS = Path(__file__).parents[1] / "faults"
 TAGS = Image.Exif()
 TAGS.update({0x10F: "Maker", 0x11A: 72.0})
 PIXELS = smooth(24, 32) + noise(24, 32, 3) // 8
 STILL = described(PIXELS, exif=TAGS.tobytes()[6:])
 MOVING = described(noise(3, 10, 12, 4), delays=[10, 20, 30], plays=2)
-RUNS = struct.pack("<2s8xIIiiHHI20x", b"BM", 62, 40, 4, 2, 1, 4, 2) + b"abc\0def\0" + b"\4\1\0\0\0\4\x10\1\0\1"
+RUNS = struct.pack("<2s8xIIiiHHII16x", b"BM", 62, 40, 4, 2, 1, 4, 2, 10) + b"abc\0def\0" + b"\4\1\0\0\0\4\x10\1\0\1"
 MAKERS = {
     "jpeg": lambda: encode("jpeg", STILL),
     "progressive jpeg": lambda: encode("jpeg", STILL, progressive=True),
@@ -64,8 +71,82 @@ def test_a_cut_fails_or_gives_the_whole_picture(kind, capfd):
 
     for end in ends:
         with contextlib.suppress(FormatError):
-            np.testing.assert_array_equal(decode(data[:end]).pixels, whole, f"cut at {end} of {len(data)}")
+            pixels = decode(data[:end]).pixels
+            if kind == "animated gif":  # A cut between frames cannot be told from a missing trailer.
+                assert data[end] in b"!;"
+            else:
+                np.testing.assert_array_equal(pixels, whole, f"cut at {end} of {len(data)}")
     assert capfd.readouterr() == ("", "")
+
+
+LARGE = smooth(96, 128) + noise(96, 128, 3) // 8
+FRAMES = described(np.stack([LARGE, LARGE[::-1]]), delays=[50, 50])
+ZEROED = {
+    "jpeg": lambda: saved(LARGE, "JPEG"),
+    "jpeg with restarts": lambda: saved(LARGE, "JPEG", restart_marker_rows=1),
+    "optimised jpeg": lambda: saved(LARGE, "JPEG", optimize=True),
+    "progressive jpeg": lambda: saved(LARGE, "JPEG", progressive=True),
+    "12-bit jpeg": lambda: bytes(imagecodecs.jpeg8_encode(LARGE.astype(np.uint16) * 16, bitspersample=12)),
+    "lossless webp": lambda: encode("webp", LARGE, lossless=True),
+    "webp with exif": lambda: encode("webp", described(LARGE, dpi=(72, 72))),
+    "avif with exif": lambda: encode("avif", described(LARGE, dpi=(72, 72))),
+    **{format: lambda format=format: encode(format, LARGE) for format in ("png", "webp", "avif", "heic", "gif")},
+    **{f"animated {format}": lambda format=format: encode(format, FRAMES) for format in ("png", "webp", "avif", "gif")},
+}
+
+
+@pytest.mark.parametrize("kind", ZEROED)
+def test_zeros_in_place_of_a_tail_never_give_wrong_pixels(kind):
+    data = ZEROED[kind]()
+    whole = decode(data).pixels
+    for length in (20, 33, 150, *np.random.default_rng(0).integers(20, len(data), 12)):
+        damaged = [data[:-length] + bytes(length)]
+        if kind in ("jpeg", "jpeg with restarts", "progressive jpeg"):  # A download's last piece may arrive first.
+            damaged.append(data[: -length - 50] + bytes(length + 48) + data[-2:])
+        for source in damaged:
+            with contextlib.suppress(FormatError):
+                assert np.array_equal(decode(source).pixels, whole), f"{length} zeros of {len(data)}"
+
+
+@pytest.mark.parametrize(
+    ("format", "options"),
+    [("JPEG", {"optimize": True}), ("WEBP", {}), ("WEBP", {"lossless": True}), ("AVIF", {"speed": 10}), ("GIF", {})],
+)
+def test_a_flat_end_that_is_coded_as_zeros_is_sound(format, options):
+    pixels = np.zeros((2400, 640, 3), np.uint8)
+    pixels[:16] = noise(16, 640, 3)
+    assert decode(saved(pixels, format, **options)).pixels[-999:].max() < 9
+
+
+def test_half_a_download_fails():
+    with pytest.raises(FormatError, match="damaged JPEG"):
+        decode(FAULTS / "half-downloaded.jpg")
+
+
+def test_padding_before_restart_markers_is_harmless():
+    np.testing.assert_array_equal(*(decode(FAULTS / f"spare-bytes{end}.jpg").pixels for end in ("", "-clean")))
+    pixels = np.repeat(noise(400, 24, 1), 3, axis=2)  # In gray, many intervals really end in a zero.
+    clean = saved(pixels, "JPEG", restart_marker_blocks=1)
+    at = clean.index(b"\xff\xda")
+    assert re.search(rb"[^\xff]\0\xff[\xd0-\xd7]", clean[at:])
+    for padding in bytes(9), bytes(40), b"\x55" * 12, b"\xff" * 12:
+        padded = clean[:at] + re.sub(rb"(?=\xff[\xd0-\xd9])", padding, clean[at:])
+        np.testing.assert_array_equal(decode(padded).pixels, decode(clean).pixels)
+        with pytest.raises(FormatError):
+            decode(padded[: at + 999] + padded[at + 1500 :])
+
+
+def test_a_gif_needs_no_trailer():
+    assert len(decode(FAULTS / "no-trailer.gif").pixels) == 3
+
+
+@pytest.mark.parametrize("resolution", [(2**32 - 1, 9, 1), (2**31 - 1, 2**31 - 2, 1), (1, 1, 1), (9, 9, 7), (0, 0, 1)])
+@pytest.mark.parametrize("format", ["jpeg", "png", "webp", "tiff", "bmp"])
+def test_a_png_resolution_is_kept_or_named_as_faulty(resolution, format):
+    notes = []
+    picture = decode(with_chunks(made("png"), (b"pHYs", struct.pack(">IIB", *resolution))), notes)
+    assert decode(encode(format, picture)).pixels.shape == PIXELS.shape
+    assert ("resolution" in "".join(notes)) == (resolution[0] >= 2**31 or resolution[2] > 1)
 
 
 def with_fresh_checksums(png):
@@ -76,21 +157,36 @@ def with_fresh_checksums(png):
     return out
 
 
+def use_in_every_way(data):
+    with files.open_source(data, ReadOptions(max_pixels=10**5)) as reader:
+        reader.extras()
+        for policy in "safe", "all":
+            dropped_metadata(reader, reader.format, policy)
+        picture = Picture(reader.headers[0], reader.read())
+        if reader.can_copy(options := WriteOptions(metadata="all")):
+            reader.copy_coded(copy := io.BytesIO(), options)
+            return picture, copy.getvalue()
+    return picture, None
+
+
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("kind", MAKERS)
+@pytest.mark.parametrize(
+    "kind", [*MAKERS, *(f"{format} of a camera" for format in ("jpeg", "png", "webp", "avif", "gif"))]
+)
 def test_a_fuzzed_file_fails_cleanly_or_can_be_written_again(kind, capfd):
-    data, rng = made(kind), np.random.default_rng(1)
+    data = made(kind) if kind in MAKERS else encode(kind.split()[0], decode(camera_jpeg()), metadata="all")
+    rng = np.random.default_rng(1)
     for _ in range(150):
         changed = np.frombuffer(data, np.uint8).copy()
         places = rng.integers(0, min(len(data), rng.choice([40, 300, len(data)])), rng.integers(1, 4))
         changed[places] = rng.choice([0, 1, 127, 255, *rng.integers(0, 256, 4)], len(places))
         try:
-            picture = decode(
-                with_fresh_checksums(changed.tobytes()) if "png" in kind else changed.tobytes(), max_pixels=10**5
-            )
+            picture, copy = use_in_every_way(with_fresh_checksums(bytes(changed)) if "png" in kind else bytes(changed))
         except FormatError as error:
             assert error.hint
             continue
+        if copy:
+            np.testing.assert_array_equal(decode(copy).pixels, picture.pixels)
         if picture.pixels.dtype.kind == "u":
             assert decode(encode("png", picture, metadata="all")).pixels.size
     assert capfd.readouterr() == ("", "")

@@ -19,9 +19,13 @@ def is_padding(data: bytes) -> bool:
     return not data.strip(_PADDING)
 
 
+def holds_picture(data: bytes) -> bool:
+    return any(signature in data for signature in _PICTURES)
+
+
 def is_content(data: bytes) -> bool:
     """Whether a private block holds more than metadata."""
-    return len(data.strip(_PADDING)) > _LARGEST_METADATA or any(signature in data for signature in _PICTURES)
+    return len(data.strip(_PADDING)) > _LARGEST_METADATA or holds_picture(data)
 
 
 def describe(data: bytes, place: str = "after the picture") -> list[str]:
@@ -29,8 +33,7 @@ def describe(data: bytes, place: str = "after the picture") -> list[str]:
     if is_padding(data):
         return []
     video = _find_video(data)
-    end = video.start() if video else len(data)
-    pictures = [SECOND_PICTURE] if any(data.find(signature, 0, end) >= 0 for signature in _PICTURES) else []
+    pictures = [SECOND_PICTURE] if holds_picture(data[: video.start()] if video else data) else []
     return pictures + ([VIDEO] if video else []) or [f"{len(data):,} bytes of unknown data {place}"]
 
 

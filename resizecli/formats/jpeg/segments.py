@@ -134,7 +134,7 @@ def sort_others(found: Segments) -> tuple[list[Block], list[str]]:
             blocks.append(Block("Photoshop paths"))
         elif number == iptc.IPTC_RESOURCE or number in iptc.STALE_RESOURCES:
             continue
-        elif extras.is_content(whole):
+        elif extras.holds_picture(whole):
             contents += extras.describe(whole, "in Photoshop's segment")
         else:
             settings += whole
