@@ -18,6 +18,9 @@ from resizecli.formats.reader import Reader
 from resizecli.image.header import Header, Picture
 from resizecli.ops.layout import Layout, Outline
 
+# Those that are not TIFF: Canon's CR3 and CRW, Fujifilm's, Olympus's, Panasonic's, Sigma's and Minolta's.
+_CAMERA_RAW = rb"....ftypcrx |II....HEAPCCDR|FUJIFILMCCD-RAW|IIR[OS]|MMOR|IIU\0|FOVb|\0MRM"
+
 
 @cache
 def _signatures() -> list[tuple[re.Pattern[bytes], Format]]:
@@ -36,6 +39,8 @@ def sniff(head: bytes) -> Format:
     """The picture format of a file that starts with these bytes."""
     if (row := recognise(head)) and row.pictures:
         return row
+    if re.match(_CAMERA_RAW, head, re.DOTALL):
+        raise FormatError("this is a camera raw file", "develop it first, for instance with darktable or RawTherapee")
     if not head:
         raise FormatError("the file is empty", DAMAGE_HINT)
     known = ", ".join(row.title for row in PICTURE_FORMATS)

@@ -99,7 +99,8 @@ ZEROED = {
 def test_zeros_in_place_of_a_tail_never_give_wrong_pixels(kind):
     data = ZEROED[kind]()
     whole = decode(data).pixels
-    for length in (20, 33, 150, *np.random.default_rng(0).integers(20, len(data), 12)):
+    shortest = 120 if "webp" in kind else 12  # A few zeros can be just what WebP's decoder expects.
+    for length in (shortest, 150, *np.random.default_rng(0).integers(shortest, len(data), 12)):
         damaged = [data[:-length] + bytes(length)]
         if kind in ("jpeg", "jpeg with restarts", "progressive jpeg"):  # A download's last piece may arrive first.
             damaged.append(data[: -length - 50] + bytes(length + 48) + data[-2:])
@@ -134,6 +135,12 @@ def test_padding_before_restart_markers_is_harmless():
         np.testing.assert_array_equal(decode(padded).pixels, decode(clean).pixels)
         with pytest.raises(FormatError):
             decode(padded[: at + 999] + padded[at + 1500 :])
+
+
+@pytest.mark.parametrize("start", [b"\0\0\0\x18ftypcrx \0\0\0\1crx isom", b"FUJIFILMCCD-RAW ", b"IIRO", b"IIU\0"])
+def test_a_camera_raw_is_refused_by_name(start):
+    with pytest.raises(FormatError, match="camera raw"):
+        decode(start + bytes(9) + made("jpeg"))
 
 
 def test_a_gif_needs_no_trailer():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, IptcImagePlugin
 from PIL.ExifTags import IFD, Base
 
@@ -69,12 +70,13 @@ def with_extension(body):
 
 def packet(attributes):
     rdf = 'xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#"'
-    return f"<x:xmpmeta xmlns:x='adobe:ns:meta/'><rdf:RDF {rdf}><rdf:Description {attributes}/></rdf:RDF></x:xmpmeta>".encode()
+    body = f"<rdf:RDF {rdf}><rdf:Description {attributes}/></rdf:RDF>"
+    return f"<x:xmpmeta xmlns:x='adobe:ns:meta/'>{body}</x:xmpmeta>".encode()
 
 
 def mpo(kind=0):
     data = saved(smooth(), "MPO", save_all=True, append_images=[Image.new("L", (20, 20))])
-    second = data.index(struct.pack("<I", 0x030000)) + 16
+    second = data.index(b"MPF\0") + 4 + 50 + 16  # Past the table's tags and its first entry.
     return data[:second] + struct.pack("<I", kind) + data[second + 4 :]
 
 
@@ -87,6 +89,7 @@ def test_whatever_follows_a_picture_is_an_extra_unless_it_is_padding(kind, tmp_p
 
 
 GAIN_MAP = ["an HDR gain map"]
+HDR = 'xmlns:hdrgm="http://ns.adobe.com/hdr-gain-map/1.0/"'
 DEPTH = 'xmlns:GDepth="http://ns.google.com/photos/1.0/depthmap/" GDepth:Data="AAAA"'
 # fmt: off
 EXTRAS = {
@@ -94,7 +97,7 @@ EXTRAS = {
     "stereo pair": (FAULTS / "stereo.mpo", ["a second picture"]),
     "a camera's preview": (mpo(0x010002), []),
     "a preview and a video": (mpo(0x010002) + VIDEO, ["a video"]),
-    "Adobe's gain map": (with_segment(0xE1, XMP_NAME + packet('xmlns:g="http://ns.adobe.com/hdr-gain-map/1.0/"'), mpo()), GAIN_MAP),
+    "Adobe's gain map": (with_segment(0xE1, XMP_NAME + packet(HDR), mpo()), GAIN_MAP),
     "ISO's gain map": (with_segment(0xE2, b"urn:iso:std:iso:ts:21496:-1\0\0\0\0\0", mpo()), GAIN_MAP),
     "Apple's gain map": (with_segment(0xE0, b"JFIF\0\1\1\0\0\1\0\1\0\0AMPF", mpo()), GAIN_MAP),
     "depth in XMP": (with_segment(0xE1, XMP_NAME + packet(DEPTH)), ["a depth map"]),
@@ -104,7 +107,7 @@ EXTRAS = {
     "small segment": (with_segment(0xE7, SECRET), []),
     "empty segment": (with_segment(0xE7, bytes(9000)), []),
     "stray bytes": (JPEG[:20] + SECRET + JPEG[20:], ["11 bytes of unknown data between segments"]),
-    "late segment": (JPEG[:-2] + segments.segment(0xFE, SECRET) + JPEG[-2:], ["11 bytes of unknown data between scans"]),
+    "late comment": (JPEG[:-2] + b"\xff\xfe\0\x0d" + SECRET + JPEG[-2:], ["11 bytes of unknown data between scans"]),
     "a second end marker": (JPEG + JPEG[-2:], []),
     "layers in PNG": (with_chunks(PNG, (b"mkBT", UNKNOWN)), ["5,000 bytes of unknown data in mkBT chunks"]),
     "APNG's fallback": (
@@ -150,6 +153,12 @@ def test_what_a_policy_drops_is_named(format):
     assert {"a caption", "a comment", "a location", "a serial number"} <= set(dropped(source, "safe"))
     assert dropped(source, "all") == []
     assert dropped(encode(format, decode(source)), "safe") == []
+
+
+def test_a_scientific_formats_notes_are_named(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", noise(2, 8, 8), imagej=True, metadata={"Info": "x", "Labels": ["a", "b"]})
+    assert dropped(tmp_path / "a.tif", "safe") == ["acquisition notes", "slice labels"]
+    assert dropped(tmp_path / "a.tif", "all") == []
 
 
 def test_losses_depend_on_the_format_written():

@@ -43,6 +43,8 @@ def parse(content: Content) -> Box:
 def _boxes(content: Content, at: int, end: int, depth: int) -> Iterator[Box]:
     while at + 8 <= end:
         size, kind = struct.unpack(">I4s", content.part(at, at + 8))
+        if kind == b"ftyp" and at:  # Another file starts here.
+            return
         first, start = at, at + (16 if size == 1 else 8)
         at = at + int.from_bytes(content.part(at + 8, start)) if size == 1 else at + size if size else end
         if not start <= at <= end or depth > _MAX_DEPTH:

@@ -132,7 +132,7 @@ class JpegReader(CopyingReader):
         except ValueError as error:
             # simplejpeg passes on only the text of libjpeg's first warning.
             spare = re.search(r"(\d+) extraneous bytes", str(error))
-            if not spare:
+            if not spare or not (found.process in _SEQUENTIAL or scans.is_complete(parts, self.headers[0].shape[-1])):
                 raise
             with suppress(ValueError):
                 return decode(scans.map_codes(scans.unpadded, parts))

@@ -40,6 +40,12 @@ def split(data: bytes, at: int) -> tuple[list[bytes], int | None]:
     return parts, at + 2
 
 
+def is_complete(parts: list[bytes], components: int) -> bool:
+    """Whether the scans of a progressive picture give the last bit of every coefficient."""
+    last_passes = [head for head in parts[::2] if head[1] == _SCAN and len(head) > 7 and head[-1] & 15 == 0]
+    return sum(head[4] * (head[-2] - head[-3] + 1) for head in last_passes) == 64 * components
+
+
 def is_metadata(segment: bytes) -> bool:
     return segment[1] >= _FIRST_METADATA
 

@@ -2,18 +2,22 @@
 
 import struct
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 Entry = tuple[int, int, bytes]  # TIFF type, count, and the value in the block's byte order.
 Table = dict[int, Entry]
 
 ORIENTATION, X_RESOLUTION, Y_RESOLUTION, RESOLUTION_UNIT = 0x0112, 0x011A, 0x011B, 0x0128
 ARTIST, COPYRIGHT, MAKER_NOTE, PIXEL_WIDTH, PIXEL_HEIGHT = 0x013B, 0x8298, 0x927C, 0xA002, 0xA003
-_PHOTO, _GPS, _INTEROP = 0x8769, 0x8825, 0xA005
+PHOTO, GPS, INTEROP = 0x8769, 0x8825, 0xA005
 _ASCII, _SHORT, _LONG, _RATIONAL = 2, 3, 4, 5
 _SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4, 129: 1}
-_ORDERS = {b"II*\0": "<", b"MM\0*": ">"}
-_ENTRY = {order: struct.Struct(order + "HHII") for order in "<>"}
+_POINTER = 13
+_ENDIAN: dict[str, Literal["little", "big"]] = {"<": "little", ">": "big"}
+_LAYOUTS = {b"II*\0": ("<", 4), b"MM\0*": (">", 4), b"II+\0": ("<", 8), b"MM\0+": (">", 8)}
+# By byte order and the size of an offset, which is 8 in BigTIFF: a table's count of entries, and an entry.
+_COUNT = {(order, word): struct.Struct(order + "HQ"[word // 8]) for order, word in _LAYOUTS.values()}
+_ENTRY = {(order, word): struct.Struct(f"{order}HH{'IQ'[word // 8]}{word}s") for order, word in _LAYOUTS.values()}
 _MAX_PADDING = 16384
 FAULTY = "part of the EXIF metadata is faulty and was left out"
 
@@ -82,43 +86,49 @@ class Exif:
                     table[tag] = _LONG, 1, struct.pack(self.order + "I", value)
 
 
-def parse(block: Any, only: frozenset[int] | None = None, main_only: bool = False) -> Exif:
-    """The sound entries of a classic TIFF structure (bytes or a memory map), but for STALE ones; or `only` these."""
-    order = _ORDERS.get(block[:4])
-    if order is None or len(block) < 8:
+def parse(
+    block: Any, only: frozenset[int] | None = None, main_only: bool = False, in_main: frozenset[int] | None = None
+) -> Exif:
+    """The sound entries of a TIFF structure (bytes, or whatever slices like them), but for STALE ones.
+
+    `only` lists the tags to take instead, and leaves out the GPS table. `in_main` does so for the main table alone.
+    """
+    layout, length = _LAYOUTS.get(block[:4]), len(block)
+    if layout is None or length < 2 * layout[1]:
         return Exif(faulty=True)
-    exif, length = Exif(order), len(block)
+    (order, word), counter, entry = layout, _COUNT[layout], _ENTRY[layout]
+    exif, endian = Exif(order), _ENDIAN[order]
     links: dict[int, int] = {}
     room = 2 * length  # Entries may overlap, so a small block could otherwise claim any amount of memory.
 
-    def read(table: Table, start: int) -> None:
+    def read(table: Table, start: int, wanted: frozenset[int] | None) -> None:
         nonlocal room
-        count = struct.unpack_from(order + "H", block, start)[0] if 8 <= start <= length - 2 else -1
-        if not 0 <= count <= (length - start - 2) // 12:
-            exif.faulty, count = True, min(count, (length - start - 2) // 12)
-        if count <= 0:
-            return
-        inline = start - 2
-        for tag, kind, number, offset in _ENTRY[order].iter_unpack(block[start + 2 : start + 2 + 12 * count]):
-            inline += 12
-            if tag in (_PHOTO, _GPS, _INTEROP):
-                links[tag] = offset
-            elif (tag not in STALE) if only is None else (tag in only):
+        first = start + counter.size
+        count = counter.unpack(block[start:first])[0] if start >= 8 and first <= length else -1
+        fits = min((length - first) // entry.size, 0xFFFF)
+        if not 0 <= count <= fits:
+            exif.faulty, count = True, min(count, fits)
+        for tag, kind, number, value in entry.iter_unpack(
+            block[first : first + entry.size * count] if count > 0 else b""
+        ):
+            if tag in (PHOTO, GPS, INTEROP):
+                links[tag] = int.from_bytes(value if kind >= 16 else value[:4], endian)
+            elif (tag not in STALE) if wanted is None else (tag in wanted):
                 size = _SIZES.get(kind, length + 1) * number
-                at = inline if size <= 4 else offset
+                at = 0 if size <= word else int.from_bytes(value, endian)
                 if at + size > length or size > room or kind not in _SIZES:
                     exif.faulty = True
-                elif kind != 13:  # A pointer to a table that would not move with it.
+                elif kind != _POINTER:  # Its table would not move with it.
                     room -= size
-                    table[tag] = kind, number, block[at : at + size]
+                    table[tag] = kind, number, value[:size] if size <= word else block[at : at + size]
                     if tag == MAKER_NOTE:
                         exif.maker_note_at = at
 
-    read(exif.main, struct.unpack_from(order + "I", block, 4)[0])
+    read(exif.main, int.from_bytes(block[word : 2 * word], endian), in_main or only)
     if not main_only:
-        for tag, table in ((_PHOTO, exif.photo), (_INTEROP, exif.interop), (_GPS, exif.gps)):
-            if links.get(tag) and (tag != _GPS or only is None):
-                read(table, links[tag])
+        for tag, table in ((PHOTO, exif.photo), (INTEROP, exif.interop), (GPS, exif.gps)):
+            if links.get(tag) and (tag != GPS or only is None):
+                read(table, links[tag], only)
     return exif
 
 
@@ -138,11 +148,26 @@ def display(block: bytes | None, notes: list[str]) -> tuple[int, tuple[float, fl
     return int(orientation), (x * per_inch, (y or x) * per_inch) if x and unit in (2, 3) else None
 
 
+def directory(table: Table, start: int, order: str, word: int = 4, maker_note_at: int = 0) -> bytes:
+    """A table and its values, to be stored at the offset `start`. A maker note may already be stored elsewhere."""
+    entry, entries, values = _ENTRY[order, word], [_COUNT[order, word].pack(len(table))], bytearray()
+    values_at = start + len(entries[0]) + entry.size * len(table) + word
+    for tag, (kind, count, value) in sorted(table.items()):
+        if len(value) > word and tag == MAKER_NOTE and maker_note_at:
+            value = maker_note_at.to_bytes(word, _ENDIAN[order])
+        elif len(value) > word:
+            at = values_at + len(values)
+            values += value + bytes(len(value) % 2)
+            value = at.to_bytes(word, _ENDIAN[order])
+        entries.append(entry.pack(tag, kind, count, value))
+    return b"".join(entries) + bytes(word) + values
+
+
 def build(exif: Exif) -> bytes | None:
     """A TIFF structure with no thumbnail, or None if there is nothing to say."""
     if not (exif.main or exif.photo or exif.gps):
         return None
-    order, pack = exif.order, _ENTRY[exif.order].pack
+    order = exif.order
     out = bytearray(b"II*\0\0\0\0\0" if order == "<" else b"MM\0*\0\0\0\0")
     pinned = MAKER_NOTE in exif.photo and 8 <= exif.maker_note_at <= _MAX_PADDING
     if pinned:
@@ -151,20 +176,11 @@ def build(exif: Exif) -> bytes | None:
     def append(table: Table) -> Entry:
         out.extend(bytes(len(out) % 2))
         start = len(out)
-        entries, values, values_at = [struct.pack(order + "H", len(table))], bytearray(), start + 6 + 12 * len(table)
-        for tag, (kind, count, value) in sorted(table.items()):
-            if len(value) <= 4:
-                entries.append(pack(tag, kind, count, 0)[:8] + value.ljust(4, b"\0"))
-            elif pinned and tag == MAKER_NOTE:
-                entries.append(pack(tag, kind, count, exif.maker_note_at))
-            else:
-                entries.append(pack(tag, kind, count, values_at + len(values)))
-                values += value + bytes(len(value) % 2)
-        out.extend(b"".join(entries) + bytes(4) + values)
+        out.extend(directory(table, start, order, maker_note_at=exif.maker_note_at if pinned else 0))
         return _LONG, 1, struct.pack(order + "I", start)
 
     main, photo = dict(exif.main), dict(exif.photo)
-    for parent, tag, table in ((photo, _INTEROP, exif.interop), (main, _PHOTO, photo), (main, _GPS, exif.gps)):
+    for parent, tag, table in ((photo, INTEROP, exif.interop), (main, PHOTO, photo), (main, GPS, exif.gps)):
         if table:
             parent[tag] = append(table)
     out[4:8] = append(main)[2]

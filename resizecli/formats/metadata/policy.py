@@ -8,7 +8,6 @@ from resizecli.formats.options import WriteOptions
 from resizecli.image.header import Header, Metadata
 
 SAFE_TEXT = frozenset(("Author", "Copyright", "Creation Time", "Source", "License", "Disclaimer"))  # PNG's keywords.
-_COMMENT_ONLY = ("jpeg", "gif", "pnm")  # These formats hold no other text.
 
 
 def filtered(row: Format, header: Header, options: WriteOptions, recolored: bool, warnings: list[str]) -> Metadata:
@@ -45,16 +44,16 @@ def filtered(row: Format, header: Header, options: WriteOptions, recolored: bool
 
             try:
                 iptc, author, rights = filter_iptc(source.iptc, everything)
-                moved_credits += [(author, rights)] if "iptc" not in carries else []
+                moved_credits += [(author, rights)] if "iptc" not in carries or "keywords" in carries else []
             except ValueError:
                 warnings.append("the IPTC metadata is faulty and was left out")
-        for credits in moved_credits:  # Author and copyright move to EXIF when their own block cannot follow.
+        for credits in moved_credits:  # They go to EXIF if their block cannot follow, or is PNG's little-read IPTC.
             for tag, credit in zip((exif.ARTIST, exif.COPYRIGHT), credits, strict=True):
                 if credit and not tags.text(tag):
                     tags.set_text(tag, credit)
     if dpi and (dpi_in_exif or tags.main or tags.photo):
         tags.set_dpi(dpi)
-    if row.name in _COMMENT_ONLY:
+    if "keywords" not in carries and not row.volumes:  # JPEG, GIF and PNM hold one comment and no other text.
         text = {key: value for key, value in text.items() if key == "Comment"}
     return replace(
         source,

@@ -2,7 +2,6 @@
 
 import io
 import struct
-from collections.abc import Container
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -13,7 +12,6 @@ from resizecli.formats.tiff.damage import complaints
 from resizecli.image.header import Metadata
 
 _DESCRIPTION, _XMP, _IPTC, _ICC = 270, 700, 33723, 34675
-_PHOTO, _GPS, _INTEROP = 34665, 34853, 40965
 _TEXT_TAGS = (269, 271, 272, 285, 305, 306, exif.ARTIST, 316, exif.COPYRIGHT)
 # Any other tag of a page describes how it was stored, or is some instrument's own and would be stale.
 _DESCRIPTIVE = frozenset((*_TEXT_TAGS, 301, 318, 319, 0x4746, 0x4749, *range(0x9C9B, 0x9CA0)))
@@ -48,36 +46,28 @@ def metadata_of(page: Any, first_exif: bytes | None, plain: bool) -> Metadata:
     )
 
 
+class _FileBytes:
+    """An open TIFF, sliced like bytes."""
+
+    def __init__(self, file: tifffile.FileHandle) -> None:
+        self._file = file
+
+    def __len__(self) -> int:
+        return self._file.size
+
+    def __getitem__(self, span: slice) -> bytes:
+        self._file.seek(span.start or 0)
+        return self._file.read(span.stop - (span.start or 0))
+
+
 def exif_of(tiff: Any, notes: list[str]) -> bytes | None:
     """The EXIF of the first page."""
-    tables, file, layout = exif.Exif(tiff.byteorder), tiff.filehandle, tiff.tiff
-
-    def read(table: exif.Table, start: int, wanted: Container[int]) -> None:
-        file.seek(start)
-        (count,) = struct.unpack(layout.tagnoformat, file.read(layout.tagnosize))
-        for number in range(min(count, 4096)):
-            tag = tifffile.TiffTag.fromfile(
-                tiff, offset=start + layout.tagnosize + number * layout.tagsize, validate=False
-            )
-            if tag.code in links:
-                file.seek(tag.offset + layout.tagsize - layout.offsetsize)
-                size = 8 if tag.dtype >= 16 else 4
-                pending.append(
-                    (links.pop(tag.code), struct.unpack(tiff.byteorder + "IQ"[size // 8], file.read(size))[0])
-                )
-            elif tag.code in wanted and 1 <= tag.dtype <= 12 and tag.valueoffset + tag.valuebytecount <= file.size:
-                file.seek(tag.valueoffset)
-                table[tag.code] = int(tag.dtype), tag.count, file.read(tag.valuebytecount)
-
-    links = {_PHOTO: tables.photo, _GPS: tables.gps, _INTEROP: tables.interop}
-    pending: list[tuple[exif.Table, int]] = []
-    if any(code in _DESCRIPTIVE or code in links for code in tiff.pages.first.tags.keys()):  # noqa: SIM118
-        try:
-            read(tables.main, tiff.pages.first.offset, _DESCRIPTIVE)
-            for table, start in pending:
-                read(table, start, range(1 << 16))
-        except (struct.error, ValueError, OverflowError):
-            notes.append(exif.FAULTY)
+    codes = tiff.pages.first.tags.keys()
+    if not any(code in _DESCRIPTIVE or code in (exif.PHOTO, exif.GPS) for code in codes):
+        return None
+    tables = exif.parse(_FileBytes(tiff.filehandle), in_main=_DESCRIPTIVE)
+    if tables.faulty:
+        notes.append(exif.FAULTY)
     return exif.build(tables)
 
 
@@ -113,7 +103,9 @@ def extra_tags(metadata: Metadata, with_exif_tables: bool) -> list[tuple]:
         if block
     ]
     if with_exif_tables:
-        tags += [(code - 1, 4, 1, 0, True) for code, table in ((_PHOTO, tables.photo), (_GPS, tables.gps)) if table]
+        tags += [
+            (code - 1, 4, 1, 0, True) for code, table in ((exif.PHOTO, tables.photo), (exif.GPS, tables.gps)) if table
+        ]
     return tags
 
 
@@ -122,30 +114,20 @@ def append_exif_tables(target: BinaryIO, metadata: Metadata, big: bool) -> None:
     tables = _little_endian(metadata)
     if not (tables.photo or tables.gps):
         return
-    layout = tifffile.TIFF.BIG_LE if big else tifffile.TIFF.CLASSIC_LE
-    word, entry = layout.offsetsize, struct.Struct("<HHQ8s" if big else "<HHI4s")
+    word = 8 if big else 4
 
     def append(table: exif.Table) -> exif.Entry:
         end = target.seek(0, io.SEEK_END)
         start = end + end % 2
-        entries, values = struct.pack(layout.tagnoformat, len(table)), b""
-        values_at = start + len(entries) + entry.size * len(table) + word
-        for code, (kind, count, value) in sorted(table.items()):
-            if len(value) > word:
-                value, values = (
-                    (values_at + len(values)).to_bytes(word, "little"),
-                    values + value + bytes(len(value) % 2),
-                )
-            entries += entry.pack(code, kind, count, value)
-        target.write(bytes(end % 2) + entries + bytes(word) + values)
+        target.write(bytes(end % 2) + exif.directory(table, start, "<", word))
         return 16 if big else 4, 1, start.to_bytes(word, "little")
 
     if tables.photo and tables.interop:
-        tables.photo[_INTEROP] = append(tables.interop)
-    links = {code: append(table) for code, table in ((_PHOTO, tables.photo), (_GPS, tables.gps)) if table}
+        tables.photo[exif.INTEROP] = append(tables.interop)
+    links = {code: append(table) for code, table in ((exif.PHOTO, tables.photo), (exif.GPS, tables.gps)) if table}
     target.seek(0)
     with complaints([]), tifffile.TiffFile(target, name="result") as tiff:
         places = {code: tiff.pages.first.tags[code - 1].offset for code in links}
     for code, link in links.items():
         target.seek(places[code])
-        target.write(entry.pack(code, *link))
+        target.write(struct.pack("<HHQ8s" if big else "<HHI4s", code, *link))
