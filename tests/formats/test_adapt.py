@@ -191,7 +191,7 @@ def test_hdr_mid_gray_looks_the_same_in_sdr(transfer, signal):
     assert "tone-mapped" in warnings[0]
 
 
-@pytest.mark.parametrize("format", ["jpeg", "webp"])
+@pytest.mark.parametrize("format", ["jpeg", "webp", "gif", "bmp", "pnm"])
 @pytest.mark.parametrize("shape", [(8, 8), (8, 8, 3)])
 def test_png_gamma_still_looks_the_same_elsewhere(format, shape):
     linear = with_chunks(saved(np.full(shape, 55, np.uint8), "PNG"), (b"gAMA", (100_000).to_bytes(4)))

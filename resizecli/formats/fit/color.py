@@ -75,7 +75,8 @@ def settle_space(
     if options.labels or header.color == "data" or (row.colors is None and not options.srgb and not foreign):
         return header  # Ids and measurements keep their values.
     only_gamma = icc and not (metadata.icc or metadata.cicp or foreign)
-    if only_gamma and not asked and "icc" not in row.carries:  # Such tags are often spurious, so the values stay.
+    stays_deep = header.dtype.itemsize > 1 and row.dtypes != ("uint8",)  # Likely measurements, whose values must stay.
+    if only_gamma and stays_deep and not asked and "icc" not in row.carries:
         warnings.append(f"{row.title} cannot hold PNG's gamma and chromaticity tags; --srgb applies them")
         return header
 
