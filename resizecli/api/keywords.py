@@ -1,5 +1,6 @@
 """Keyword arguments, in NumPy's order, become the parts of a request, which are x first."""
 
+import dataclasses
 import operator
 from typing import Any
 
@@ -7,14 +8,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from resizecli.errors import RequestError
-from resizecli.ops.resize.parsing import Box, Fill, Range, Region
-from resizecli.ops.resize.requests import DTYPES
+from resizecli.ops.resize.parsing import Box, Fill, Range
+from resizecli.ops.resize.requests import DTYPES, Resize
+from resizecli.ops.resize.stretch import Edges
 
-# Those that `crop` passes on to the resize that follows it.
-SAMPLING = {
-    *("filter", "down_filter", "up_filter", "cubic_a", "antialias", "coords", "rounding", "border"),
-    *("fit", "gravity", "no_enlarge", "like", "labels", "linear_light", "color"),
-}
+# `crop` passes these on to the resize that follows it: every option but those that it sets itself or that need a file.
+_NOT_PASSED_ON = {"size", "crop", "roi", "fill", "premultiply", "dtype", "range", "spacing", "full_decode"}
+SAMPLING = {field.name for field in dataclasses.fields(Resize)} - _NOT_PASSED_ON
 
 
 def each(name: str, value: Any, depth: int, count: int) -> list[Any]:
@@ -65,11 +65,12 @@ def box(value: Any, count: int) -> Box | None:
     return None if value is None else Box(lengths("crop", value, count)[::-1])
 
 
-def region(value: Any, count: int) -> Region | None:
+def edges(value: Any, count: int) -> Edges | None:
     if value is None:
         return None
     try:
-        lo, hi = (tuple(map(float, edges)) for edges in value)
+        lo, hi = value
+        lo, hi = tuple(map(float, lo)), tuple(map(float, hi))
     except (TypeError, ValueError):
         lo = hi = ()
     if not len(lo) == len(hi) == count:
@@ -77,7 +78,7 @@ def region(value: Any, count: int) -> Region | None:
             f"`roi` is {value!r}, but must be (lo, hi), each of {count} numbers",
             hint="give pixel edges in the order of `shape`, such as ((0, 0), (100, 200.5))",
         )
-    return Region(lo[::-1], hi[::-1])
+    return lo[::-1], hi[::-1]
 
 
 def fill(value: Any) -> Fill | None:

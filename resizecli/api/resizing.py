@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,21 +19,36 @@ from resizecli.api.arrays import (
     python_notation,
     with_channels,
 )
+from resizecli.backends.base import Backend
 from resizecli.backends.plan import Plan
 from resizecli.errors import RequestError
 from resizecli.ops import channels
 from resizecli.ops.layout import Layout
 from resizecli.ops.resize import planner
-from resizecli.ops.resize.requests import Corners, Crop, Request, Resize, Size
+from resizecli.ops.resize.requests import Box, Corners, Crop, Region, Request, Resize, Size
+from resizecli.ops.resize.stretch import Edges, Stretch, stretch_for
 
 
 @dataclass(frozen=True, eq=False)
-class _Task:
-    """Hashed by identity, for on a GPU the Python spent on each member of a batch can outlast the kernels."""
+class _Options:
+    """What a call asks of all its arrays. It is hashed by identity, since hashing every option takes microseconds."""
 
-    request: Request
+    resize: Resize
+    crop: Crop | None = None
+
+
+class _Target(NamedTuple):
+    """What is wanted of one array, x first. It becomes a full request only if it is more than a stretch."""
+
+    options: _Options
     rank: int
-    options: Resize
+    lengths: tuple[int, ...] = ()
+    edges: Edges | None = None
+    box: Box | None = None
+
+    def request(self) -> Request:
+        roi = self.edges and Region(*self.edges)
+        return self.options.crop or replace(self.options.resize, size=Size(self.lengths), roi=roi, crop=self.box)
 
 
 def resize(
@@ -74,39 +89,38 @@ def resize(
     with python_notation():
         batch = isinstance(pixels, list | tuple)
         arrays = [as_array(member) for member in (pixels if batch else [pixels])]
-        options: dict[str, Any] = {
-            "filter": filter,
-            "down_filter": down_filter,
-            "up_filter": up_filter,
-            "cubic_a": cubic_a,
-            "antialias": antialias,
-            "coords": coords,
-            "rounding": rounding,
-            "border": border,
-            "fill": keywords.fill(fill),
-            "fit": fit,
-            "gravity": gravity,
-            "no_enlarge": no_enlarge,
-            "like": like,
-            "labels": labels,
-            "premultiply": alpha,
-            "linear_light": linear_light,
-            "color": color,
-            "dtype": keywords.dtype(dtype, arrays),
-            "range": keywords.value_range(range),
-        }
-        made: dict[tuple[int, int], _Task] = {}  # A shape and region that serve the whole batch are read once.
-        tasks = []
+        options = _resizing(
+            filter=filter,
+            down_filter=down_filter,
+            up_filter=up_filter,
+            cubic_a=cubic_a,
+            antialias=antialias,
+            coords=coords,
+            rounding=rounding,
+            border=border,
+            fill=keywords.fill(fill),
+            fit=fit,
+            gravity=gravity,
+            no_enlarge=no_enlarge,
+            like=like,
+            labels=labels,
+            premultiply=alpha,
+            linear_light=linear_light,
+            color=color,
+            dtype=keywords.dtype(dtype, arrays),
+            range=keywords.value_range(range),
+        )
+        made: dict[tuple[int, int], _Target] = {}  # A shape and region that serve the whole batch are read once.
+        targets = []
         for one, region in zip(
             keywords.each("shape", shape, 1, len(arrays)), keywords.each("roi", roi, 2, len(arrays)), strict=True
         ):
             if (key := (id(one), id(region))) not in made:
-                lengths = keywords.lengths("shape", one)
+                lengths = keywords.lengths("shape", one)[::-1]
                 rank = len(lengths)
-                place = {"roi": keywords.region(region, rank), "crop": keywords.box(crop, rank)}
-                made[key] = _resizing(lengths, **place, **options)
-            tasks.append(made[key])
-        results = _run(tasks, arrays, device, threads)
+                made[key] = _Target(options, rank, lengths, keywords.edges(region, rank), keywords.box(crop, rank))
+            targets.append(made[key])
+        results = _run(targets, arrays, device, threads)
     return results if batch else results[0]
 
 
@@ -148,7 +162,7 @@ def crop(
             range=keywords.value_range(range),
             **{"fit": "fill", **resizing},
         )
-        tasks = []
+        targets = []
         given = {"start": start, "end": end, "shape": shape}
         for first, last, one in zip(*(keywords.each(*pair, 1, len(arrays)) for pair in given.items()), strict=True):
             size = None if one is None else Size(keywords.lengths("shape", one)[::-1])
@@ -156,62 +170,82 @@ def crop(
             first = keywords.integers("start", first, len(size.values) if size else None)
             corners = Corners(first[::-1], keywords.integers("end", last, len(first))[::-1])
             request = Crop(corners=corners, overhang=overhang, fill=keywords.fill(fill), resize=scaling)
-            tasks.append(_cropping(request, len(first), scaling))
-        results = _run(tasks, arrays, device, threads)
+            targets.append(_Target(_cropping(scaling, request), len(first)))
+        results = _run(targets, arrays, device, threads)
         if out is not None:
             return _paste(
-                results[0], out, keywords.integers("at", (0,) * tasks[0].rank if at is None else at, tasks[0].rank)
+                results[0], out, keywords.integers("at", (0,) * targets[0].rank if at is None else at, targets[0].rank)
             )
     return results if batch else results[0]
 
 
-_cropping = lru_cache(maxsize=256)(_Task)
+_cropping = lru_cache(maxsize=256)(_Options)
 
 
 @lru_cache(maxsize=256)
-def _resizing(lengths: tuple[int, ...], **options: Any) -> _Task:
-    request = Resize(Size(lengths[::-1]), **options)
-    return _Task(request, len(lengths), request)
+def _resizing(**options: Any) -> _Options:
+    return _Options(Resize(**options))
 
 
-@lru_cache(maxsize=256)
-def _prepared(task: _Task, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Layout, Plan | None]:
-    """The plan is None if it depends on the values."""
-    alpha = bool(task.options.premultiply)
+def _layout(options: _Options, shape: tuple[int, ...], dtype: np.dtype) -> Layout:
+    alpha = bool(options.resize.premultiply)
     if alpha and shape[-1] < 2:
         raise RequestError("alpha=True, but the array has one channel", hint="put alpha last, after the colour")
-    layout = Layout(shape, dtype.newbyteorder("="), -4 if task.rank == 3 else None, alpha)
-    return layout, None if planner.outline(task.request, layout).needs_extrema else _plan(task, layout)
+    return Layout(shape, dtype.newbyteorder("="), -4 if len(shape) == 4 else None, alpha)
 
 
-def _plan(task: _Task, layout: Layout, extrema: tuple[float, float] | None = None) -> Plan:
-    plan = planner.plan(task.request, layout, 1, extrema)
-    if task.options.color is None:
+@lru_cache(maxsize=64)
+def _stretch(options: _Options, rank: int, channels: int, dtype: np.dtype) -> Stretch | None:
+    try:
+        return stretch_for(options.resize, _layout(options, (*[1] * rank, channels), dtype))
+    except RequestError:  # The real sizes may be acceptable. If they are not, the planner says why.
+        return None
+
+
+@lru_cache(maxsize=256)
+def _prepared(target: _Target, shape: tuple[int, ...], dtype: np.dtype) -> Plan | None:
+    """None if the plan depends on the array's values."""
+    options, rank, lengths, edges, box = target
+    stretch = None if options.crop or box else _stretch(options, rank, shape[-1], dtype)
+    if stretch and (plan := stretch.plan(shape, lengths, edges)):
         return plan
-    result = planner.outline(task.request, layout)
-    return *plan, *channels.plan(task.options.color, Layout(result.shape, result.dtype, alpha=layout.alpha))
+    request, layout = target.request(), _layout(options, shape, dtype)
+    return None if planner.outline(request, layout).needs_extrema else _plan(options, request, layout)
 
 
-def _run(tasks: list[_Task], arrays: list[Array], device: str | None, threads: int | None) -> list[Array]:
+def _plan_by_values(target: _Target, backend: Backend, array: Array) -> Plan:
+    request, layout = target.request(), _layout(target.options, array.shape, array.dtype)
+    return _plan(target.options, request, layout, planner.extrema(request, layout, backend, array))
+
+
+def _plan(options: _Options, request: Request, layout: Layout, extrema: tuple[float, float] | None = None) -> Plan:
+    plan = planner.plan(request, layout, 1, extrema)
+    if options.resize.color is None:
+        return plan
+    result = planner.outline(request, layout)
+    return *plan, *channels.plan(options.resize.color, Layout(result.shape, result.dtype, alpha=layout.alpha))
+
+
+def _run(targets: list[_Target], arrays: list[Array], device: str | None, threads: int | None) -> list[Array]:
     sources = [
-        with_channels(array.view(np.uint8) if array.dtype.kind == "b" else array, task.rank)
-        for task, array in zip(tasks, arrays, strict=True)
+        with_channels(array.view(np.uint8) if array.dtype.kind == "b" else array, target.rank)
+        for target, array in zip(targets, arrays, strict=True)
     ]
-    prepared = [_prepared(task, source.shape, source.dtype) for task, source in zip(tasks, sources, strict=True)]
+    prepared = [_prepared(target, source.shape, source.dtype) for target, source in zip(targets, sources, strict=True)]
     backend = backend_for(arrays, device, threads)
     uploaded = backend.upload(sources)
     plans = [
-        _plan(task, layout, planner.extrema(task.request, layout, backend, array)) if plan is None else plan
-        for task, (layout, plan), array in zip(tasks, prepared, uploaded, strict=True)
+        _plan_by_values(target, backend, array) if plan is None else plan
+        for target, plan, array in zip(targets, prepared, uploaded, strict=True)
     ]
-    return list(map(_shaped_like, deliver(backend, backend.run(plans, uploaded), sources), arrays, tasks))
+    return list(map(_shaped_like, deliver(backend, backend.run(plans, uploaded), sources), arrays, targets))
 
 
-def _shaped_like(result: Array, array: Array, task: _Task) -> Array:
-    if array.dtype.kind == "b" and not (task.options.dtype or task.options.range):
+def _shaped_like(result: Array, array: Array, target: _Target) -> Array:
+    if array.dtype.kind == "b" and not (target.options.resize.dtype or target.options.resize.range):
         with device_of(result):
             result = result.astype(bool)  # A filtered mask has been rounded to 0 or 1.
-    has_channels = result.shape[-1] > 1 or array.shape[task.rank :] == (1,)
+    has_channels = result.shape[-1] > 1 or array.shape[target.rank :] == (1,)
     return result if has_channels else result.reshape(result.shape[:-1])
 
 

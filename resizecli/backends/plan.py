@@ -1,10 +1,10 @@
-"""What a back end is told to do. Geometry arrives as a table per axis, so no kernel knows about filters.
+"""What a back end is told to do. Geometry arrives as a table per axis, so no summing kernel knows about filters.
 
 Every array has its interleaved channels on the last axis, even when there is only one. Steps name axes from the
 end: X is -2, Y is -3, and depth is wherever the file keeps it. An axis with no table is left alone.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ Shape = tuple[int, ...]
 Precision = Literal["fixed", "float32", "float64"]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Weights:
     """Output j is the sum over t of `weights[j, t] * source[first[j] + t]`.
 
@@ -32,19 +32,17 @@ class Weights:
     peak: float  # No output's absolute weights add up to more.
     derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # Back ends' own packings.
 
-    def __len__(self) -> int:
-        return len(self.first)
+    def __post_init__(self) -> None:
+        self.outputs, self.taps = self.weights.shape
 
-    @property
-    def taps(self) -> int:
-        return self.weights.shape[1]
+    def __len__(self) -> int:
+        return self.outputs
 
     def window(self, outputs: slice) -> tuple[slice, "Weights"]:
         """The source samples that these outputs read, and the table for those samples alone."""
         first = self.first[outputs]
         start, stop = int(first.min()), int(first.max()) + self.taps
-        part = replace(self, source_length=stop - start, first=first - start, weights=self.weights[outputs])
-        return slice(start, stop), part
+        return slice(start, stop), Weights(stop - start, first - start, self.weights[outputs], self.stride, self.peak)
 
 
 def identity(length: int) -> Weights:
@@ -75,7 +73,7 @@ class Light(NamedTuple):
     stores: bool = True  # False: leave them premultiplied.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # Never changed, but freezing would triple the time to make one.
 class Sum:
     """Weighted sums along one axis after another, rounded only once, at the end."""
 

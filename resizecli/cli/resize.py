@@ -11,6 +11,7 @@ from resizecli.cli import options
 from resizecli.cli.options import EVERYDAY, combine, gather
 from resizecli.cli.usage import Choice, Command, Parsed, option
 from resizecli.errors import RequestError
+from resizecli.filters.curves import NAMES
 from resizecli.ops.resize import requests
 from resizecli.ops.resize.requests import Box, Corners, Crop, Region, Request, Resize, Size
 
@@ -40,8 +41,7 @@ _resampling = combine(
     option("--fill", group=GEOMETRY, type=Parsed(requests.parse_fill, "VALUE"),
            help="For what lies outside the picture: a number, one for each channel, or a colour.  [default: 0]"),
     option("--filter", group=FILTERING, type=_FILTER, metavar="NAME",
-           help="nearest, linear, cubic, lanczos, gaussian, area, box, hamming, mitchell, lanczos2, lanczos4 or "
-                "lanczos5.  [default: lanczos]"),
+           help=f"{', '.join(NAMES)}.  [default: lanczos]"),
     option("--labels", group=FILTERING, is_flag=True, help="For masks: keep ids and the palette, and invent no value."),
     option("--like", group=FILTERING, type=Choice(requests.LIKES), metavar="NAME",
            help=f"Reproduce another library: {', '.join(requests.LIKES)}."),

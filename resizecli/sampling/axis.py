@@ -1,12 +1,15 @@
 """The tables for one axis."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
 
+from resizecli.backends.formula_weights import FormulaWeights
 from resizecli.backends.plan import Picks, Weights
+from resizecli.filters.curves import CURVES, NUMBERS, Formula
 from resizecli.sampling import tables
-from resizecli.sampling.coordinates import Span, line, nearest
+from resizecli.sampling.coordinates import TIE, Span, line, nearest
 from resizecli.sampling.windows import Method, interpolates, windows
 
 
@@ -17,21 +20,37 @@ def copies(span: Span, method: Method) -> bool:
     return abs(span.hi - span.lo) == span.outputs and span.lo % 1 == 0 and interpolates(method.filter)
 
 
+def has_formula(method: Method) -> bool:
+    return method.filter in CURVES and method.border == "replicate" and not method.like_library
+
+
+def formula_weights(span: Span, method: Method, rows: range) -> FormulaWeights:
+    """The table of a method that `has_formula`. No weight is worked out here, so a new size costs little."""
+    slope, intercept = line(span, method.coords)
+    length, outputs, lo, hi = span
+    step = abs(hi - lo) / outputs
+    radius, stretch = CURVES[method.filter].radius, step if step > 1 and method.antialias else 1.0
+    reach = radius * stretch - TIE
+    # With a whole step every window has the same phase. Otherwise some window is as long as any can be.
+    taps = math.ceil(2 * reach) if slope % 1 else math.ceil(intercept + reach) - math.floor(intercept + 1 - reach)
+    number = NUMBERS[method.filter]
+    formula = Formula(
+        number, rows.start, 0, length, slope, intercept, radius, stretch, method.cubic_a, method.sharpening
+    )
+    return FormulaWeights(formula, length, len(rows), taps if taps < length else length, method.precision == "float64")
+
+
 @lru_cache(maxsize=256)
 def sample(span: Span, method: Method, rows: range) -> tuple[Picks | None, Weights | None]:
     """A gather, then a weighted sum, that give these outputs. Either is None where it would change nothing."""
     if copies(span, method):
         return _picked(span, method, rows), None
+    if has_formula(method):
+        return None, formula_weights(span, method, rows)
     first, weights = windows(span, method, rows)
     dtype = np.float64 if method.precision == "float64" else np.float32
-    arguments = (
-        first.astype(np.int32),
-        weights.T,
-        span.length,
-        method.border,
-        abs(line(span, method.coords)[0]),
-        dtype,
-    )
+    stride = abs(line(span, method.coords)[0])
+    arguments = first.astype(np.int32), weights.T, span.length, method.border, stride, dtype
     # Reflected windows far outside the source would run to and fro, which no kernel is tuned for.
     repeats = method.border == "wrap" or (method.border == "reflect" and span.overhangs)
     # A window as long as the source is folded onto it, since padding would be many times its size.

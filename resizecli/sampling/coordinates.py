@@ -30,13 +30,11 @@ class Span(NamedTuple):
 
 def line(span: Span, coords: str) -> tuple[float, float]:
     """The slope and intercept that take an output's index to its coordinate."""
-    if span.outputs == 1 and coords != "half-pixel":
-        return span.step, span.lo
-    if coords == "align-corners":
-        return (span.hi - span.lo - 1) / (span.outputs - 1), span.lo
-    if coords == "asymmetric":
-        return span.step, span.lo
-    return span.step, span.lo + 0.5 * span.step - 0.5
+    _, outputs, lo, hi = span
+    step = (hi - lo) / outputs
+    if coords == "half-pixel" or (coords == "pytorch-half-pixel" and outputs > 1):
+        return step, lo + 0.5 * step - 0.5
+    return (hi - lo - 1) / (outputs - 1) if coords == "align-corners" and outputs > 1 else step, lo
 
 
 def centres(span: Span, coords: str, rows: range) -> NDArray[np.float64]:
@@ -125,7 +123,7 @@ def onnx_centres(span: Span, coords: str, rows: range) -> NDArray[np.float64]:
 
 
 def _onnx(span: Span, coords: str, rounding: str) -> NDArray:
-    """It takes whatever is within a millionth of a half for a tie, but makes no allowance at whole numbers."""
+    """ONNX Runtime takes anything within a millionth of a half for a tie, but is strict at whole numbers."""
     return _rounded(onnx_centres(span, coords, range(span.outputs)), rounding, 1e-6 if "half" in rounding else 0)
 
 

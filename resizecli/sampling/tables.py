@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from resizecli.backends.formula_weights import FormulaWeights
 from resizecli.backends.plan import Picks, Weights
 
 
@@ -64,6 +65,8 @@ def shifted(table: Weights, start: int, length: int) -> Weights:
     """The table for a source of this length, which holds the table's own from `start` on."""
     if length == table.source_length:
         return table
+    if isinstance(table, FormulaWeights):
+        return FormulaWeights(table.formula._replace(start=start), length, len(table), table.taps, table.is_double)
     return Weights(length, table.first + np.int32(start), table.weights, table.stride, table.peak)
 
 

@@ -1,7 +1,7 @@
 """Each output's window: its first source index, and its weights, not yet held inside the source.
 
-Weights are laid out as (taps, outputs), so that NumPy's inner loops are the long ones. On small pictures a new table
-costs as much as the resampling does, and what counts is the number of calls.
+These are the rules and the libraries' habits, which a `Formula` cannot express. Weights are laid out as
+(taps, outputs), so that NumPy's inner loops are the long ones.
 """
 
 import math
@@ -14,16 +14,17 @@ from numpy import float32
 from numpy.typing import NDArray
 
 from resizecli.backends.plan import Precision
+from resizecli.filters.curves import CURVES
 from resizecli.sampling.coordinates import CENTRE_RECIPES, TIE, Span
-from resizecli.sampling.filters import FILTERS, Filter, cubic
 
 Windows = tuple[NDArray, NDArray]
+_CURVE_NAMES = {"pi": math.pi, "sin": np.sin, "cos": np.cos, "exp": np.exp, "squared": np.square, "where": np.where}
 
 
 class Method(NamedTuple):
     """How one axis is sampled, with nothing left to a preset."""
 
-    filter: str  # "nearest", or a key of `FILTERS` or of `RULES`.
+    filter: str  # "nearest", or a key of `CURVES` or of `RULES`.
     antialias: bool = True
     cubic_a: float = -0.5
     coords: str = "half-pixel"
@@ -33,14 +34,15 @@ class Method(NamedTuple):
     centres: str = "exact"
     precision: Precision = "float32"
     fixed_point: str | None = None  # The library whose rounding of the weights is reproduced.
-    deblur: float = 0.0  # The variance, in pixels squared, of a blur that the source has already had.
+    sharpening: float = 0.0  # Each weight loses this share of its neighbours, to undo a blur that the source has had.
+    like_library: bool = False  # Whether a library's results are reproduced, so that no last bit may move.
 
 
 def windows(span: Span, method: Method, rows: range) -> Windows:
     """Normalised, with no tap that every window leaves at 0."""
     first, weights = RULES.get(method.filter, _filtered)(span, method, rows)
-    if method.deblur:
-        _deblur(weights, method.deblur)
+    if method.sharpening:
+        _sharpen(weights, method.sharpening)
     while not np.count_nonzero(weights[-1]):
         weights = weights[:-1]
     if method.filter != "opencv-area":
@@ -48,9 +50,9 @@ def windows(span: Span, method: Method, rows: range) -> Windows:
     return first, weights
 
 
-def _deblur(weights: NDArray, variance: float) -> None:
-    """Convolve each window with three taps of the opposite variance. Its ends are near 0, so it need not grow."""
-    side = weights * (variance / 2 / (1 + variance))
+def _sharpen(weights: NDArray, share: float) -> None:
+    """A window's ends are near 0, so it need not grow."""
+    side = weights * share
     is_used = weights[-1] != 0  # The last tap of a shorter window is padding.
     weights[1:] -= side[:-1]
     weights[:-1] -= side[1:]
@@ -58,7 +60,7 @@ def _deblur(weights: NDArray, variance: float) -> None:
 
 
 def interpolates(name: str) -> bool:
-    base = FILTERS.get(name.rpartition("-")[2])  # A library's own version has its name in front.
+    base = CURVES.get(name.rpartition("-")[2])  # A library's own version has its name in front.
     return base is None or base.interpolates
 
 
@@ -70,22 +72,23 @@ def _centres(span: Span, method: Method, rows: range) -> NDArray:
     return CENTRE_RECIPES[method.centres](span, method.coords, rows)
 
 
+@lru_cache
+def _curve(name: str) -> Callable[[NDArray, float], NDArray]:
+    return eval(f"lambda d, a: {CURVES[name].curve}", _CURVE_NAMES)
+
+
 def _filtered(span: Span, method: Method, rows: range) -> Windows:
-    shape = cubic(method.cubic_a) if method.filter == "cubic" else FILTERS[method.filter]
-    # A float32 sine is ten times quicker, and ample for 8-bit results.
-    return _under(shape, _centres(span, method, rows), _stretch(span, method), rough=method.precision == "fixed")
+    return _under(method.filter, _centres(span, method, rows), span, method)
 
 
-def _under(shape: Filter, centres: NDArray, stretch: float, rough: bool = False) -> Windows:
-    reach = shape.radius * stretch
-    first = np.floor(centres + (1 + TIE - reach))
-    dtype, offset = float32 if rough else np.float64, first - centres
-    taps = math.ceil(reach - TIE - np.minimum.reduce(offset))
-    distance = np.arange(taps, dtype=dtype)[:, None] + offset.astype(dtype, copy=False)
-    distance *= 1 / stretch
-    np.abs(distance, out=distance)
-    distance.clip(dtype(1e-15), dtype(shape.radius), out=distance)
-    weights = shape.curve(distance)
+def _under(name: str, centres: NDArray, span: Span, method: Method) -> Windows:
+    """The windows under the named curve, placed at each of these centres."""
+    radius, stretch = CURVES[name].radius, _stretch(span, method)
+    first = np.floor(centres + (1 + TIE - radius * stretch))
+    offset = first - centres
+    taps = math.ceil(radius * stretch - TIE - offset.min())
+    distance = np.abs((np.arange(taps)[:, None] + offset) * (1 / stretch))
+    weights = _curve(name)(distance.clip(1e-15, radius), method.cubic_a)
     # Zeros must be exact, to keep a NaN out and to show a back end where each window ends.
     weights *= np.abs(weights) > 1e-12 + 4e-15 * max(abs(centres[0]), abs(centres[-1]))
     return first, weights
@@ -114,7 +117,7 @@ def _area(span: Span, method: Method, rows: range) -> Windows:
 
 
 def _pillow_box(span: Span, method: Method, rows: range) -> Windows:
-    """Its own rounding decides whether a tap at the box's end is in."""
+    """Pillow finds the box's ends in float32, and that rounding decides whether a tap at an end is inside."""
     if method.coords != "half-pixel" or span.step < 0:
         return _box(span, method, rows)
     step = float(float32(span.hi) - float32(span.lo)) / span.outputs
@@ -128,14 +131,14 @@ def _pillow_box(span: Span, method: Method, rows: range) -> Windows:
 
 
 def _opencv_area(span: Span, method: Method, rows: range) -> Windows:
-    """It drops slivers, and does not make up their weight."""
+    """OpenCV drops slivers, and does not make up their weight."""
     first, weights = _area(span, method, rows)
     return first, weights * (weights > 1e-3) / abs(span.step)
 
 
 def _opencv_lanczos4(span: Span, method: Method, rows: range) -> Windows:
     centres = _centres(span, method, rows).astype(float32).astype(np.float64)
-    return _under(FILTERS["lanczos4"], centres, _stretch(span, method))
+    return _under("lanczos4", centres, span, method)
 
 
 def _opencv_enlarging_area(span: Span, method: Method, rows: range) -> Windows:
@@ -151,15 +154,13 @@ def _torch_area(span: Span, method: Method, rows: range) -> Windows:
 
 
 def _tensorflow_cubic(span: Span, method: Method, rows: range) -> Windows:
-    """Without antialiasing, it reads its weights from a table of 1024 phases."""
+    """Without antialiasing, TensorFlow reads its weights from a table of 1024 phases."""
     centres = _centres(span, method, rows)
-    return _under(
-        cubic(method.cubic_a), centres if method.antialias else np.rint(centres * 1024) / 1024, _stretch(span, method)
-    )
+    return _under("cubic", centres if method.antialias else np.rint(centres * 1024) / 1024, span, method)
 
 
 def _tensorflow_gaussian(span: Span, method: Method, rows: range) -> Windows:
-    """Wider than ours, and float32 decides whether a tap at its cut is in."""
+    """TensorFlow's Gaussian is wider than ours, and float32 decides whether a tap at its cut is inside."""
     step = 1 / (span.outputs / float32(span.hi - span.lo))
     stretch = max(abs(step), float32(1)) if method.antialias else float32(1)
     middle = (np.arange(rows.start, rows.stop, dtype=float32) + 0.5) * step + span.lo
@@ -172,16 +173,14 @@ def _tensorflow_gaussian(span: Span, method: Method, rows: range) -> Windows:
 
 @lru_cache(maxsize=16)
 def _hqresize_samples(name: str, cubic_a: float) -> tuple[float, NDArray]:
-    shape = cubic(cubic_a) if name == "cubic" else FILTERS[name]
-    radius = round(shape.radius)
-    samples = shape.curve(
-        np.maximum(np.abs(np.linspace(-radius, radius, 3 if name == "linear" else 64 * radius + 1)), 1e-15)
-    )
+    radius = round(CURVES[name].radius)
+    positions = np.linspace(-radius, radius, 3 if name == "linear" else 64 * radius + 1)
+    samples = _curve(name)(np.maximum(np.abs(positions), 1e-15), cubic_a)
     return radius, np.append(samples * (np.abs(samples) > 1e-12), 0)
 
 
 def _hqresize(name: str, span: Span, method: Method, rows: range) -> Windows:
-    """It interpolates a sampled curve, at positions found in float32; its Gaussian is cut where that rounding says."""
+    """HQResize interpolates a sampled curve at float32 positions, whose rounding also cuts its Gaussian."""
     if method.coords != "half-pixel":
         return _filtered(span, method._replace(filter=name), rows)
     radius, samples = _hqresize_samples(name, method.cubic_a)

@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from resizecli.filters.curves import CURVES
 from resizecli.ops.resize import requests
 from resizecli.sampling.axis import sample
 from resizecli.sampling.coordinates import Span
@@ -112,3 +113,13 @@ def test_nearest_is_exact_arithmetic(coords, rounding):
         picks, _ = sample(Span(n, m, 0, n), Method("nearest", coords=coords, rounding=rounding), range(m))
         expected = [min(max(rounded(centre(j, n, m)), 0), n - 1) for j in range(m)]
         assert (picks.index.tolist() if picks else list(range(n))) == expected, (n, m)
+
+
+@pytest.mark.parametrize("name", CURVES)
+def test_the_compiled_rows_are_numpys(name):
+    for i, span in enumerate(spans(20)):
+        sharpening = 0.04 * (i % 4 == 1 and CURVES[name].smooths and abs(span.step) > 1)
+        method = Method(name, i % 3 > 0, -0.75, requests.COORDS[i % 4 * (span.lo == 0)], precision="float64")
+        method = method._replace(sharpening=sharpening)
+        expected = matrix(span, method._replace(like_library=True))
+        np.testing.assert_allclose(matrix(span, method), expected, rtol=0, atol=1e-11, err_msg=str(span))

@@ -93,10 +93,10 @@ def _starts(axes: list[Axis], box: Box, gravity: str | None, preset: Preset) -> 
 def _edges(region: Region, axes: list[Axis]) -> list[tuple[float, float]]:
     _needs_depth(axes, len(region.lo), f"region {region}")
     units = [axis.total if region.normalized else 1 for axis in axes]
-    return [(_tidy(lo * unit), _tidy(hi * unit)) for lo, hi, unit in zip(region.lo, region.hi, units, strict=False)]
+    return [(tidy(lo * unit), tidy(hi * unit)) for lo, hi, unit in zip(region.lo, region.hi, units, strict=False)]
 
 
-def _tidy(edge: float) -> float:
+def tidy(edge: float) -> float:
     """0.07 * 100 is 7, and must not round outward to 8."""
     return round(edge) if abs(edge - round(edge)) < 1e-7 else edge
 

@@ -28,7 +28,9 @@ def methods_for(
         coords = resize.coords or own_grid or preset.coords
         rounding = resize.rounding or preset.rounding or ("floor" if coords == "asymmetric" else "half-up")
         habits = recipe, centres, precision, fixed_point
-        methods.append(Method(name, antialias, cubic_a, coords, rounding, border, *habits))
+        methods.append(
+            Method(name, antialias, cubic_a, coords, rounding, border, *habits, like_library=bool(resize.like))
+        )
     return methods
 
 

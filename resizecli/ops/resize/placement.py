@@ -19,8 +19,8 @@ FLIPS = {orientation: (orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8),
 _mirrored = lru_cache(maxsize=64)(tables.mirrored)
 
 
-class Part(NamedTuple):
-    """One displayed axis."""
+class AxisTables(NamedTuple):
+    """The tables of one displayed axis, and where their source and their outputs lie."""
 
     length: int
     window: range  # The displayed indices that `picks` or `weights` read as their source.
@@ -32,7 +32,7 @@ class Part(NamedTuple):
     total: int
 
 
-def arrange(parts: list[Part], layout: Layout) -> tuple[Gather | None, dict[int, Weights], Gather | None]:
+def arrange(parts: list[AxisTables], layout: Layout) -> tuple[Gather | None, dict[int, Weights], Gather | None]:
     """The gather before the sum, the sum's tables, and the gather after it. Fills are left unset."""
     transposed = layout.orientation > 4
     displayed = (X, Y, layout.depth_axis or 0)
@@ -81,11 +81,11 @@ def _gather(picks: dict[int, Picks], transpose: bool) -> Gather | None:
     return Gather(picks, transpose=transpose) if picks or transpose else None
 
 
-def _enlarges(parts: list[Part]) -> bool:
+def _enlarges(parts: list[AxisTables]) -> bool:
     return math.prod(part.total for part in parts) > math.prod(part.length for part in parts)
 
 
-def _stored_window(part: Part) -> range:
+def _stored_window(part: AxisTables) -> range:
     window, last = part.window, part.length - 1
     return range(last - window.start, last - window.stop, -window.step) if part.flipped else window
 
@@ -101,7 +101,7 @@ def _through(window: range, picks: Picks | None, length: int) -> Picks:
     return tables.picks(tables.inside(index, length, "constant"), length)
 
 
-def _placed(part: Part, backwards: bool) -> Picks:
+def _placed(part: AxisTables, backwards: bool) -> Picks:
     count = len(part.rows)
     index = np.full(part.total, -1, np.int32)
     if count:

@@ -43,6 +43,11 @@ def outline(request: Request, layout: Layout) -> Outline:
     return _resolve(request, layout).outline
 
 
+def methods(request: Request, layout: Layout) -> list[Method]:
+    """How x, y and perhaps z are sampled."""
+    return _resolve(request, layout).methods
+
+
 def extrema(request: Request, layout: Layout, backend: Backend, array: Array) -> values.Extrema | None:
     """What `plan` needs to know of this array's values, if anything. Alpha has no part in a range."""
     job = _resolve(request, layout)
@@ -60,14 +65,14 @@ def plan(request: Request, layout: Layout, reduction: int = 1, extrema: values.E
     if job.layout != layout:
         return channels.widen(layout, job.layout), *plan(request, job.layout, reduction, extrema)
     flips = placement.FLIPS[layout.orientation]
-    parts: list[placement.Part] = []
+    parts: list[placement.AxisTables] = []
     for axis, span, method, flipped in zip(job.axes, job.spans, job.methods, flips, strict=False):
         length, window = axis.length, axis.window
         if reduction > 1 and len(parts) < 2:
             span, method = reduced(span, method, reduction, flipped)
             length, window = span.length, range(span.length)
         picks, weights = sample(span, method, axis.rows or range(1))
-        parts.append(placement.Part(length, window, flipped, picks, weights, axis.rows, axis.shift, axis.total))
+        parts.append(placement.AxisTables(length, window, flipped, picks, weights, axis.rows, axis.shift, axis.total))
     before, tables, after = placement.arrange(parts, layout)
     dtype = job.outline.dtype
     if dtype == layout.dtype and not values.is_mapped(job.resize, layout):

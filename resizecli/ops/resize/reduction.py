@@ -1,5 +1,6 @@
 """Decoding a JPEG at reduced size: how far it may go, and where the picture then lies."""
 
+from resizecli.filters.curves import CURVES
 from resizecli.ops.layout import Layout
 from resizecli.ops.resize.requests import Resize
 from resizecli.sampling.coordinates import Span
@@ -10,7 +11,7 @@ from resizecli.sampling.windows import Method
 EVEN_MARGINS = {8: 1.33, 4: 1.17, 2: 1.05}
 UNEVEN_MARGINS = {8: 2.6, 4: 3.25, 2: 1.05}
 
-_SMOOTHING = {"lanczos", "lanczos2", "lanczos4", "lanczos5", "cubic", "mitchell"}
+_SMOOTHING = {name for name, row in CURVES.items() if row.smooths}
 
 
 def max_reduction(resize: Resize, layout: Layout, spans: list[Span], methods: list[Method]) -> int:
@@ -35,4 +36,5 @@ def reduced(span: Span, method: Method, reduction: int, flipped: bool) -> tuple[
     shift = length - span.length / reduction if flipped else 0
     block_variance = (1 - 1 / reduction**2) / 12
     span = Span(length, span.outputs, span.lo / reduction + shift, span.hi / reduction + shift)
-    return span, method._replace(deblur=block_variance)
+    # Three taps of the opposite variance undo the blur of averaging each block.
+    return span, method._replace(sharpening=block_variance / 2 / (1 + block_variance))

@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass
 
 from resizecli.errors import RequestError
+from resizecli.filters.curves import NAMES
 from resizecli.ops.resize.parsing import Box, Corners, Fill, Range, Region, Size, parse_fill, parse_range, parse_spacing
 from resizecli.sampling.presets import PRESETS, preset_for
 
@@ -14,10 +15,7 @@ __all__ = ["Box", "Corners", "Crop", "Region", "Request", "Resize", "Size"]
 __all__ += ["parse_fill", "parse_range", "parse_spacing"]
 
 ALIASES = {"bilinear": "linear", "bicubic": "cubic", "lanczos3": "lanczos", "undefined": "replicate"}
-FILTERS = (
-    *("nearest", "linear", "cubic", "lanczos", "gaussian", "area", "box", "hamming", "mitchell"),
-    *("lanczos2", "lanczos3", "lanczos4", "lanczos5", "bilinear", "bicubic"),
-)
+FILTERS = (*NAMES, "lanczos3", "bilinear", "bicubic")
 FITS = ("inside", "outside", "cover", "contain", "fill")
 GRAVITIES = ("centre", "center", "north", "south", "east", "west", "northeast", "northwest", "southeast", "southwest")
 COORDS = ("half-pixel", "align-corners", "asymmetric", "pytorch-half-pixel")
