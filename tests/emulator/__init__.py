@@ -65,7 +65,9 @@ def memGetInfo():
 
 def getDeviceProperties(device):
     major, minor = divmod(machine.architecture, 10)
-    return {"name": b"Emulated GPU", "major": major, "minor": minor, "totalGlobalMem": machine.memory}
+    shared = (64 if machine.architecture in (60, 75) else 96) << 10
+    sizes = {"totalGlobalMem": machine.memory, "sharedMemPerMultiprocessor": shared}
+    return {"name": b"Emulated GPU", "major": major, "minor": minor, **sizes}
 
 
 def get_default_memory_pool():

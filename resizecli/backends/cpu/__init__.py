@@ -1,13 +1,14 @@
 """The CPU back end: vector kernels compiled by Numba, and kept on disk as machine code."""
 
 from collections.abc import Sequence
+from typing import assert_never
 
 import numpy as np
 
 from resizecli.backends.cpu import pointwise, target, threads
 from resizecli.backends.cpu.gathers import box, gather
 from resizecli.backends.cpu.sums import weighted_sum
-from resizecli.backends.plan import Gather, Plan, Sum
+from resizecli.backends.plan import Convert, Gather, Plan, Sum
 
 
 def describe() -> str:
@@ -46,8 +47,10 @@ class CpuBackend:
                     array = weighted_sum(step, _plain(array), _plain(operands[i]) if step.sign else None, inner)
                 elif isinstance(step, Gather):
                     array = gather(step, _plain(array), inner)
-                else:
+                elif isinstance(step, Convert):
                     array = pointwise.convert(step, array)
+                else:
+                    assert_never(step)
                 is_view = bool(slices)
             results[i] = array.copy() if is_view else array
 

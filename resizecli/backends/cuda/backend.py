@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from resizecli.backends.base import Array
+from resizecli.backends.cuda.descriptors import divide_up
 from resizecli.backends.cuda.gpu import Gpu
 from resizecli.backends.cuda.huffman import Scan, check_scans
 from resizecli.backends.cuda.programs import Member, Program
-from resizecli.backends.cuda.sources import THREADS, Variant, c_type
-from resizecli.backends.cuda.tasks import divide_up
+from resizecli.backends.cuda.sources import THREADS, KernelName, c_type
 from resizecli.backends.cuda.transfers import allocate_packed, download_packed, upload_packed
 from resizecli.backends.plan import Plan
 from resizecli.errors import DeviceError
@@ -72,7 +72,7 @@ class CudaBackend:
         with self._current():
             blocks = max(1, min(divide_up(array.size, 16 * THREADS), EXTREMA_BLOCKS))
             bounds = self.cupy.empty((blocks, 2), np.float64)
-            kernel = self._gpu.kernel(Variant("extrema", c_type(array.dtype)))
+            kernel = self._gpu.kernel(KernelName("extrema", c_type(array.dtype)))
             kernel(
                 (blocks,),
                 (THREADS,),

@@ -1,5 +1,6 @@
 """One device, and what is kept for it between calls."""
 
+import functools
 import threading
 from collections import deque
 from types import ModuleType
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from resizecli.backends.cuda.sources import Variant, elementwise_kernel, raw_kernel
+from resizecli.backends.cuda.sources import KernelName, elementwise_kernel, raw_kernel
 
 PER_THREAD_STREAM = 2
 
@@ -17,21 +18,26 @@ class Gpu:
 
     def __init__(self, cupy: ModuleType, index: int) -> None:
         self.cupy, self.index = cupy, index
-        self._kernels: dict[Variant | str, Any] = {}
+        self._kernels: dict[KernelName | str, Any] = {}
         self._compiling = threading.Lock()
         self._in_flight: deque[tuple[Any, np.ndarray]] = deque()
         self._releasing = threading.Lock()
+
+    @functools.cached_property
+    def has_little_shared_memory(self) -> bool:
+        """Whether a multiprocessor has at most 64 KB of it, as on Turing."""
+        return self.cupy.cuda.runtime.getDeviceProperties(self.index)["sharedMemPerMultiprocessor"] <= 64 << 10
 
     def place(self) -> tuple[Any, ...]:
         """Names the current stream. What was uploaded on one stream may not have arrived for another."""
         stream = self.cupy.cuda.get_current_stream().ptr
         return (self, stream, threading.get_ident()) if stream == PER_THREAD_STREAM else (self, stream)
 
-    def kernel(self, variant: Variant) -> Any:
+    def kernel(self, name: KernelName) -> Any:
         with self._compiling:
-            if variant not in self._kernels:
-                self._kernels[variant] = raw_kernel(self.cupy, variant)
-            return self._kernels[variant]
+            if name not in self._kernels:
+                self._kernels[name] = raw_kernel(self.cupy, name)
+            return self._kernels[name]
 
     def pointwise(self, name: str) -> Any:
         if name not in self._kernels:

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from resizecli.backends.cuda.descriptors import Descriptor
 from resizecli.backends.cuda.gpu import Gpu
-from resizecli.backends.cuda.sources import Variant
-from resizecli.backends.cuda.tasks import descriptor_layout
+from resizecli.backends.cuda.sources import KernelName
 from resizecli.backends.cuda.transfers import download_packed, upload_packed
 
 THREADS, SHARED_BYTES = 512, 22528
-HUFFMAN = Variant("huffman", str(THREADS))
-SCAN = descriptor_layout("6i8 4i4")
+HUFFMAN = KernelName("huffman", str(THREADS))
+SCAN = Descriptor(int64="codes length tables[4]", int32="blocks unit_blocks restart_blocks selectors")
 
 
 class Scan(NamedTuple):
@@ -28,14 +28,14 @@ class Scan(NamedTuple):
     restart_interval: int  # In units.
 
 
-def _descriptor(scan: Scan, address: int) -> tuple[int, ...]:
+def _descriptor(scan: Scan, address: int) -> bytes:
     """The fields of huffman.cu's `Scan`, for a file that has been uploaded to `address`."""
     codes, length = address + scan.start, scan.end - scan.start
     tables = (table - scan.start if table else 0 for table in scan.tables)
     unit_blocks = len(scan.selectors)
     blocks, restart_blocks = scan.units * unit_blocks, scan.restart_interval * unit_blocks
     selectors = sum((dc | ac << 1) << 2 * block for block, (dc, ac) in enumerate(scan.selectors))
-    return codes, length, *tables, blocks, unit_blocks, restart_blocks, selectors
+    return SCAN.pack(codes, length, *tables, blocks, unit_blocks, restart_blocks, selectors)
 
 
 def check_scans(gpu: Gpu, scans: Sequence[Scan]) -> list[bool]:
@@ -43,7 +43,7 @@ def check_scans(gpu: Gpu, scans: Sequence[Scan]) -> list[bool]:
         return []
     files = upload_packed(gpu, [np.frombuffer(scan.data, np.uint8, scan.end + 2) for scan in scans])
     rows = [_descriptor(scan, file.data.ptr) for scan, file in zip(scans, files, strict=True)]
-    (descriptors,) = upload_packed(gpu, [np.array(rows, SCAN).view(np.uint8)])
+    (descriptors,) = upload_packed(gpu, [np.frombuffer(b"".join(rows), np.uint8)])
     verdicts = gpu.cupy.empty(len(scans), np.uint8)
     gpu.kernel(HUFFMAN)((len(scans),), (THREADS,), (descriptors, verdicts), shared_mem=SHARED_BYTES)
     return download_packed(gpu, [verdicts])[0].astype(bool).tolist()

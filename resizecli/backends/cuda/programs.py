@@ -4,33 +4,34 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, assert_never
 
 import numpy as np
 
-from resizecli.backends.cuda.gathers import gather_tasks
+from resizecli.backends.cuda.descriptors import KernelSetup, KernelWork, round_up
+from resizecli.backends.cuda.gathers import gather_work
 from resizecli.backends.cuda.gpu import Gpu
-from resizecli.backends.cuda.sources import Variant
-from resizecli.backends.cuda.sums import sum_tasks
-from resizecli.backends.cuda.tasks import Table, Task, round_up
-from resizecli.backends.cuda.transfers import ALIGNMENT, upload_packed
-from resizecli.backends.plan import Convert, Gather, Plan, Shape
+from resizecli.backends.cuda.sums import sum_work
+from resizecli.backends.cuda.tables import Tables
+from resizecli.backends.cuda.transfers import ALIGNMENT
+from resizecli.backends.plan import Convert, Gather, Plan, Shape, Sum
 
 BATCH_LIMIT, MAX_BLOCKS = 128, 2**31 - 1
 BATCH = np.dtype([("buffers", np.int64, (BATCH_LIMIT, 3)), ("first_block", np.int32, BATCH_LIMIT)])
 
 Form = tuple[Shape, np.dtype]
 Member = tuple[Plan, Form, Form | None]  # A plan, its array and its operand.
+Slots = tuple[int, int, int]  # A source, a target and an operand.
 
 
 @dataclass
 class Launch:
     kernel: Any
-    tasks: list[Task]
-    slots: np.ndarray  # Source, target and operand of each sample.
+    setup: KernelSetup
+    slots: np.ndarray  # Those of each array.
     arguments: np.ndarray  # A BATCH that lacks only the addresses.
     blocks: int
-    descriptors: Any = None
+    descriptors: Any  # Packed on the host at first, and then on the device.
 
 
 @dataclass
@@ -43,95 +44,88 @@ class Round:
     scratch_bytes: int = 0
 
 
-def passes_of(plan: Plan, form: Form, operand: Form | None) -> list[tuple[Task | Convert, Form]]:
-    passes: list[tuple[Task | Convert, Form]] = []
+class Conversion(NamedTuple):
+    step: Convert
+    shape: Shape
+    dtype: np.dtype
+
+
+def passes_of(tables: Tables, plan: Plan, form: Form, operand: Form | None) -> list[KernelWork | Conversion]:
+    passes: list[KernelWork | Conversion] = []
+    shape, dtype = form
     for step in plan:
-        if isinstance(step, Convert):
-            passes.append((step, (form[0], np.dtype(step.dtype))))
+        if isinstance(step, Sum):
+            passes += sum_work(tables, step, shape, dtype, operand[1] if step.sign and operand else None)
+            if step.sign and (operand is None or operand[0] != passes[-1].shape):
+                raise ValueError(f"a sum of shape {passes[-1].shape} needs an operand of that shape")
         elif isinstance(step, Gather):
-            passes += [(task, (task.shape, task.dtype)) for task in gather_tasks(step, *form)]
+            passes += gather_work(tables, step, shape, dtype)
+        elif isinstance(step, Convert):
+            passes.append(Conversion(step, shape, np.dtype(step.dtype)))
         else:
-            tasks = sum_tasks(step, *form, operand[1] if step.sign and operand else None)
-            if step.sign and (operand is None or operand[0] != tasks[-1].shape):
-                raise ValueError(f"a sum of shape {tasks[-1].shape} needs an operand of that shape")
-            passes += [(task, (task.shape, task.dtype)) for task in tasks]
-        form = passes[-1][1]
+            assert_never(step)
+        shape, dtype = passes[-1].shape, passes[-1].dtype
     return passes
-
-
-def size_in_bytes(form: Form) -> int:
-    return round_up(math.prod(form[0]) * form[1].itemsize, ALIGNMENT)
 
 
 class Program:
     """Arrays are numbered by slot: the inputs, then the operands, then what each pass makes.
 
-    It belongs to the stream that was current when it was made, since that is where its tables are uploaded.
+    It belongs to the stream that was current when it was made, since that is where its tables are made.
     """
 
     def __init__(self, gpu: Gpu, members: Sequence[Member]) -> None:
-        self.gpu = gpu
+        self.gpu, self.tables = gpu, Tables(gpu)
         self.forms = [form for _, form, _ in members] + [operand or form for _, form, operand in members]
         self.results = list(range(len(members)))
         self.rounds: list[Round] = []
         self.output_bytes = 0
         offsets = [0] * len(self.forms)
 
-        passes = {member: passes_of(*member) for member in set(members)}
-        chains = [passes[member] for member in members]
+        passes: dict[Member, list[KernelWork | Conversion]] = {}  # Equal members share their tables.
+        chains = [
+            passes.get(member) or passes.setdefault(member, passes_of(self.tables, *member)) for member in members
+        ]
         for depth in range(max(map(len, chains), default=0)):
             this = Round()
-            groups: dict[Variant, list[tuple[Task, tuple[int, int, int]]]] = defaultdict(list)
+            groups: dict[KernelSetup, list[tuple[KernelWork, Slots]]] = defaultdict(list)
             for i, chain in enumerate(chains):
                 if depth >= len(chain):
                     continue
-                (work, form), source, target = chain[depth], self.results[i], len(self.forms)
-                self.forms.append(form)
+                work, source, target = chain[depth], self.results[i], len(self.forms)
+                self.forms.append((work.shape, work.dtype))
+                size = round_up(math.prod(work.shape) * work.dtype.itemsize, ALIGNMENT)
                 self.results[i] = target
                 if depth == len(chain) - 1:
                     offsets.append(self.output_bytes)
-                    self.output_bytes += size_in_bytes(form)
+                    self.output_bytes += size
                 else:
                     offsets.append(this.scratch_bytes)
-                    this.scratch_bytes += size_in_bytes(form)
+                    this.scratch_bytes += size
                     this.scratch.append(target)
-                if isinstance(work, Convert):
-                    this.converts.append((work, source, target))
+                if isinstance(work, Conversion):
+                    this.converts.append((work.step, source, target))
                 elif work.blocks:
-                    groups[work.variant].append((work, (source, target, len(members) + i)))
+                    groups[work.kernel].append((work, (source, target, len(members) + i)))
             this.launches = [launch for group in groups.values() for launch in self._launches(group)]
             self.rounds.append(this)
         self.offsets = np.array(offsets, np.int64)
         self.outputs = [(i, *self.forms[slot], offsets[slot]) for i, slot in enumerate(self.results) if slot != i]
-        self._upload([launch for this in self.rounds for launch in this.launches])
+        launches = [launch for this in self.rounds for launch in this.launches]
+        sent = self.tables.send([(launch.setup.descriptor, launch.descriptors) for launch in launches])
+        for launch, descriptors in zip(launches, sent, strict=True):
+            launch.descriptors = descriptors
 
-    def _launches(self, group: list[tuple[Task, tuple[int, int, int]]]) -> Iterator[Launch]:
+    def _launches(self, group: list[tuple[KernelWork, Slots]]) -> Iterator[Launch]:
+        setup = group[0][0].kernel
         while group:
-            ends = np.cumsum([task.blocks for task, _ in group[:BATCH_LIMIT]])
-            count = max(1, int(np.searchsorted(ends, MAX_BLOCKS)))
-            tasks, slots = zip(*group[:count], strict=True)
+            ends = np.cumsum([work.blocks for work, _ in group[:BATCH_LIMIT]])
+            count = max(1, int(ends.searchsorted(MAX_BLOCKS)))
+            packed, slots = [work.packed for work, _ in group[:count]], [slots for _, slots in group[:count]]
             arguments = np.zeros(1, BATCH)
             arguments["first_block"][0, 1:count], arguments["first_block"][0, count:] = ends[: count - 1], MAX_BLOCKS
-            yield Launch(
-                self.gpu.kernel(tasks[0].variant), list(tasks), np.array(slots), arguments, int(ends[count - 1])
-            )
+            yield Launch(self.gpu.kernel(setup.name), setup, np.array(slots), arguments, int(ends[count - 1]), packed)
             group = group[count:]
-
-    def _upload(self, launches: list[Launch]) -> None:
-        """One copy for all the tables that are new to this stream, and one for the descriptors."""
-        place = self.gpu.place()
-        tasks = {task for launch in launches for task in launch.tasks}
-        tables = {value for task in tasks for value in task.fields if isinstance(value, Table)}
-        new = [table for table in tables if place not in table.copies]
-        for table, copy in zip(new, upload_packed(self.gpu, [table.values for table in new]), strict=True):
-            table.copies.setdefault(place, (copy.data.ptr, copy))
-        rows = {
-            task: tuple([value.copies[place][0] if isinstance(value, Table) else value for value in task.fields])
-            for task in tasks
-        }
-        records = [np.array([rows[task] for task in launch.tasks], launch.tasks[0].layout) for launch in launches]
-        for launch, copy in zip(launches, upload_packed(self.gpu, [r.view(np.uint8) for r in records]), strict=True):
-            launch.descriptors = copy
 
     def run(self, arrays: Sequence[Any], operands: Sequence[Any]) -> list[Any]:
         cupy = self.gpu.cupy
@@ -148,10 +142,10 @@ class Program:
                 written = cupy.empty(this.scratch_bytes, np.uint8).data
                 addresses[this.scratch] = self.offsets[this.scratch] + written.ptr
             for launch in this.launches:
-                arguments, task = launch.arguments.copy(), launch.tasks[0]
+                arguments, setup = launch.arguments.copy(), launch.setup
                 arguments["buffers"][0, : len(launch.slots)] = addresses[launch.slots]
                 launch.kernel(
-                    (launch.blocks,), (task.threads,), (arguments, launch.descriptors), shared_mem=task.shared_bytes
+                    (launch.blocks,), (setup.threads,), (arguments, launch.descriptors), shared_mem=setup.shared_bytes
                 )
             for step, source, target in this.converts:
                 samples = arrays[source] if source < len(arrays) else self._view(source, read)

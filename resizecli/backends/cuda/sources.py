@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from resizecli.backends.cuda.translation import rows_in_cuda
+
 THREADS = 256
 
 # Name: inputs, output, and a body that calls pointwise.cu.
@@ -18,7 +20,7 @@ POINTWISE = {
 }
 
 
-class Variant(NamedTuple):
+class KernelName(NamedTuple):
     """One instance of a kernel template, which lives in the file of the same name."""
 
     kernel: str
@@ -41,15 +43,17 @@ def c_type(dtype: np.dtype) -> str:
 
 @functools.cache
 def read_source(name: str) -> str:
-    """With our own headers pasted in, since CuPy's cache does not notice a change to an included file."""
+    """A file's text with our own headers pasted in, since CuPy's cache does not notice a change to those."""
+    if name == "rows.py":
+        return rows_in_cuda()
     text = (resources.files(__package__) / "kernels" / name).read_text()
     return re.sub(r'#include "(.+)"', lambda include: read_source(include[1]), text)
 
 
-def raw_kernel(cupy: ModuleType, variant: Variant) -> Any:
-    code = read_source(f"{variant.kernel}.cu")
-    module = cupy.RawModule(code=code, options=variant.options, name_expressions=[variant.expression])
-    return module.get_function(variant.expression)
+def raw_kernel(cupy: ModuleType, name: KernelName) -> Any:
+    code = read_source(f"{name.kernel}.cu")
+    module = cupy.RawModule(code=code, options=name.options, name_expressions=[name.expression])
+    return module.get_function(name.expression)
 
 
 def elementwise_kernel(cupy: ModuleType, name: str) -> Any:

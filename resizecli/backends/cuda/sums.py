@@ -1,124 +1,132 @@
-"""A Sum as passes of axis_sum.cu and plane_sum.cu."""
+"""A Sum as passes of direct_sum.cu, plane_sum.cu and axis_sum.cu. Whichever are chosen, the bits are the same."""
 
 import math
-from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from resizecli.backends.cuda.bundles import bundled
-from resizecli.backends.cuda.sources import THREADS, Variant, c_type
-from resizecli.backends.cuda.tasks import Task, descriptor_layout, divide_up
-from resizecli.backends.plan import CHANNELS, Shape, Sum, Weights, X, Y, identity
+from resizecli.backends.cuda.descriptors import Descriptor, KernelSetup, KernelWork, divide_up
+from resizecli.backends.cuda.sources import THREADS, KernelName, c_type
+from resizecli.backends.cuda.tables import Tables, bundle_span, bundles_within
+from resizecli.backends.formula_weights import FormulaWeights
+from resizecli.backends.plan import CHANNELS, Light, Precision, Shape, Sum, Weights, X, Y, identity
 
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-AXIS_SUM = {FLOAT32: descriptor_layout("4i8 6i4", "4f4"), FLOAT64: descriptor_layout("4i8 6i4", "4f8")}
-PLANE_SUM = descriptor_layout("5i8 10u4 3i4", "4f4")
+UINT8, FLOAT32, FLOAT64 = np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64)
+LEVELS = "white per_white bias sign"
+AXIS_SUM = {
+    real: Descriptor(
+        tables="first weights",
+        **{real.name: LEVELS},
+        int64="items inner",
+        int32="source_length length bundles bundle_size span channels",
+    )
+    for real in (FLOAT32, FLOAT64)
+}
+PLANE_SUM = Descriptor(
+    tables="y_first y_weights x_first x_weights",
+    float32=LEVELS,
+    int64="source_size",
+    int32="source_height source_pitch height width y_bundles y_span x_bundles x_span "
+    "channels tiles_across tiles_down tile_bundles",
+    uint32="per_channel",
+)
+DIRECT_SUM = Descriptor(
+    tables="y_first y_weights x_first x_weights",
+    float32=LEVELS,
+    uint32="planes strips source_height source_pitch height width",
+)
 BUNDLE = 4
+DIRECT_ROWS, DIRECT_THREADS = 16, 128
 ALPHA, LINEAR = 1, 2
 # Samples read as denormals are 2^149 too small. Y's weights make up most of that, and X's the rest.
 DENORMAL_SCALES, DENORMAL_PEAK = (2.0**100, 2.0**49), 2.0**27
 
 
-class Tiling(NamedTuple):
+class Tiling:
     """The template arguments of the same name in plane_sum.cu."""
 
-    threads: int
-    loads: int
-    chunks: int
-    lane_bands: int
-    thread_bands: int
-    columns: int
-    resident: int
-    run: int
-
-    @property
-    def bands(self) -> int:
-        return self.lane_bands * self.thread_bands
-
-    @property
-    def elements(self) -> int:
-        return 32 * self.loads * self.chunks
-
-    @property
-    def shared_bytes(self) -> int:
-        return 16 * self.bands * (self.elements + (8 // self.lane_bands if self.lane_bands > 1 else 0))
+    def __init__(self, *, chunks: int, lane_bands: int, thread_bands: int, columns: int) -> None:
+        self.threads, loads, resident, run = 128, 8, 5, 4
+        self.columns, self.bands, self.elements = columns, lane_bands * thread_bands, 32 * loads * chunks
+        self.shared_bytes = 16 * self.bands * (self.elements + (8 // lane_bands if lane_bands > 1 else 0))
+        self.arguments = self.threads, loads, chunks, lane_bands, thread_bands, columns, resident, run
 
     def __str__(self) -> str:
-        return f"Tiling<{', '.join(map(str, self))}>"
+        return f"Tiling<{', '.join(map(str, self.arguments))}>"
 
 
-TILINGS = {"wide": Tiling(128, 8, 4, 1, 2, 1, 5, 4), "tall": Tiling(128, 8, 2, 4, 1, 2, 5, 4)}
+# Each pair is a tile of 32 KB, and one of 16 KB for cards whose multiprocessors would hold only one or two of those.
+WIDE = [Tiling(chunks=chunks, lane_bands=1, thread_bands=2, columns=1) for chunks in (4, 2)]
+TALL = [Tiling(chunks=chunks, lane_bands=4, thread_bands=1, columns=2) for chunks in (2, 1)]
 
 
-def choose_tiling(x: Weights, channels: int) -> Tiling:
+def choose_tiling(x: Weights, channels: int, small: bool) -> Tiling:
     """Tall tiles spare shared memory's banks, but only narrow windows fit them without much overlap."""
-    return TILINGS["tall" if x.stride > 1 and x.taps * channels <= TILINGS["tall"].elements // 6 else "wide"]
+    window = x.taps * channels
+    if x.stride > 1 and window <= TALL[small].elements // 6:
+        return TALL[small]
+    return WIDE[small and window <= WIDE[small].elements // 3]
 
 
-@dataclass(frozen=True)
-class Pass:
-    """What a kernel does besides summing. Only a step's first pass loads light, and only its last one stores."""
+class Pass(NamedTuple):
+    """What a kernel does besides summing."""
 
-    step: Sum
-    shape: Shape
-    source: np.dtype
-    operand: np.dtype | None
-    first: bool
-    last: bool
-
-    @property
-    def real(self) -> np.dtype:
-        return FLOAT64 if self.step.precision == "float64" else FLOAT32
-
-    @property
-    def target(self) -> np.dtype:
-        return self.step.dtype if self.last else self.real
-
-    @property
-    def light(self) -> tuple[int, int]:
-        light = self.step.light
-        if not light:
-            return 0, 0
-        bits = ALPHA * light.alpha | LINEAR * light.linear
-        return bits * (self.first and light.loads), bits * (self.last and light.stores)
-
-    @property
-    def levels(self) -> tuple[float, ...]:
-        white = self.step.light.white if self.step.light else 1.0
-        return white, 1 / white, self.step.bias, self.step.sign
-
-    def __str__(self) -> str:
-        operand = c_type(self.operand) if self.last and self.operand is not None else "NoOperand"
-        load, store = self.light
-        return f"Pass<{c_type(self.source)}, {c_type(self.real)}, {c_type(self.target)}, {operand}, {load}, {store}>"
+    template: str  # The type of this name in sums.cuh.
+    real: np.dtype
+    target: np.dtype
+    levels: tuple[float, ...]
+    as_denormal: bool  # As AS_DENORMAL in sums.cuh.
+    is_plain_bytes: bool  # The source is 8-bit, and there is no light and no operand.
 
 
-def sum_tasks(step: Sum, shape: Shape, dtype: np.dtype, operand: np.dtype | None) -> list[Task]:
+@lru_cache(maxsize=256)
+def describe_pass(
+    source: np.dtype, result: np.dtype, operand: np.dtype | None,
+    precision: Precision, light: Light | None, bias: float, sign: int, first: bool, last: bool,
+) -> Pass:  # fmt: skip
+    """Only a step's first pass loads light, and only its last one stores."""
+    real = FLOAT64 if precision == "float64" else FLOAT32
+    target, operand = (np.dtype(result), operand) if last else (real, None)
+    light = light or Light(1.0)
+    bits = ALPHA * light.alpha | LINEAR * light.linear
+    load, store = bits * (first and light.loads), bits * (last and light.stores)
+    types = [*map(c_type, (source, real, target)), "NoOperand" if operand is None else c_type(operand)]
+    as_denormal = source in (np.uint8, np.uint16) and not load and not store
+    levels = light.white, 1 / light.white, bias, sign
+    is_plain_bytes = as_denormal and source == UINT8 and operand is None
+    return Pass(f"Pass<{', '.join(types)}, {load}, {store}>", real, target, levels, as_denormal, is_plain_bytes)
+
+
+def sum_work(tables: Tables, step: Sum, shape: Shape, dtype: np.dtype, operand: np.dtype | None) -> list[KernelWork]:
     passes = ordered_passes(step, shape)
-    tasks: list[Task] = []
+    options = step.dtype, operand, step.precision, step.light, step.bias, step.sign
+    done: list[KernelWork] = []
     while passes:
-        task = None
-        if [axis for axis, _ in passes[:2]] == [Y, X]:
-            task = plane_task(
-                Pass(step, shape, dtype, operand, not tasks, len(passes) == 2), passes[0][1], passes[1][1]
-            )
-        if task:
+        work = None
+        if len(passes) > 1 and passes[0][0] == Y and passes[1][0] == X:
+            kind = describe_pass(dtype, *options, not done, len(passes) == 2)
+            y, x = passes[0][1], passes[1][1]
+            if kind.real is FLOAT32 and scales_safely(y) and scales_safely(x):
+                work = direct_work(tables, kind, shape, y, x) or plane_work(tables, kind, shape, y, x)
+        if work:
             passes = passes[2:]
         else:
-            task = axis_task(Pass(step, shape, dtype, operand, not tasks, len(passes) == 1), *passes[0])
+            work = axis_work(tables, describe_pass(dtype, *options, not done, len(passes) == 1), shape, *passes[0])
             passes = passes[1:]
-        tasks.append(task)
-        shape, dtype = task.shape, task.dtype
-    return tasks
+        done.append(work)
+        shape, dtype = work.shape, work.dtype
+    return done
 
 
 def ordered_passes(step: Sum, shape: Shape) -> list[tuple[int, Weights]]:
     """Whatever shrinks most goes first, with Y and X as one. Order affects rounding, so it rests on strides alone."""
-    tables = dict(sorted(step.tables.items(), reverse=True))
-    groups = [[entry] for entry in tables.items()]
+    tables, groups = step.tables, []
     if X in tables and Y in tables and not tables[Y].stride < 1 < tables[X].stride / 4:
-        groups = [[(Y, tables[Y]), (X, tables[X])], *(group for group in groups if group[0][0] not in (X, Y))]
+        groups.append([(Y, tables[Y]), (X, tables[X])])
+        if len(tables) == 2:
+            return groups[0]
+    groups += [[(axis, tables[axis])] for axis in sorted(tables, reverse=True) if not groups or axis not in (X, Y)]
     groups.sort(key=lambda group: -math.prod(table.stride for _, table in group))
     passes = [entry for group in groups for entry in group]
     if not passes:
@@ -128,56 +136,83 @@ def ordered_passes(step: Sum, shape: Shape) -> list[tuple[int, Weights]]:
     return passes
 
 
+def scales_safely(table: Weights) -> bool:
+    """Whether its sums stay finite under DENORMAL_SCALES. A filter's do, and asking would work its weights out here."""
+    return isinstance(table, FormulaWeights) or table.peak < DENORMAL_PEAK
+
+
 def is_sparse(table: Weights) -> bool:
     """Whether windows lie so far apart that a bundle would be mostly padding."""
     return table.stride > 4 * table.taps
 
 
-def axis_task(kind: Pass, axis: int, table: Weights) -> Task:
-    bundles = bundled(table, 1 if is_sparse(table) else BUNDLE, BUNDLE, kind.real)
-    before, after = kind.shape[:axis], kind.shape[axis:][1:]
-    inner = math.prod(after)
-    items = math.prod(before) * bundles.count * inner
-    fields = (
-        *(bundles.first, bundles.weights, items, inner),
-        *(table.source_length, len(table), bundles.count, bundles.size, bundles.span, kind.shape[CHANNELS]),
-        *kind.levels,
-    )
-    variant, shape = Variant("axis_sum", str(kind)), (*before, len(table), *after)
-    return Task(variant, AXIS_SUM[kind.real], fields, divide_up(items, THREADS), shape, kind.target)
+def axis_work(tables: Tables, kind: Pass, shape: Shape, axis: int, table: Weights) -> KernelWork:
+    size, length = 1 if is_sparse(table) else BUNDLE, table.outputs
+    span, bundles = bundle_span(table, size), divide_up(length, size)
+    before, after = shape[:axis], shape[axis:][1:]
+    inner, descriptor = math.prod(after), AXIS_SUM[kind.real]
+    items = math.prod(before) * bundles * inner
+    packed = descriptor.pack(
+        *tables.bundle(table, size, BUNDLE, span, kind.real), *kind.levels,
+        items, inner, table.source_length, length, bundles, size, span, shape[CHANNELS],
+    )  # fmt: skip
+    kernel = KernelSetup(KernelName("axis_sum", kind.template), descriptor)
+    return KernelWork(kernel, packed, divide_up(items, THREADS), (*before, length, *after), kind.target)
 
 
-def plane_task(kind: Pass, y: Weights, x: Weights) -> Task | None:
-    """None where the fused kernel's precondition does not hold, or where it would only waste work."""
-    *leading, source_height, source_width, channels = kind.shape
-    tiling = choose_tiling(x, channels)
-    if kind.real != FLOAT32 or is_sparse(y) or is_sparse(x) or max(x.peak, y.peak) >= DENORMAL_PEAK:
+def direct_work(tables: Tables, kind: Pass, shape: Shape, y: Weights, x: Weights) -> KernelWork | None:
+    """None where the kernel's precondition does not hold, or where windows overlap enough for plane_sum to gain."""
+    taps = 2 if y.taps <= 2 and x.taps <= 2 else 4
+    if y.taps > 4 or x.taps > 4 or not kind.is_plain_bytes or y.stride * x.stride < taps - 1:
         return None
-    if max(source_width, len(x)) * channels * BUNDLE * tiling.bands >= 2**31:
+    *leading, source_height, source_width, channels = shape
+    height, width, source_pitch = y.outputs, x.outputs, source_width * channels
+    planes, strips = math.prod(leading), divide_up(height, DIRECT_ROWS)
+    items = planes * strips * width
+    if channels > 4 or source_height < 8 or source_width < 8 or source_height * source_pitch + items >= 2**31:
         return None
-    denormal = kind.source in (np.uint8, np.uint16) and kind.light == (0, 0)
-    y_scale, x_scale = DENORMAL_SCALES if denormal else (1.0, 1.0)
-    across = bundled(x, tiling.columns, tiling.columns, FLOAT32, x_scale, by_tap=True)
-    # A tile starts up to 3 elements early, on a word. `pixel_of` is exact for the items of a tile this size.
-    tile_bundles = min(across.per_tile((tiling.elements - 3) // channels), 2**16 // channels)
-    if not tile_bundles:
+    packed = DIRECT_SUM.pack(
+        *tables.bundle(y, 1, 1, taps, FLOAT32, DENORMAL_SCALES[0]),
+        *tables.bundle(x, 1, 1, taps, FLOAT32, DENORMAL_SCALES[1]),
+        *kind.levels, planes, strips, source_height, source_pitch, height, width,
+    )  # fmt: skip
+    kernel, blocks = _direct_kernel(kind.template, channels, taps), divide_up(items, DIRECT_THREADS)
+    return KernelWork(kernel, packed, blocks, (*leading, height, width, channels), kind.target)
+
+
+def plane_work(tables: Tables, kind: Pass, shape: Shape, y: Weights, x: Weights) -> KernelWork | None:
+    """None where the kernel's precondition does not hold, or where it would only waste work."""
+    *leading, source_height, source_width, channels = shape
+    height, width = y.outputs, x.outputs
+    tiling = choose_tiling(x, channels, tables.gpu.has_little_shared_memory)
+    columns = tiling.columns
+    if is_sparse(y) or is_sparse(x) or (source_width + width) * channels * BUNDLE * tiling.bands >= 2**31:
         return None
-    down = bundled(y, BUNDLE, BUNDLE, FLOAT32, y_scale)
-    tiles_across, tiles_down = divide_up(across.count, tile_bundles), divide_up(down.count, tiling.bands)
-    fields = (
-        *(down.first, down.weights, across.first, across.weights, math.prod(kind.shape)),
-        *(source_height, source_width * channels, len(y), len(x)),
-        *(down.count, down.span, across.count, across.span),
-        *(channels, divide_up(2**31, channels), tiles_across, tiles_down, tile_bundles),
-        *kind.levels,
-    )
-    return Task(
-        Variant("plane_sum", f"{kind}, {tiling}"),
-        PLANE_SUM,
-        fields,
-        math.prod(leading) * tiles_down * tiles_across,
-        (*leading, len(y), len(x), channels),
-        kind.target,
-        tiling.threads,
-        tiling.shared_bytes,
-    )
+    y_bundles, y_span = divide_up(height, BUNDLE), bundle_span(y, BUNDLE)
+    x_bundles, x_span = divide_up(width, columns), bundle_span(x, columns)
+    # A tile starts up to 3 elements early, on a word. `pixel_of` is exact for up to 2^16 elements.
+    most = min(bundles_within(x, columns, x_span, (tiling.elements - 3) // channels), 2**16 // channels)
+    if not most:
+        return None
+    tiles_across, tiles_down = divide_up(x_bundles, most), divide_up(y_bundles, tiling.bands)
+    tile_bundles, planes = divide_up(x_bundles, tiles_across), math.prod(leading)
+    y_scale, x_scale = DENORMAL_SCALES if kind.as_denormal else (1.0, 1.0)
+    packed = PLANE_SUM.pack(
+        *tables.bundle(y, BUNDLE, BUNDLE, y_span, FLOAT32, y_scale),
+        *tables.bundle(x, columns, columns, x_span, FLOAT32, x_scale, by_tap=True),
+        *kind.levels, math.prod(shape),
+        source_height, source_width * channels, height, width, y_bundles, y_span, x_bundles, x_span,
+        channels, tiles_across, tiles_down, tile_bundles, divide_up(2**31, channels),
+    )  # fmt: skip
+    kernel, blocks = _plane_kernel(kind.template, tiling), planes * tiles_down * tiles_across
+    return KernelWork(kernel, packed, blocks, (*leading, height, width, channels), kind.target)
+
+
+@cache
+def _direct_kernel(kind: str, channels: int, taps: int) -> KernelSetup:
+    return KernelSetup(KernelName("direct_sum", f"{kind}, {channels}, {taps}"), DIRECT_SUM, DIRECT_THREADS)
+
+
+@cache
+def _plane_kernel(kind: str, tiling: Tiling) -> KernelSetup:
+    return KernelSetup(KernelName("plane_sum", f"{kind}, {tiling}"), PLANE_SUM, tiling.threads, tiling.shared_bytes)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from resizecli.backends.cuda.descriptors import round_up
 from resizecli.backends.cuda.gpu import Gpu
-from resizecli.backends.cuda.tasks import round_up
 
 ALIGNMENT = 256
 STAGING_BYTES = 8 << 20  # While one buffer crosses the bus, the host fills or empties the next.

@@ -1,22 +1,37 @@
 """What the CUDA back end promises beyond the results: shared launches, streams, and memory."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+import resizecli
 from resizecli.backends import open_backend
 from resizecli.backends.cuda import sums, transfers
 from resizecli.backends.cuda.backend import CudaBackend
-from resizecli.backends.plan import Gather, Light, Sum, X, Y
+from resizecli.backends.cuda.gathers import GATHER
+from resizecli.backends.cuda.huffman import SCAN
+from resizecli.backends.cuda.sources import read_source
+from resizecli.backends.cuda.tables import BUNDLING, Tables
+from resizecli.backends.plan import Gather, Light, Sum, Weights, X, Y
 from resizecli.errors import DeviceError
+from resizecli.filters.curves import CURVES, Formula
+from resizecli.sampling.axis import formula_weights
+from resizecli.sampling.coordinates import Span
+from resizecli.sampling.tables import shifted
+from resizecli.sampling.windows import Method
 from tests.backends.tables import lanczos, noise, picks
 from tests.backends.test_backends import check, resize, run
+from tests.emulator import cupy
 from tests.reference import ReferenceBackend
 
 rng = np.random.default_rng(0)
 
 
 def kernels_of(plan, pixels):
-    return [task.variant.kernel for task in sums.sum_tasks(plan[0], pixels.shape, pixels.dtype, None)]
+    tables = Tables(open_backend("cuda")._gpu)
+    return [work.kernel.name.kernel for work in sums.sum_work(tables, plan[0], pixels.shape, pixels.dtype, None)]
 
 
 @pytest.mark.parametrize(
@@ -31,9 +46,99 @@ def test_fused_and_plain_kernels_give_the_same_bits(cuda, monkeypatch, dtype, li
 
     assert {kernel for pair in zip(plans(), arrays, strict=True) for kernel in kernels_of(*pair)} >= {"plane_sum"}
     fused = run(open_backend(cuda), plans(), arrays)
-    monkeypatch.setattr(sums, "plane_task", lambda *_: None)
+    monkeypatch.setattr(sums, "plane_work", lambda *_: None)
     for actual, expected in zip(fused, run(open_backend(cuda), plans(), arrays), strict=True):
         np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize(("channels", "result"), [(1, "u1"), (2, "u1"), (3, "u1"), (4, "u1"), (3, "f4")])
+@pytest.mark.parametrize("lobes", [1, 2])
+def test_the_direct_kernel_gives_the_same_bits(cuda, monkeypatch, channels, result, lobes):
+    backend, shapes = open_backend(cuda), [(2, *rng.integers(40, 90, 2).tolist(), channels) for _ in range(8)]
+    # Each array starts at another place in a word, and ends where its allocation does.
+    flat = [backend.upload([noise(rng, -(-np.prod(shape) // 256) * 256, "u1")])[0] for shape in shapes]
+    arrays = [memory[-np.prod(shape) :].reshape(shape) for memory, shape in zip(flat, shapes, strict=True)]
+
+    def table(length, flip):
+        return lanczos(length, length * 4 // 9, lobes=lobes, antialias=False, flip=flip)
+
+    def plans():
+        return [
+            (Sum({Y: table(shape[Y], i % 2), X: table(shape[X], i % 3 == 0)}, np.dtype(result)),)
+            for i, shape in enumerate(shapes)
+        ]
+
+    assert {kernel for pair in zip(plans(), arrays, strict=True) for kernel in kernels_of(*pair)} == {"direct_sum"}
+    direct = backend.download(backend.run(plans(), arrays))
+    monkeypatch.setattr(sums, "direct_work", lambda *_: None)
+    for actual, expected in zip(direct, backend.download(backend.run(plans(), arrays)), strict=True):
+        np.testing.assert_array_equal(actual, expected)
+
+
+def formula_plans(count, dtype, precision):
+    """Every curve, on random regions that may be flipped or overhang, and on parts of a longer source."""
+    for i in range(count):
+        shape, tables = (*rng.integers(1, 70, 2).tolist(), 3), {}
+        method = Method(list(CURVES)[i % len(CURVES)], i % 4 > 0, precision=precision, sharpening=0.03 * (i % 5 == 0))
+        for axis in (Y, X):
+            outputs, length = int(rng.integers(1, 50)), int(rng.integers(shape[axis] // 2, shape[axis])) + 1
+            edges = (0, length) if i % 2 else rng.uniform(-0.2 * length, 1.2 * length, 2).tolist()
+            table = formula_weights(Span(length, outputs, *edges), method, range(outputs // 4, outputs))
+            tables[axis] = shifted(table, shape[axis] - length, shape[axis])
+        yield (Sum(tables, np.dtype(dtype), precision),), noise(rng, shape, dtype)
+
+
+@pytest.mark.parametrize(("dtype", "precision"), [("u1", "fixed"), ("f4", "float32"), ("f8", "float64")])
+def test_the_device_works_out_the_weights_that_the_host_does(cuda, dtype, precision):
+    plans, arrays = zip(*formula_plans(54, dtype, precision), strict=True)
+    results = run(open_backend(cuda), plans, arrays)
+    assert not any("numbers" in table.derived for (step,) in plans for table in step.tables.values())
+
+    for (step,), pixels, actual in zip(plans, arrays, results, strict=True):
+        stored = {
+            axis: Weights(t.source_length, t.first, t.weights, t.stride, t.peak) for axis, t in step.tables.items()
+        }
+        (expected,) = run(open_backend(cuda), [(replace(step, tables=stored),)], [pixels])
+        # Only `exp` may differ between a card and the host, in the last bit of a double.
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-14)
+
+
+def test_a_batch_of_new_sizes_takes_one_launch_for_its_tables(emulator):
+    frames = open_backend("cuda").upload([noise(rng, (*rng.integers(30, 60, 2), 3), "u1") for _ in range(20)])
+    emulator.cards[0].launches = 0
+    resizecli.resize(frames, (17, 19))
+    assert emulator.cards[0].launches == 2
+
+
+@pytest.mark.parametrize("width", [40, 300, 900])
+def test_small_tiles_give_the_same_bits(emulator, width):
+    pixels, results, tile_bytes = noise(rng, (30, 700, 3), "u1"), [], []
+    for emulator.architecture in (90, 75):
+        backend, plan = CudaBackend(cupy, 0), resize(pixels.shape, (20, width), "u1")
+        results += run(backend, [plan], [pixels])
+        (work,) = sums.sum_work(Tables(backend._gpu), plan[0], pixels.shape, pixels.dtype, None)
+        tile_bytes.append(work.kernel.shared_bytes)
+    np.testing.assert_array_equal(*results)
+    assert [size >> 10 for size in tile_bytes] == [32, 32 if width == 40 else 16]
+
+
+@pytest.mark.parametrize(
+    ("file", "struct", "descriptor"),
+    [
+        ("axis_sum", "AxisSum", sums.AXIS_SUM[sums.FLOAT32]),
+        ("plane_sum", "PlaneSum", sums.PLANE_SUM),
+        ("direct_sum", "DirectSum", sums.DIRECT_SUM),
+        ("gather", "Gather", GATHER),
+        ("bundles", "Bundling", BUNDLING),
+        ("huffman", "Scan", SCAN),
+    ],
+)
+def test_descriptors_name_the_fields_of_their_structs(file, struct, descriptor):
+    body = re.search(rf"alignas\(16\) {struct} {{(.*?)}};", re.sub("//.*", "", read_source(f"{file}.cu")), re.S)[1]
+    fields = " ".join(re.findall(r"(\w+)(?:\[\w+\])?[,;]", re.sub("<.*>", "", body)))
+    assert (
+        fields.replace("levels", sums.LEVELS).replace("formula", " ".join(Formula._fields)).split() == descriptor.names
+    )
 
 
 def test_results_do_not_depend_on_the_order_of_blocks_and_threads(emulator):
@@ -49,7 +154,7 @@ def test_a_ragged_batch_of_volumes_shares_its_launches(emulator):
     arrays = [noise(rng, (*rng.integers(12, 20, 3), 1), "u2") for _ in range(10)]
     emulator.cards[0].launches = 0
     check(backend, [resize(array.shape, (9, 7, 8), "u2") for array in arrays], arrays)
-    assert emulator.cards[0].launches == 2
+    assert emulator.cards[0].launches == 3  # One for the tables, one for Y and X, and one for Z.
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2"])

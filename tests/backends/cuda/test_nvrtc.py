@@ -1,16 +1,19 @@
 """Every kernel compiles under NVRTC, with CuPy's own flags and no spills. This needs no driver."""
 
+import ctypes
 import io
 import re
+from importlib import metadata
 
 import numpy as np
 import pytest
 
 from resizecli.backends.cuda.huffman import HUFFMAN
-from resizecli.backends.cuda.sources import POINTWISE, Variant, elementwise_kernel, read_source
-from resizecli.backends.cuda.sums import TILINGS
+from resizecli.backends.cuda.sources import POINTWISE, KernelName, elementwise_kernel, read_source
+from resizecli.backends.cuda.sums import TALL, WIDE
+from resizecli.backends.cuda.tables import BUNDLES
 
-pytestmark = [pytest.mark.needs_cupy, pytest.mark.parametrize("arch", ["75", "90"])]
+pytestmark = pytest.mark.needs_cupy
 
 # Between them, these take every branch that the templates have.
 FLOAT_PASSES = [
@@ -35,21 +38,29 @@ DOUBLE_PASSES = [
 ]
 FAMILIES = {
     **{
-        name: [Variant("plane_sum", f"Pass<{kind}>, {tiling}") for kind in FLOAT_PASSES]
-        for name, tiling in TILINGS.items()
+        name: [KernelName("plane_sum", f"Pass<{kind}>, {tiling}") for kind in FLOAT_PASSES]
+        for name, tiling in (("wide", WIDE[0]), ("tall", TALL[0]))
     },
-    "axis_sum": [Variant("axis_sum", f"Pass<{kind}>") for kind in FLOAT_PASSES + DOUBLE_PASSES],
+    "small tiles": [KernelName("plane_sum", f"Pass<{FLOAT_PASSES[0]}>, {tiling}") for tiling in (WIDE[1], TALL[1])],
+    "direct_sum": [
+        KernelName("direct_sum", f"Pass<u8, float, {result}, NoOperand, 0, 0>, {channels}, {taps}")
+        for result, channels in (("u8", 1), ("u8", 2), ("u8", 3), ("u8", 4), ("float", 3), ("__half", 4))
+        for taps in (2, 4)
+    ],
+    "bundles": [BUNDLES],
+    "axis_sum": [KernelName("axis_sum", f"Pass<{kind}>") for kind in FLOAT_PASSES + DOUBLE_PASSES],
     "huffman": [HUFFMAN],
-    "gather": [Variant("gather", unit) for unit in ("u8", "u16", "u32", "u64")],
-    "extrema": [Variant("extrema", kind) for kind in ("u8", "i64", "__half", "float", "double")],
+    "gather": [KernelName("gather", unit) for unit in ("u8", "u16", "u32", "u64")],
+    "extrema": [KernelName("extrema", kind) for kind in ("u8", "i64", "__half", "float", "double")],
 }
 
 
-@pytest.fixture
-def compile_without_spills(monkeypatch, arch):
+@pytest.fixture(params=["75", "90"])
+def compile_without_spills(monkeypatch, request):
     from cupy._core import core
     from cupy.cuda import compiler
 
+    arch = request.param
     # CuPy asks for the current device only to choose these two.
     monkeypatch.setattr(compiler, "_get_arch_for_options_for_nvrtc", lambda arch: (f"-arch=sm_{arch}", "cubin"))
 
@@ -66,9 +77,32 @@ def compile_without_spills(monkeypatch, arch):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_raw_kernels_compile(compile_without_spills, family):
-    variants = FAMILIES[family]
-    options = tuple({option for variant in variants for option in variant.options})
-    compile_without_spills(read_source(f"{variants[0].kernel}.cu"), [v.expression for v in variants], options)
+    names = FAMILIES[family]
+    options = tuple({option for name in names for option in name.options})
+    compile_without_spills(read_source(f"{names[0].kernel}.cu"), [v.expression for v in names], options)
+
+
+@pytest.fixture(scope="module")
+def nvrtc_12():
+    """NVRTC 13 starts at Turing, so owners of older cards install this one."""
+    try:
+        files = {file.name: str(file.locate()) for file in metadata.files("nvidia-cuda-nvrtc-cu12")}
+    except metadata.PackageNotFoundError:
+        pytest.skip("nvidia-cuda-nvrtc-cu12 is not installed")
+    ctypes.CDLL(next(path for name, path in files.items() if name.startswith("libnvrtc-builtins.so")))
+    return ctypes.CDLL(files["libnvrtc.so.12"])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_raw_kernels_compile_for_pascal(nvrtc_12, family):
+    name, program, log = FAMILIES[family][0], ctypes.c_void_p(), ctypes.create_string_buffer(1 << 20)
+    nvrtc_12.nvrtcCreateProgram(ctypes.byref(program), read_source(f"{name.kernel}.cu").encode(), None, 0, None, None)
+    nvrtc_12.nvrtcAddNameExpression(program, name.expression.encode())
+    options = (ctypes.c_char_p * 4)(b"-arch=sm_61", b"--std=c++17", b"-ftz=true", b"--ptxas-options=-v")
+    status = nvrtc_12.nvrtcCompileProgram(program, len(options), options)
+    nvrtc_12.nvrtcGetProgramLog(program, log)
+    assert status == 0, log.value.decode()
+    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill \w+)", log.value.decode())) == {"0"}, log.value.decode()
 
 
 @pytest.mark.parametrize(

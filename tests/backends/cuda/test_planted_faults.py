@@ -37,9 +37,9 @@ def test_nothing_is_reported_without_a_fault():
     ],
 )
 def test_a_fault_in_a_kernel_is_reported(monkeypatch, right, wrong, fault):
-    source = sources.read_source("plane_sum.cu")
-    assert right in source
-    monkeypatch.setattr(sources, "read_source", lambda _: source.replace(right, wrong))
+    read = sources.read_source
+    assert right in read("plane_sum.cu")
+    monkeypatch.setattr(sources, "read_source", lambda name: read(name).replace(right, wrong))
     with pytest.raises(KernelFault, match=fault):
         resize_a_picture()
 
@@ -62,6 +62,6 @@ def test_a_pinned_buffer_let_go_too_soon_gives_wrong_pixels(monkeypatch):
 @pytest.mark.parametrize("count", [np.int32(4), np.float64(4), None], ids=["int", "float", "array"])
 def test_an_argument_of_the_wrong_type_is_reported(count):
     count = count or cupy.empty(1, np.int64)
-    kernel = sources.raw_kernel(cupy, sources.Variant("extrema", "u8"))
+    kernel = sources.raw_kernel(cupy, sources.KernelName("extrema", "u8"))
     with pytest.raises(KernelFault, match="argument 1"):
         kernel((1,), (256,), (cupy.empty(4, np.uint8), count, cupy.empty(2, np.float64)), shared_mem=4096)

@@ -30,11 +30,17 @@ inline float __powf(float base, float exponent) { return __builtin_powf(base, ex
 inline double pow(double base, double exponent) { return __builtin_pow(base, exponent); }
 inline float floor(float v) { return __builtin_floorf(v); }
 inline double floor(double v) { return __builtin_floor(v); }
+inline double ceil(double v) { return __builtin_ceil(v); }
+inline double fabs(double v) { return __builtin_fabs(v); }
+inline double exp(double v) { return __builtin_exp(v); }
 
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float2uint_rd(float v) { return v >= 0x1p32f ? ~0u : v > 0 ? unsigned(v) : 0; }
 inline int __float2int_rd(float v) { return v >= 0x1p31f ? 0x7fffffff : v == v ? int(floor(max(v, -0x1p31f))) : 0; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return ((unsigned long long)high << 32 | low) >> shift % 32;
+}
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   const unsigned long long bytes = (unsigned long long)high << 32 | low;
   unsigned result = 0;

@@ -5,15 +5,14 @@
 template <class Real> struct alignas(16) AxisSum {
   const int* first;                   // [bundle]
   const Pack<Real, BUNDLE>* weights;  // [bundle][span]
+  Levels<Real> levels;
   i64 items, inner;
   int source_length, length, bundles, bundle_size, span, channels;
-  alignas(16) Levels<Real> levels;
 };
-static_assert(sizeof(AxisSum<float>) == 80 && sizeof(AxisSum<double>) == 96, "keep in step with sums.py");
 
 template <class P>
 __global__ void __launch_bounds__(THREADS)
-axis_sum(const __grid_constant__ Batch batch, const AxisSum<typename P::Real>* __restrict__ samples) {
+axis_sum(const READ_IN_PLACE Batch batch, const AxisSum<typename P::Real>* __restrict__ samples) {
   typedef typename P::Real Real;
   const int sample = sample_of_block(batch);
   const AxisSum<Real> s = samples[sample];

@@ -6,6 +6,12 @@
 #include <cuda_fp16.h>
 #endif
 
+#if __CUDA_ARCH__ >= 700
+#define READ_IN_PLACE __grid_constant__
+#else
+#define READ_IN_PLACE  // Older cards lack the attribute.
+#endif
+
 constexpr int THREADS = 256, BATCH_LIMIT = 128;
 
 struct Buffers {

@@ -1,6 +1,6 @@
 // The weighted sum along Y and then X in one launch, with the intermediate in shared memory. Described by sums.py.
 //
-// Precondition, which `sums.plane_task` checks: sums are float32, X's windows move one way, those of one column
+// Precondition, which `sums.plane_work` checks: sums are float32, X's windows move one way, those of one column
 // bundle fit a tile, and a tile's rows can be indexed in 32 bits.
 //
 // A row is a flat run of elements (pixels times channels), so one kernel serves every channel count. A block makes
@@ -13,7 +13,8 @@ template <int THREADS_, int LOADS_, int CHUNKS_, int LANE_BANDS_, int THREAD_BAN
           int RUN_>
 struct Tiling {
   static constexpr int THREADS = THREADS_;
-  static constexpr int RESIDENT = RESIDENT_;          // Blocks that should fit a multiprocessor's registers.
+  // Blocks that should fit a multiprocessor's registers. Before Ampere, its shared memory holds fewer.
+  static constexpr int RESIDENT = RESIDENT_ - (__CUDA_ARCH__ < 800);
   static constexpr int LOADS = LOADS_;                // Along Y: elements of a row that one thread sums,
   static constexpr int CHUNK = 32 * LOADS;            // those that one warp sums,
   static constexpr int RUN = RUN_;                    // and the rows that it has in flight.
@@ -30,21 +31,13 @@ struct alignas(16) PlaneSum {
   const Band* y_weights;  // [band][span]
   const int* x_first;     // [bundle]
   const void* x_weights;  // [span][bundle][column]
+  Levels<float> levels;
   i64 source_size;
   int source_height, source_pitch, height, width;
   int y_bundles, y_span, x_bundles, x_span;
-  int channels;
+  int channels, tiles_across, tiles_down, tile_bundles;
   u32 per_channel;  // 2^31 / channels, rounded up.
-  int tiles_across, tiles_down, tile_bundles;
-  alignas(16) Levels<float> levels;
 };
-static_assert(sizeof(PlaneSum) == 112, "keep in step with sums.py");
-
-// A small unsigned integer's bits, read as a float, are that integer times 2^-149. The host scales the weights to
-// match, by powers of two, so the samples need no conversion and the sums round exactly as they otherwise would.
-template <class P> constexpr bool AS_DENORMAL = false;
-template <class Out, class Operand> constexpr bool AS_DENORMAL<Pass<u8, float, Out, Operand, 0, 0>> = true;
-template <class Out, class Operand> constexpr bool AS_DENORMAL<Pass<u16, float, Out, Operand, 0, 0>> = true;
 
 // 8-bit RGBA comes a pixel to a word.
 template <class P> constexpr bool AS_RGBA = false;
@@ -182,7 +175,7 @@ __device__ __forceinline__ void store_column(const PlaneSum& s, const Buffers& b
 // Float samples need more registers, for their second, careful sum.
 template <class P, class T>
 __global__ void __launch_bounds__(T::THREADS, T::RESIDENT - !Number<typename P::In>::INTEGER)
-plane_sum(const __grid_constant__ Batch batch, const PlaneSum* __restrict__ samples) {
+plane_sum(const READ_IN_PLACE Batch batch, const PlaneSum* __restrict__ samples) {
   typedef typename P::In In;
   extern __shared__ uint4 shared[];
   Band* const tile = (Band*)shared;

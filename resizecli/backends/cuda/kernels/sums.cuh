@@ -1,4 +1,4 @@
-// What both weighted-sum kernels do before and after they sum. They add the same terms in the same order, with
+// What the weighted-sum kernels do before and after they sum. They add the same terms in the same order, with
 // explicit fused multiply-adds, so the choice between them never changes a result.
 #ifndef RESIZECLI_SUMS
 #define RESIZECLI_SUMS
@@ -19,6 +19,12 @@ template <class In_, class Real_, class Out_, class Operand_, int LOAD_, int STO
   static constexpr int LOAD = LOAD_, STORE = STORE_;
 };
 
+// A small unsigned integer's bits, read as a float, are that integer times 2^-149. The host scales the weights to
+// match, by powers of two, so the samples need no conversion and the sums round exactly as they otherwise would.
+template <class P> constexpr bool AS_DENORMAL = false;
+template <class Out, class Operand> constexpr bool AS_DENORMAL<Pass<u8, float, Out, Operand, 0, 0>> = true;
+template <class Out, class Operand> constexpr bool AS_DENORMAL<Pass<u16, float, Out, Operand, 0, 0>> = true;
+
 template <class Real, int COUNT> struct alignas(sizeof(Real) * COUNT < 16 ? sizeof(Real) * COUNT : 16) Pack {
   Real at[COUNT];
 };
@@ -38,7 +44,7 @@ template <int RUN, class Tap> __device__ __forceinline__ void repeat(int times, 
     }
 }
 
-template <class Real> struct Levels { Real white, per_white, bias, sign; };
+template <class Real> struct alignas(16) Levels { Real white, per_white, bias, sign; };
 
 __device__ __forceinline__ float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
 __device__ __forceinline__ double multiply_add(double a, double b, double c) { return fma(a, b, c); }

@@ -1,0 +1,75 @@
+"""The plain Python of `filters/rows.py` as CUDA, so that no curve or window is written a second time."""
+
+import ast
+
+from resizecli.filters.curves import Formula, rows_source
+
+_TYPES = {"int": "i64", "float": "double", "bool": "bool", "Formula": "const Formula&", "Any": "Real*"}
+# `times` is never fused with an addition, so weights have the same bits as on the CPU.
+_OPERATORS = {
+    ast.Add: "({} + {})",
+    ast.Sub: "({} - {})",
+    ast.Mult: "times({}, {})",
+    ast.Div: "(double({}) / {})",
+    ast.BitAnd: "({} & {})",
+    ast.Lt: "({} < {})",
+    ast.Gt: "({} > {})",
+    ast.Eq: "({} == {})",
+}
+
+
+def rows_in_cuda() -> str:
+    fields = "".join(f"{_TYPES[kind.__name__]} {name}; " for name, kind in Formula.__annotations__.items())
+    functions = [_function(node) for node in ast.parse(rows_source()).body if isinstance(node, ast.FunctionDef)]
+    return "\n".join([f"struct Formula {{ {fields}}};", *functions])
+
+
+def _function(node: ast.FunctionDef) -> str:
+    def type_of(annotation: ast.expr | None) -> str:
+        assert annotation
+        return _TYPES[ast.unparse(annotation)]
+
+    parameters = ", ".join(f"{type_of(parameter.annotation)} {parameter.arg}" for parameter in node.args.args)
+    template = "template <class Real> " if "Real*" in parameters else ""
+    body = node.body[1:] if ast.get_docstring(node) else node.body
+    return f"{template}__device__ inline {type_of(node.returns)} {node.name}({parameters}) {_block(body, set())}"
+
+
+def _block(statements: list[ast.stmt], outer_names: set[str]) -> str:
+    lines, names = [], set(outer_names)
+    for statement in statements:
+        match statement:
+            case ast.Assign([ast.Name(name)], value) if name not in names:
+                names.add(name)
+                lines.append(f"auto {name} = {_expression(value)};")
+            case ast.Assign([target], value):
+                lines.append(f"{_expression(target)} = {_expression(value)};")
+            case ast.Return(ast.expr() as value):
+                lines.append(f"return {_expression(value)};")
+            case ast.If(test, body, []):
+                lines.append(f"if ({_expression(test)}) {_block(body, names)}")
+            case ast.For(ast.Name(name), ast.Call(ast.Name("range"), [_] | [_, _] as limits), body, []):
+                start, stop = ["0", *map(_expression, limits)][-2:]
+                lines.append(f"for (i64 {name} = {start}; {name} < {stop}; {name}++) {_block(body, names)}")
+            case _:
+                raise SyntaxError(f"no CUDA for `{ast.unparse(statement)}`")
+    return "\n".join(["{", *lines, "}"])
+
+
+def _expression(node: ast.expr) -> str:
+    match node:
+        case ast.Name() | ast.Attribute() | ast.Constant(float()):
+            return ast.unparse(node)
+        case ast.Constant(int(value)):
+            return f"{value}ll"
+        case ast.UnaryOp(ast.USub(), operand):
+            return f"(-{_expression(operand)})"
+        case ast.BinOp(left, operator, right) | ast.Compare(left, [operator], [right]) if type(operator) in _OPERATORS:
+            return _OPERATORS[type(operator)].format(_expression(left), _expression(right))
+        case ast.IfExp(test, yes, no):
+            return f"({_expression(test)} ? {_expression(yes)} : {_expression(no)})"
+        case ast.Subscript(ast.Name(name), index):
+            return f"{name}[{_expression(index)}]"
+        case ast.Call(ast.Name(name), arguments, []):
+            return f"{name}({', '.join(map(_expression, arguments))})"
+    raise SyntaxError(f"no CUDA for `{ast.unparse(node)}`")
