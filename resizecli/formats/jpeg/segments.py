@@ -128,17 +128,13 @@ def sort_others(found: Segments) -> tuple[list[Block], list[str]]:
         except ValueError:
             blocks.append(Block("faulty extended XMP"))
 
-    settings = b""
-    for number, _, whole in iptc.resources(found.photoshop):
-        if number in iptc.PATH_RESOURCES:
-            blocks.append(Block("Photoshop paths"))
-        elif number == iptc.IPTC_RESOURCE or number in iptc.STALE_RESOURCES:
-            continue
-        elif extras.holds_picture(whole):
-            contents += extras.describe(whole, "in Photoshop's segment")
-        else:
-            settings += whole
-    if settings:
+    resources = list(iptc.resources(found.photoshop))
+    if any(number in iptc.PATH_RESOURCES for number, _, _ in resources):
+        blocks.append(Block("Photoshop paths"))
+    settings = b"".join([whole for number, _, whole in resources if number not in iptc.NOT_SETTINGS])
+    if extras.holds_picture(settings):
+        contents.append(extras.SECOND_PICTURE)
+    elif settings:
         blocks.insert(0, Block("Photoshop settings", "jpeg", _segments(_PHOTOSHOP, _PHOTOSHOP_NAME, settings)))
     return blocks, contents + extras.describe(found.stray, "between segments")
 

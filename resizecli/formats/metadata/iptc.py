@@ -7,11 +7,12 @@ AUTHOR, COPYRIGHT, _CHARACTER_SET = (2, 80), (2, 116), (1, 90)
 # With the above: record versions, dates and times of creation, credit.
 _SAFE = {AUTHOR, COPYRIGHT, _CHARACTER_SET, (1, 0), (2, 0), (2, 55), (2, 60), (2, 62), (2, 63), (2, 110)}
 _STALE = {(2, 125), (2, 131), (2, 200), (2, 201), (2, 202)}  # Previews and orientation.
-IPTC_RESOURCE = 0x404
+_IPTC_RESOURCE = 0x404
 # Photoshop's resources that repeat other metadata or describe the old pixels: resolution, quality, guides,
 # thumbnails, profile, slices, version, EXIF, XMP, the digest of the IPTC records, and pixel aspect.
-STALE_RESOURCES = frozenset((0x3ED, 0x406, 0x408, 0x409, 0x40C, 0x40F, 0x41A, *range(0x421, 0x426), 0x428))
+_STALE_RESOURCES = (0x3ED, 0x406, 0x408, 0x409, 0x40C, 0x40F, 0x41A, *range(0x421, 0x426), 0x428)
 PATH_RESOURCES = range(2000, 3001)
+NOT_SETTINGS = frozenset((_IPTC_RESOURCE, *_STALE_RESOURCES, *PATH_RESOURCES))
 
 Record = tuple[tuple[int, int], bytes]
 
@@ -50,15 +51,15 @@ def resources(block: bytes) -> Iterator[tuple[int, bytes, bytes]]:
     at = 0
     while at + 12 <= len(block):
         size_at = at + 6 + (block[at + 6] + 2) // 2 * 2  # Past a name, padded to an even length.
-        size = int.from_bytes(block[size_at : size_at + 4])
-        end = size_at + 4 + size
-        yield int.from_bytes(block[at + 4 : at + 6]), block[size_at + 4 : end], block[at:end] + bytes(size % 2)
-        at = end + size % 2
+        start, size = size_at + 4, int.from_bytes(block[size_at : size_at + 4])
+        end = start + size + size % 2
+        yield block[at + 4] << 8 | block[at + 5], block[start : start + size], block[at:end]
+        at = end
 
 
 def from_resources(block: bytes) -> bytes | None:
-    return next((value for number, value, _ in resources(block) if number == IPTC_RESOURCE), None)
+    return next((value for number, value, _ in resources(block) if number == _IPTC_RESOURCE), None)
 
 
 def to_resources(block: bytes) -> bytes:
-    return struct.pack(">4sHHI", b"8BIM", IPTC_RESOURCE, 0, len(block)) + block + bytes(len(block) % 2)
+    return struct.pack(">4sHHI", b"8BIM", _IPTC_RESOURCE, 0, len(block)) + block + bytes(len(block) % 2)

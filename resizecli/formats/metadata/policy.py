@@ -55,8 +55,11 @@ def filtered(row: Format, header: Header, options: WriteOptions, recolored: bool
         tags.set_dpi(dpi)
     if "keywords" not in carries and not row.volumes:  # JPEG, GIF and PNM hold one comment and no other text.
         text = {key: value for key, value in text.items() if key == "Comment"}
-    return replace(
-        source,
+    return Metadata(
+        icc=source.icc,
+        cicp=source.cicp,
+        gamma=source.gamma,
+        blocks=source.blocks,
         exif=exif.build(tags) if "exif" in carries else None,
         xmp=xmp if "xmp" in carries else None,
         iptc=iptc if "iptc" in carries else None,

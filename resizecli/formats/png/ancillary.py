@@ -19,11 +19,13 @@ _ABOUT_ENCODING = (*WITH_PIXELS, b"tIME", b"iDOT", b"vpAg", b"caNv", b"orNT")
 _ABOUT_POSITIONS = {b"oFFs": "a page position", b"sCAL": "a physical scale", b"sTER": "a stereo layout"}
 _ABOUT_VALUES = {b"mDCV": "HDR light levels", b"cLLI": "HDR light levels", b"pCAL": "a calibration"}
 
+Chunk = tuple[bytes, bytes | None]  # A name, and the data if its checksum is right.
+
 _XMP_KEYWORD, _RAW_PROFILE = "XML:com.adobe.xmp", "Raw profile type "
 _MAX_INFLATED = 1 << 25  # For all of a file's chunks together.
 
 
-def read(chunks: Sequence[tuple[bytes, bytes]], color: str, notes: list[str], found_extras: list[str]) -> Metadata:
+def read(chunks: Sequence[Chunk], color: str, notes: list[str], found_extras: list[str]) -> Metadata:
     blocks: list[Block] = []
     private: dict[bytes, list[bytes]] = {}
     fields: dict[str, Any] = {}
@@ -42,6 +44,8 @@ def read(chunks: Sequence[tuple[bytes, bytes]], color: str, notes: list[str], fo
 
     for name, data in chunks:
         try:
+            if data is None:
+                raise ValueError("its checksum is wrong")
             if name == b"iCCP":
                 fields["icc"] = inflate(data.split(b"\0", 1)[1][1:])
             elif name == b"cICP":
@@ -68,14 +72,15 @@ def read(chunks: Sequence[tuple[bytes, bytes]], color: str, notes: list[str], fo
                     value = (inflate(body) if rest[0] else body).decode(errors="replace")
                 else:
                     value = (inflate(rest[1:]) if name == b"zTXt" else rest).decode("latin-1")
-                if not _take_text(keyword.decode("latin-1"), value, fields, text):
+                if not _take_text(keyword.decode("latin-1"), value, fields, text, blocks):
                     private.setdefault(name, []).append(data)
             elif name in _ABOUT_POSITIONS:
                 blocks.append(Block(_ABOUT_POSITIONS[name]))
             elif name not in _ABOUT_ENCODING:
                 private.setdefault(name, []).append(data)
         except (ValueError, IndexError, struct.error, zlib.error):
-            notes.append(faulty(name))
+            what = "the resolution in the pHYs chunk" if name == b"pHYs" else f"the {name.decode()} chunk"
+            notes.append(f"{what} is faulty and was left out")
             blocks.append(Block(f"a faulty {name.decode()} chunk"))
     for name, bodies in private.items():
         if extras.is_content(data := b"".join(bodies)):
@@ -88,11 +93,7 @@ def read(chunks: Sequence[tuple[bytes, bytes]], color: str, notes: list[str], fo
     return Metadata(**fields, text=text, blocks=tuple(blocks), gamma=Gamma(**tags) if tags else None)
 
 
-def faulty(name: bytes) -> str:
-    return f"the {'resolution in the ' if name == b'pHYs' else ''}{name.decode()} chunk is faulty and was left out"
-
-
-def _take_text(keyword: str, value: str, fields: dict[str, Any], text: dict[str, str]) -> bool:
+def _take_text(keyword: str, value: str, fields: dict[str, Any], text: dict[str, str], blocks: list[Block]) -> bool:
     """Put the value where it belongs. Returns False for a raw profile of an unknown kind."""
     if keyword == _XMP_KEYWORD:
         fields["xmp"] = value.encode()
@@ -101,8 +102,13 @@ def _take_text(keyword: str, value: str, fields: dict[str, Any], text: dict[str,
         kind, block = keyword.removeprefix(_RAW_PROFILE).lower(), bytes.fromhex("".join(digits.split()))
         if kind in ("exif", "app1"):
             fields.setdefault("exif", block.removeprefix(b"Exif\0\0"))
-        elif kind in ("iptc", "8bim"):
-            fields.setdefault("iptc", iptc.from_resources(block) if block.startswith(b"8BIM") else block)
+        elif kind in ("iptc", "8bim") and block.startswith(b"8BIM"):
+            fields.setdefault("iptc", iptc.from_resources(block))
+            numbers = {number for number, _, _ in iptc.resources(block)}
+            if numbers - iptc.NOT_SETTINGS or numbers.intersection(iptc.PATH_RESOURCES):
+                blocks.append(Block("Photoshop settings"))
+        elif kind == "iptc":
+            fields.setdefault("iptc", block)
         elif kind in ("xmp", "icc", "icm"):
             fields.setdefault(kind.replace("icm", "icc"), block)
         else:

@@ -41,7 +41,6 @@ class PngReader(CopyingReader):
         super().__init__(content)
         self.images: list[list[Span]] = [[]]
         self.coded: list[Span] = []  # The chunks that a copy of the pixels needs.
-        self.has_fallback = False
         structure, described, controls = self._walk()
         width, height, self.depth, self.kind, *methods, self.interlaced = struct.unpack(">IIBBBBB", structure[b"IHDR"])
         if self.depth not in _DEPTHS.get(self.kind, ()) or any(methods) or self.interlaced > 1:
@@ -65,12 +64,12 @@ class PngReader(CopyingReader):
             if count != len(controls):
                 raise ValueError(f"it holds {len(controls)} of its {count} frames")
             self.patches = [_patch(control, width, height, alpha) for control in controls]
-            self.has_fallback = len(self.images) > count  # A first image with no frame control is for older viewers.
-            self.images = self.images[-count:]
             alpha = alpha or animation.shows_through(self.patches, width, height)
             frames = Animation(tuple(patch.delay for patch in self.patches), plays) if count > 1 else None
-        if self.has_fallback or len(self.images) > max(len(self.patches), 1):
-            self.has_fallback = True
+        # A first image with no frame control is only for older viewers.
+        self.has_fallback = len(self.images) > max(len(self.patches), 1)
+        self.images = self.images[-len(self.patches) :]
+        if self.has_fallback:
             self.found_extras.append(extras.SECOND_PICTURE)
 
         color: Color = "gray" if self.kind in (GRAY, GRAY_ALPHA) else "rgb"
@@ -97,9 +96,9 @@ class PngReader(CopyingReader):
         refuse_absurd(header, content, 1032 * 8 // self.depth)  # Deflate's best ratio.
         self.headers = [header]
 
-    def _walk(self) -> tuple[dict[bytes, bytes], list[tuple[bytes, bytes]], list[bytes]]:
+    def _walk(self) -> tuple[dict[bytes, bytes], list[ancillary.Chunk], list[bytes]]:
         structure: dict[bytes, bytes] = {}
-        described, controls = [], []
+        described, controls = list[ancillary.Chunk](), []
         for name, span in self._chunks():
             if name in _CODED:
                 self.coded.append(span)
@@ -119,7 +118,7 @@ class PngReader(CopyingReader):
                 try:
                     described.append((name, bytes(self._verified(span))))
                 except ValueError:
-                    self.notes.append(ancillary.faulty(name))
+                    described.append((name, None))
         return structure, described, controls
 
     def _chunks(self) -> Iterator[tuple[bytes, Span]]:
