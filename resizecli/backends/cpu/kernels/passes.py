@@ -2,8 +2,10 @@
 """The plain one-axis kernels, right for every shape. Each output adds its taps in order, so the two agree exactly.
 
 `first` and `weights` point at the row of the table for the first output. Pitches and `*_at` count samples.
+Inner functions are cached so that kernels compiled in one process share them: Numba takes 0.1 s for each.
 """
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -40,19 +42,20 @@ def _pixel_lanes(spec: Pass) -> int:
 
 def _fetchers(spec: Pass, lanes: int) -> list[Compiled]:
     """Functions fetch(address, index) that prefetch `lanes` samples of the source, the result and the operand."""
-
-    def fetcher(dtype: str | None) -> Compiled:
-        size = np.dtype(dtype).itemsize if dtype else 0
-        count = lanes * size if lanes * size >= 16 else 0
-
-        def fetch(address: int, index: int) -> None:
-            for offset in range(0, count, LINE):
-                prefetch(address + index * size + offset)
-
-        return inlined(fetch)
-
     load, store = spec.load, spec.store
-    return [fetcher(side) for side in (load and load.dtype, store and store.dtype, store and store.operand)]
+    dtypes = load and load.dtype, store and store.dtype, store and store.operand
+    sizes = (np.dtype(dtype).itemsize if dtype else 0 for dtype in dtypes)
+    return [_fetcher(size, lanes * size) if lanes * size >= 16 else _fetcher(0, 0) for size in sizes]
+
+
+@functools.cache
+def _fetcher(sample_bytes: int, count: int) -> Compiled:
+    @inlined
+    def fetch(address: int, index: int) -> None:
+        for offset in range(0, count, LINE):
+            prefetch(address + index * sample_bytes + offset)
+
+    return fetch
 
 
 def _two_rows(spec: Pass, lanes: int) -> Compiled:
@@ -128,8 +131,9 @@ def vertical(spec: Pass) -> Callable[..., None]:
     return kernel
 
 
+@functools.cache
 def _column_sums(spec: Pass, height: int, group: int) -> Compiled:
-    vectors = Vectors(spec._replace(load=None, store=None), height * group)
+    vectors = Vectors(spec, height * group)
     zeros, load, store, add_product = vectors.zeros, vectors.load, vectors.store, vectors.add_product
 
     @inlined
@@ -152,6 +156,7 @@ def _column_sums(spec: Pass, height: int, group: int) -> Compiled:
     return column_sums
 
 
+@functools.cache
 def _row_copier(spec: Pass, height: int) -> Compiled:
     """Copies up to `height` samples of each row, converting them as the spec says."""
     narrow = _pixel_lanes(spec)
@@ -181,7 +186,7 @@ def horizontal(spec: Pass) -> Callable[..., None]:
     work = np.dtype(WORK_TYPES[spec.work])
     size, height, turned = work.itemsize, LINE // work.itemsize, 16 // work.itemsize
     transpose = transposer(work)
-    ones, twos, threes = (_column_sums(spec, height, group) for group in (1, 2, 3))
+    ones, twos, threes = (_column_sums(spec._replace(load=None, store=None), height, group) for group in (1, 2, 3))
     copy_in = _row_copier(spec._replace(store=None), height)
     copy_out = _row_copier(spec._replace(load=None), height)
     loads, stores = spec.load is not None, spec.store is not None

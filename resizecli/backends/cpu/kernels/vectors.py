@@ -1,5 +1,7 @@
 """Runs of sums held in registers. LLVM lowers them to AVX-512, AVX2, SSE2 or NEON."""
 
+import functools
+
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -114,6 +116,7 @@ def _rounded_product(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Valu
     return builder.trunc(rounded, a.type)
 
 
+@functools.cache
 def transposer(work: np.dtype) -> Compiled:
     """transpose(source, source_pitch, to, to_pitch): 16 bytes of each of a strip's rows become that many lines.
 
