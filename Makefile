@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 RUN = $(VENV)/bin/python -m
-BACKEND_SUITE = $(RUN) pytest -n auto -m 'not emulated' tests/backends/test_backends.py
+PYTEST = $(RUN) pytest -n auto --dist worksteal
+BACKEND_SUITE = $(PYTEST) -m 'not emulated' tests/backends/test_backends.py
 # Where there is a GPU, the current Python is used as it is.
 GPU_RUN = PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m
 # Without bytecode, every process that a test starts would parse the whole package again.
@@ -17,7 +18,7 @@ demo: $(VENV)/base
 		--mask sample_data/patterns/mask.png -o out/pyramid-blend.jpg
 
 test: $(VENV)/dev
-	$(RUN) pytest -n auto
+	$(PYTEST)
 
 # `make test` runs the kernels built for this processor. These are the AVX2 build, and the one for SSE2 or plain NEON.
 test-builds: $(VENV)/dev
@@ -25,7 +26,7 @@ test-builds: $(VENV)/dev
 	RESIZECLI_CPU_TARGET=baseline $(BACKEND_SUITE) -k '(every_type and f) or nan or alpha or gather'
 
 test-cuda: $(VENV)/dev
-	$(RUN) pytest -n auto --no-skips -m 'emulated or needs_cupy'
+	$(PYTEST) --no-skips -m 'emulated or needs_cupy'
 
 lint: $(VENV)/dev
 	$(RUN) ruff check .
