@@ -46,16 +46,14 @@ class PngReader(CopyingReader):
         if self.depth not in _DEPTHS.get(self.kind, ()) or any(methods) or self.interlaced > 1:
             raise ValueError(f"colour type {self.kind} at {self.depth} bits is not valid")
 
-        transparency, self.colors = structure.get(b"tRNS", b""), []
+        transparency = structure.get(b"tRNS", b"")
         if self.kind == PALETTE:
             if len(structure.get(b"PLTE", b"")) not in range(3, 769, 3):
                 raise ValueError("its palette is missing or broken")
             transparency = transparency[: len(structure[b"PLTE"]) // 3].rstrip(b"\xff")
-            self.colors = chunk(b"PLTE", structure[b"PLTE"])
         elif len(transparency) != {GRAY: 2, RGB: 6}.get(self.kind):
             transparency = b""
-        if transparency:
-            self.colors += chunk(b"tRNS", transparency)
+        self.transparency = transparency
         alpha = bool(transparency) or self.kind in (GRAY_ALPHA, RGB_ALPHA)
 
         self.patches, frames = [], None
@@ -73,9 +71,9 @@ class PngReader(CopyingReader):
             self.found_extras.append(extras.SECOND_PICTURE)
 
         color: Color = "gray" if self.kind in (GRAY, GRAY_ALPHA) else "rgb"
-        entries = None
+        self.entries = palette.from_rgb(structure[b"PLTE"], transparency) if self.kind == PALETTE else b""
         if self.kind == PALETTE and options.labels and not self.patches:
-            color, alpha, entries = "palette", False, palette.from_rgb(structure[b"PLTE"], transparency)
+            color, alpha = "palette", False
         elif self.kind == PALETTE and not options.labels:
             self.notes.append(palette.EXPANDED)
         metadata = ancillary.read(described, color, self.notes, self.found_extras)
@@ -88,7 +86,7 @@ class PngReader(CopyingReader):
             color=color,
             alpha=alpha,
             orientation=orientation,
-            palette=entries,
+            palette=self.entries if color == "palette" else None,
             bits=self.depth if self.depth < 8 and self.kind == GRAY else None,
             animation=frames,
             metadata=replace(metadata, dpi=dpi) if dpi and not metadata.dpi else metadata,
@@ -150,10 +148,14 @@ class PngReader(CopyingReader):
 
     def _image(self, spans: list[Span], width: int, height: int) -> np.ndarray:
         parts = [self._verified(span) for span in spans]
-        if self.headers[0].color != "palette":
-            return scanlines.decode(parts, width, height, self.depth, self.kind, self.interlaced, self.colors)
-        scaled = scanlines.decode(parts, width, height, self.depth, GRAY, self.interlaced, ())
-        return scaled // (255 // (2**self.depth - 1))
+        if self.kind != PALETTE:
+            return scanlines.decode(parts, width, height, self.depth, self.kind, self.interlaced, self.transparency)
+        ids = scanlines.decode(parts, width, height, self.depth, GRAY, self.interlaced, b"")
+        if self.depth < 8:  # As grays, they were scaled to fill a byte.
+            ids //= 255 // (2**self.depth - 1)
+        return (
+            ids if self.headers[0].palette else palette.expand(ids[..., 0], self.entries, 3 + bool(self.transparency))
+        )
 
     def can_copy(self, options: WriteOptions) -> bool:
         return not self.has_fallback and super().can_copy(options)

@@ -36,21 +36,24 @@ def image_header(width: int, height: int, depth: int, kind: int, interlaced: int
 
 
 def decode(
-    parts: Sequence[Buffer], width: int, height: int, depth: int, kind: int, interlaced: int, colors: Sequence[Buffer]
+    parts: Sequence[Buffer], width: int, height: int, depth: int, kind: int, interlaced: int, clear_color: bytes
 ) -> np.ndarray:
-    """Pixels of 8 or 16 bits. `colors` is the PLTE and tRNS chunks, and expands them.
+    """Pixels of 8 or 16 bits. `clear_color` is the data of a tRNS chunk, and adds alpha.
 
     The usual kinds are decoded here, at twice libpng's speed. libpng takes the rest.
     """
     length = 1 + width * SAMPLES[kind] * depth // 8
-    if depth >= 8 and not (interlaced or colors) and height * length <= _MAX_INFLATED:
+    if depth >= 8 and not (interlaced or clear_color) and height * length <= _MAX_INFLATED:
         lines = _inflate(b"".join(parts), height, length)
         highest = lines[:, 0].max()
         if highest > _PAETH:
             raise ValueError(f"{highest} is not a row filter")
         samples = unfilter(lines, SAMPLES[kind] * depth // 8) if highest > _NONE else lines[:, 1:].copy()
         return samples.view(f">u{depth // 8}").astype(f"u{depth // 8}", copy=False).reshape(height, width, -1)
-    pieces = [*image_header(width, height, depth, kind, interlaced), *colors]
+    pieces = [
+        *image_header(width, height, depth, kind, interlaced),
+        *(chunk(b"tRNS", clear_color) if clear_color else ()),
+    ]
     data = b"".join([*pieces, *(piece for part in parts for piece in chunk(b"IDAT", part)), *chunk(b"IEND")])
     del parts
     try:
