@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from resizecli.errors import FormatError
+
 EFFORTS = ("fast", "best")
 _EIGHT, _SIXTEEN = ("uint8",), ("uint8", "uint16")
 _GRAY_RGB = ("gray", "rgb")
@@ -81,7 +83,7 @@ FORMATS = {row.name: row for row in (
            colors=None, volumes=True, carries=("text", "calibration"), bands=True),
     Format("npy", "NumPy", (".npy",), "npy", rb"\x93NUMPY", reads_regions=True, writes_regions=True,
            colors=None, volumes=True, names_axes=False, bands=True),
-    Format("zarr", "Zarr", (".zarr", ".ome.zarr"), "zarr.store", markers=("zarr.json", ".zgroup", ".zarray"),
+    Format("zarr", "Zarr", (".zarr", ".ome.zarr"), "zarr", markers=("zarr.json", ".zgroup", ".zarray"),
            extra="zarr", reads_regions=True, writes_regions=True, colors=None, volumes=True, carries=("text",),
            bands=True, pyramids=("gaussian",)),
     Format("npz", ".npz", (".npz",), "pyramid.npz", rb"PK", pictures=False, writes_regions=True,
@@ -91,6 +93,12 @@ FORMATS = {row.name: row for row in (
 )}
 # fmt: on
 
+# Canon, Phase One, Olympus, Panasonic, Fujifilm, Minolta and Sigma. Other makers' files start as any TIFF does.
+CAMERA_RAW = (
+    rb"II\*\0....CR\x02|....ftypcrx |II....HEAPCCDR|(II\*\0....IIII|MM\0\*....MMMM)|IIR[OS]|MMOR|IIU\0"
+    rb"|FUJIFILMCCD-RAW|\0MRM|FOVb"
+)
+
 PICTURE_FORMATS = tuple(row for row in FORMATS.values() if row.pictures)
 FOLDER_FORMATS = tuple(row for row in FORMATS.values() if row.is_folder)
 FOLDER_SUFFIXES = tuple(suffix for row in FOLDER_FORMATS for suffix in row.suffixes)
@@ -98,6 +106,12 @@ PYRAMID_SUFFIXES = tuple(suffix for row in FORMATS.values() if not row.pictures 
 
 _BY_SUFFIX = {suffix: row for row in FORMATS.values() for suffix in row.suffixes}
 _DOUBLE_SUFFIXES = tuple(suffix for suffix in _BY_SUFFIX if suffix.count(".") == 2)
+
+
+def camera_raw() -> FormatError:
+    return FormatError(
+        "this is a camera raw file, which is not read", "develop it to TIFF or JPEG first, as darktable does"
+    )
 
 
 def split_suffix(name: str) -> tuple[str, str]:

@@ -6,20 +6,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
-from types import ModuleType
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from resizecli.errors import FormatError, ResizeError
-from resizecli.formats.catalog import FOLDER_FORMATS, FOLDER_SUFFIXES, FORMATS, PICTURE_FORMATS, Format
+from resizecli.formats.catalog import (
+    CAMERA_RAW,
+    FOLDER_FORMATS,
+    FOLDER_SUFFIXES,
+    FORMATS,
+    PICTURE_FORMATS,
+    Format,
+    camera_raw,
+)
 from resizecli.formats.common.content import DAMAGE_HINT, Content, unreadable
 from resizecli.formats.fit import adapt
+from resizecli.formats.interface import Reading, RegionWriting, Writing
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.reader import Reader
 from resizecli.image.header import Header, Picture
 from resizecli.ops.layout import Layout, Outline
-
-# Those that are not TIFF: Canon's CR3 and CRW, Fujifilm's, Olympus's, Panasonic's, Sigma's and Minolta's.
-_CAMERA_RAW = rb"....ftypcrx |II....HEAPCCDR|FUJIFILMCCD-RAW|IIR[OS]|MMOR|IIU\0|FOVb|\0MRM"
 
 
 @cache
@@ -39,16 +44,17 @@ def sniff(head: bytes) -> Format:
     """The picture format of a file that starts with these bytes."""
     if (row := recognise(head)) and row.pictures:
         return row
-    if re.match(_CAMERA_RAW, head, re.DOTALL):
-        raise FormatError("this is a camera raw file", "develop it first, for instance with darktable or RawTherapee")
     if not head:
         raise FormatError("the file is empty", DAMAGE_HINT)
+    if re.match(CAMERA_RAW, head, re.DOTALL):
+        raise camera_raw()
     known = ", ".join(row.title for row in PICTURE_FORMATS)
     raise FormatError("not an image in a known format", f"convert it to one of {known}")
 
 
 @cache
-def module_of(name: str) -> ModuleType:
+def module_of(name: str) -> Any:
+    """A format's module, which has the parts of `formats.interface` that its row promises."""
     row = FORMATS[name]
     try:
         return import_module(f"resizecli.formats.{row.module}")
@@ -86,10 +92,10 @@ def _open(source: str | bytes, options: ReadOptions) -> Reader:
             return _open_folder(os.fsdecode(source), options)
         row = sniff(content.head)
         title = row.title
-        if not row.reads_regions:
-            return module_of(row.name).open_reader(content, options)
-        content.close()
-        return module_of(row.name).open_reader(source, options)
+        module: Reading = module_of(row.name)
+        if row.reads_regions:
+            content.close()
+        return module.open_reader(source if row.reads_regions else content, options)
     except Exception as error:
         if content:
             content.close()
@@ -158,10 +164,12 @@ def result_header(header: Header, outline: Outline) -> Header:
 def check(format: str, headers: Sequence[Header], options: WriteOptions) -> None:
     """Raise FormatError, from headers alone, if the format cannot hold these results."""
     row = FORMATS[format]
-    module = module_of(row.name)
+    if not row.writable:
+        raise FormatError(f"{row.title} is read, but not written", "choose another with --format")
     kept = headers[: adapt.count_kept(row, headers, [])]
     if row.writes_regions:
-        module.check([adapt.plan(row, header, options, [])[0] for header in kept], options)
+        writer: RegionWriting = module_of(row.name)
+        writer.check([adapt.plan(row, header, options, [])[0] for header in kept], options)
     else:
         for header in kept:
             adapt.fit_pixels(row, header, options, [])
@@ -173,8 +181,9 @@ def write(target: BinaryIO | str, format: str, pictures: Sequence[Picture], opti
     warnings: list[str] = []
     kept = adapt.count_kept(row, [picture.header for picture in pictures], warnings)
     adapted = [adapt.apply(row, picture, options, warnings) for picture in pictures[:kept]]
+    writer: Writing = module_of(row.name)
     try:
-        warnings += module_of(row.name).write(target, adapted, options)
+        warnings += writer.write(target, adapted, options)
     except (ResizeError, MemoryError):
         raise
     except Exception as error:

@@ -2,7 +2,7 @@
 
 import tokenize
 from collections.abc import Sequence
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -10,46 +10,59 @@ from numpy.lib import format as npy_format
 from resizecli.errors import FormatError
 from resizecli.formats import pieces
 from resizecli.formats.common.axes import guess_axes
-from resizecli.formats.common.raw import RawArray, handed_over
+from resizecli.formats.common.raw import RawArray, stream_for_reader, unknown_bytes
 from resizecli.formats.common.regions import RegionReader
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.reader import Reader
+from resizecli.formats.records import NpyRecord
 from resizecli.image.header import Header, Picture
 from resizecli.image.lazy import Region, Shape
 from resizecli.image.samples import plain_color, sample_type
+
+
+def read_header(stream: Any) -> tuple[Shape, bool, np.dtype]:
+    """The shape, whether the order is Fortran's, and the stored type."""
+    try:
+        major, _ = npy_format.read_magic(stream)
+        return (npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0)(stream)
+    except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
+        raise FormatError(f"the .npy header is damaged: {error}", "copy or save the file again") from error
 
 
 class NpyReader(RegionReader):
     format = "npy"
 
     def __init__(self, stream: BinaryIO) -> None:
-        try:
-            major, _ = npy_format.read_magic(stream)
-            read_header = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
-            shape, self._fortran, stored = read_header(stream)
-        except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
-            raise FormatError(f"the .npy header is damaged: {error}", "copy or save the file again") from error
+        shape, self._fortran, stored = read_header(stream)
         axes = stored_axes = guess_axes(shape)
         if not axes.endswith("S"):
             shape, axes = (*shape, 1), axes + "S"
         self.headers = [Header(shape, axes, sample_type(stored), plain_color(shape[-1]), stored_axes=stored_axes)]
         self.notes = []
-        stored = np.dtype(np.uint8) if stored.kind == "b" else stored
+        self._boolean = stored.kind == "b"
+        if self._boolean:
+            self.headers[0], stored = self.headers[0].with_record(NpyRecord("uint8")), np.dtype(np.uint8)
         self._array = RawArray(stream, stream.tell(), shape[::-1] if self._fortran else shape, stored)
         self._array.check_size()
 
     def decode(self, series: int, region: Region) -> np.ndarray:
-        return self._array.read(region[::-1]).T if self._fortran else self._array.read(region)
+        block = self._array.read(region[::-1]).T if self._fortran else self._array.read(region)
+        return np.minimum(block, 1, out=block) if self._boolean else block
 
     def grain(self, series: int) -> Shape:
         return self._array.grain()[:: -1 if self._fortran else 1]
+
+    def extras(self) -> list[str]:
+        stream, end = self._array.stream, self._array.end
+        stream.seek(end)
+        return ["further arrays"] if stream.read(6) == npy_format.MAGIC_PREFIX else unknown_bytes(stream, end)
 
     def close(self) -> None:
         self._array.stream.close()
 
 
 def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
-    with handed_over(source) as stream:
+    with stream_for_reader(source) as stream:
         return NpyReader(stream)
 
 
@@ -58,15 +71,17 @@ def check(headers: Sequence[Header], options: WriteOptions) -> None:
 
 
 def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
-    picture = pictures[0]
-    header = picture.header
+    picture, header = pictures[0], pictures[0].header
+    stored = header.dtype.newbyteorder("<")
+    if header.record(NpyRecord).dtype == header.dtype.name:
+        picture, stored = picture.mapped(lambda block: np.minimum(block, 1)), np.dtype(bool)
     # An array goes back in the order it came in, since nothing in the file could say that it had changed.
     axes = header.stored_axes or ""
     needed = header.axes if header.shape[-1] > 1 else header.axes[:-1]
     axes = "".join(axis for axis in axes if axis in header.axes) if set(needed) <= set(axes) else needed
     order = [header.axes.index(axis) for axis in axes]
     shape = tuple(header.shape[axis] for axis in order)
-    description = {"descr": header.dtype.newbyteorder("<").str, "fortran_order": False, "shape": shape}
+    description = {"descr": stored.str, "fortran_order": False, "shape": shape}
     npy_format.write_array_header_1_0(target, description)
     order += [axis for axis in range(len(header.shape)) if axis not in order]
     target.seek(pieces.write_raw(picture, target, target.tell(), order))

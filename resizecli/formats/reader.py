@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cache, partial
-from typing import BinaryIO, Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 
@@ -39,6 +39,10 @@ class Reader(ABC):
     def extras(self) -> list[str]:
         """What the file holds that no result can carry, as noun phrases: "a video", "12 kB of unknown data"."""
         return []
+
+    def pyramid(self) -> tuple[Any, list[str | None]] | None:
+        """If the file is a stored pyramid: its manifest, and the name of each series that has one."""
+        return None
 
     def can_copy(self, options: WriteOptions) -> bool:
         """Whether `copy_coded` gives what these options ask for, if the result has this file's format and pixels."""

@@ -76,6 +76,10 @@ class NiftiRecord(NamedTuple):
     extensions: tuple[tuple[int, bytes], ...] = ()
 
 
+class NpyRecord(NamedTuple):
+    dtype: Technical[str | None] = None  # "uint8", if that stands for booleans.
+
+
 class ZarrRecord(NamedTuple):
     version: Technical[str] = "0.5"
     name: Safe[str | None] = None
@@ -90,6 +94,7 @@ STORED: dict[str, Any] = {
     "imagej": ImageJRecord,
     "ome": OmeRecord,
     "nifti": NiftiRecord,
+    "npy": NpyRecord,
     "zarr": ZarrRecord,
     "pnm": PnmRecord,
 }

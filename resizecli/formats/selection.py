@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -34,8 +35,8 @@ class View:
 
 
 class Selection(Reader):
-    def __init__(self, reader: Reader, views: Sequence[View]) -> None:
-        self._reader, self._views = reader, views
+    def __init__(self, reader: Reader, views: Sequence[View], left_out: Sequence[str] = ()) -> None:
+        self._reader, self._views, self._left_out = reader, views, left_out
         self.format, self.notes, self.streams = reader.format, reader.notes, reader.streams
         self.dialect = reader.dialect
         self.headers = [view.header for view in views]
@@ -58,23 +59,34 @@ class Selection(Reader):
     def grain(self, series: int) -> Shape:
         return self.array(series).grain or self.headers[series].shape
 
+    def extras(self) -> list[str]:
+        return [*self._reader.extras(), *self._left_out]
+
+    def pyramid(self) -> tuple[Any, list[str | None]] | None:
+        return self._reader.pyramid()
+
     def close(self) -> None:
         self._reader.close()
 
 
 def select(reader: Reader, options: ReadOptions) -> Reader:
     views = [View.of(header, series) for series, header in enumerate(reader.headers)]
+    left_out = []
     if options.series is not None:
         if not 0 <= options.series < len(views):
             raise _out_of_range("series", options.series, len(views))
+        if len(views) > 1:
+            left_out.append("the series that --series leaves out")
         views = [views[options.series]]
     if options.axes:
         views = [relabelled(view, options.axes) for view in views]
     if options.source_spacing:
         views = [replace(view, header=_spaced(view.header, options.source_spacing)) for view in views]
     if options.page is not None:
+        if sum(math.prod(view.header.shape[:-3]) for view in views) > 1:
+            left_out.append(f"the {'frames' if views[0].header.animation else 'pages'} that --page leaves out")
         views = [_page(views, options.page)]
-    return Selection(reader, views)
+    return Selection(reader, views, left_out)
 
 
 def _out_of_range(what: str, number: int, count: int) -> FormatError:

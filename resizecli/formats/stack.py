@@ -72,11 +72,13 @@ class StackReader(RegionReader):
         self._paths = [os.path.join(folder, name) for name in slices_in(folder, *options.slices)]
         self._options = ReadOptions(labels=options.labels, orient=options.orient, max_pixels=options.max_pixels)
         notes: dict[str, None] = {}
+        self._extras: dict[str, None] = {}
         for number, path in enumerate(self._paths):
             name = os.path.basename(path)
             with self._open(path) as reader:
                 header = reader.headers[0]
                 notes |= dict.fromkeys(reader.notes)
+                self._extras |= dict.fromkeys(reader.extras())
                 if len(reader.headers) > 1 or header.length("Z") > 1 or header.animation:
                     raise FormatError(f"{name} holds more than one slice", "leave out --stack")
                 if not number:
@@ -109,6 +111,9 @@ class StackReader(RegionReader):
                 except ResizeError as error:
                     raise _named(path, error) from error
         return out
+
+    def extras(self) -> list[str]:
+        return list(self._extras)
 
     def grain(self, series: int) -> Shape:
         return (1, *(self._grain[axis] for axis in self._kept))

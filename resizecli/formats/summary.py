@@ -9,7 +9,9 @@ from resizecli.image.header import Header, Metadata
 
 def summaries(reader: Reader) -> list[dict[str, Any]]:
     """One for each series."""
-    notes = list(dict.fromkeys(reader.notes))
+    notes, extras = list(dict.fromkeys(reader.notes)), reader.extras()
+    if extras:
+        notes.append(f"it also holds {', '.join(extras)}, which no result carries")
     return [
         {
             "format": reader.format,
@@ -17,6 +19,7 @@ def summaries(reader: Reader) -> list[dict[str, Any]]:
             "series_count": len(reader.headers),
             "dialect": reader.dialect,
             **_summary(header),
+            "extras": extras,
             "notes": notes,
         }
         for series, header in enumerate(reader.headers)

@@ -127,7 +127,7 @@ def test_levels_become_one_multiscale_image(tmp_path):
     arrays = [noise((side, side, 1)) for side in (9, 5, 3)]
     levels = [Picture(Header(array.shape, "YXS", array.dtype, "gray"), array) for array in arrays]
 
-    module_of("zarr").write_levels(str(tmp_path / "out"), levels, WriteOptions())
+    module_of("zarr").write_pyramid(str(tmp_path / "out"), dict(zip("012", levels, strict=False)), {}, WriteOptions())
 
     datasets = json.loads((tmp_path / "out/zarr.json").read_text())["attributes"]["ome"]["multiscales"][0]["datasets"]
     assert [one["coordinateTransformations"][0]["scale"] for one in datasets] == [[1, 1], [2, 2], [4, 4]]

@@ -9,8 +9,8 @@ from resizecli.batch.commands.pyramid import only_header, upright
 from resizecli.errors import RequestError
 from resizecli.formats import files
 from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.pyramid.arrays import naming
 from resizecli.formats.pyramid.manifest import settled, settled_header
-from resizecli.formats.pyramid.reader import naming
 from resizecli.formats.reader import Reader
 from resizecli.image.calibration import real_values
 from resizecli.image.header import Color, Header, Picture

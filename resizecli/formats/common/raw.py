@@ -12,10 +12,12 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from resizecli.errors import FormatError
+from resizecli.formats.common import extras
 from resizecli.image.lazy import Region, Shape, extent
 
 # A read shorter than this costs more in calls than in bytes.
 _SHORT_READ = 16384
+_LONGEST_PADDING = 1 << 20
 
 
 def open_stream(source: str | bytes) -> BinaryIO:
@@ -23,7 +25,7 @@ def open_stream(source: str | bytes) -> BinaryIO:
 
 
 @contextmanager
-def handed_over(source: str | bytes) -> Iterator[BinaryIO]:
+def stream_for_reader(source: str | bytes) -> Iterator[BinaryIO]:
     """A stream for the reader that is made in this block. It is closed here only if that fails."""
     stream = open_stream(source)
     try:
@@ -37,6 +39,15 @@ def truncated(size: int, needed: int) -> FormatError:
     return FormatError(
         f"the file is cut short: it holds {size} bytes, and its pixels end at byte {needed}", "copy or export it again"
     )
+
+
+def unknown_bytes(stream: Any, end: int) -> list[str]:
+    """For `Reader.extras`: what follows the byte at which a file should end, unless it is padding."""
+    stream.seek(end)
+    data = stream.read(_LONGEST_PADDING)
+    if len(data) < _LONGEST_PADDING:
+        return extras.describe(data, "after the pixels")
+    return [f"over {_LONGEST_PADDING:,} bytes of unknown data after the pixels"]
 
 
 def bytes_of(array: np.ndarray) -> memoryview:

@@ -1,6 +1,7 @@
 """A gzip file as a stream that can seek, and as one that is written the same way every time."""
 
 import bisect
+import os
 import zlib
 from collections.abc import Iterable
 from typing import Any, BinaryIO
@@ -85,6 +86,15 @@ class Inflated:
         """Go on to the end, where the checksum is."""
         while self._next(_OUTPUT):
             pass
+
+
+def states_length(stream: BinaryIO, length: int) -> bool:
+    """Whether the file's last four bytes give this length, as they do if it is one member that holds so many."""
+    resume = stream.tell()
+    stream.seek(-4, os.SEEK_END)
+    stated = int.from_bytes(stream.read(4), "little")
+    stream.seek(resume)
+    return stated == length % 2**32
 
 
 def inflate_whole(stream: BinaryIO, size: int) -> np.ndarray | None:

@@ -12,9 +12,10 @@ from nibabel.spatialimages import HeaderDataError
 
 from resizecli.errors import FormatError
 from resizecli.formats import pieces
+from resizecli.formats.common import extras
 from resizecli.formats.common.axes import named_axes
 from resizecli.formats.common.content import DAMAGE_HINT
-from resizecli.formats.common.raw import RawArray, bytes_of, handed_over, truncated
+from resizecli.formats.common.raw import RawArray, bytes_of, stream_for_reader, truncated, unknown_bytes
 from resizecli.formats.common.regions import RegionReader
 from resizecli.formats.nifti import gzipped
 from resizecli.formats.options import ReadOptions, WriteOptions
@@ -47,7 +48,7 @@ class NiftiReader(RegionReader):
         self._gzipped = file.read(2) == b"\x1f\x8b"
         self._unverified = gzipped.Inflated(file) if self._gzipped else None
         stream = self._unverified or file
-        found = _read_header(stream, self.notes)
+        found, self._extras = _read_header(stream)
         stored, lengths = found.get_data_dtype(), tuple(map(int, found.get_data_shape()))
         lengths += (1,) * (2 - len(lengths))
         if min(lengths) < 1:
@@ -93,11 +94,18 @@ class NiftiReader(RegionReader):
     def grain(self, series: int) -> Shape:
         return self._array.grain(gzipped.mark_gap(self._array.end)) if self._gzipped else self._array.grain()
 
+    def extras(self) -> list[str]:
+        end = self._array.end
+        if self._gzipped and gzipped.states_length(self._file, end):
+            return self._extras
+        return self._extras + unknown_bytes(self._array.stream, end)
+
     def close(self) -> None:
         self._file.close()
 
 
-def _read_header(stream: Any, notes: list[str]) -> Any:
+def _read_header(stream: Any) -> tuple[Any, list[str]]:
+    """nibabel's header, and what else lies before the voxels."""
     stream.seek(0)
     block = stream.read(4)
     order = "<" if int.from_bytes(block, "little") in _HEADERS else ">"
@@ -111,15 +119,16 @@ def _read_header(stream: Any, notes: list[str]) -> Any:
         raise FormatError("it is a header without its voxels, or no NIfTI at all", "save it as one .nii file")
     if not 1 <= found["dim"][0] <= 7:
         raise FormatError(f"its header states {found['dim'][0]} axes", DAMAGE_HINT)
-    if stream.read(4)[:1] not in (b"", b"\0"):
-        block = stream.read(min(max(0, int(found["vox_offset"]) - length - 4), 1 << 26))
-        try:
-            found.extensions = nifti1.Nifti1Extensions.from_fileobj(
-                io.BytesIO(block), len(block), not np.dtype(order + "i4").isnative
-            )
-        except (HeaderDataError, ValueError):
-            notes.append("its header extensions are faulty and were left out")
-    return found
+    is_extended = stream.read(4)[:1] not in (b"", b"\0")
+    block = stream.read(min(max(0, int(found["vox_offset"]) - length - 4), 1 << 26))
+    if not is_extended:
+        return found, extras.describe(block, "before the voxels")
+    try:
+        swapped = not np.dtype(order + "i4").isnative
+        found.extensions = nifti1.Nifti1Extensions.from_fileobj(io.BytesIO(block), len(block), swapped)
+    except (HeaderDataError, ValueError):
+        return found, ["faulty header extensions"]
+    return found, []
 
 
 def _grid(found: Any, notes: list[str]) -> Grid | None:
@@ -165,7 +174,7 @@ def _calibration(found: Any, notes: list[str]) -> Calibration | None:
 
 
 def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
-    with handed_over(source) as stream:
+    with stream_for_reader(source) as stream:
         return NiftiReader(stream)
 
 

@@ -1,9 +1,10 @@
 """The JSON that every stored pyramid carries: a version, the scheme, and all that was known of the source."""
 
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from resizecli.errors import FormatError, ResizeError
+from resizecli.errors import FormatError, RequestError
 from resizecli.formats.catalog import FORMATS
+from resizecli.formats.common.documents import FieldError, typed
 from resizecli.formats.files import layout_of
 from resizecli.formats.fit import adapt
 from resizecli.formats.options import WriteOptions
@@ -15,6 +16,15 @@ from resizecli.ops.pyramid.scheme import Scheme, scheme_for
 NAME, VERSION = "resizecli-pyramid", 1
 # A manifest as a format, for the colour options and the metadata policy: it can hold whatever a source says.
 _AS_FORMAT = FORMATS["tiff"]._replace(carries=(*FORMATS["tiff"].carries, "cicp", "calibration"))
+
+
+class _Manifest(NamedTuple):
+    kind: Literal["laplacian", "gaussian"]
+    like: Literal["opencv", "acl"]
+    levels: int
+    volume: bool
+    fill: float | None
+    source: Any
 
 
 def no_pyramid(why: str) -> FormatError:
@@ -48,23 +58,17 @@ def describe(scheme: Scheme, source: Header) -> dict[str, Any]:
 
 
 def interpret(manifest: Any) -> tuple[Scheme, Header]:
+    """Raises FieldError for a field that is wrong."""
     if not isinstance(manifest, dict) or manifest.get("format") != NAME:
         raise no_pyramid("it has no pyramid manifest")
-    try:
-        if manifest["version"] > VERSION:
-            raise FormatError(
-                f"the pyramid's format version is {manifest['version']}, and this release reads up to {VERSION}",
-                "upgrade resizecli",
-            )
-        source = header_of(manifest["source"])
-        request = PyramidRequest(
-            manifest["kind"], manifest["levels"], manifest["like"], manifest["volume"], fill=manifest["fill"]
+    if (version := typed(manifest.get("version"), int, "version")) > VERSION:
+        raise FormatError(
+            f"the pyramid's format version is {version}, and this release reads up to {VERSION}", "upgrade resizecli"
         )
+    stated = typed(manifest, _Manifest)
+    source = header_of(stated.source)
+    try:
+        request = PyramidRequest(stated.kind, stated.levels, stated.like, stated.volume, fill=stated.fill)
         return scheme_for(request, layout_of(source)), source
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise damaged(error) from error
-
-
-def damaged(error: Exception) -> FormatError:
-    cause = error.message if isinstance(error, ResizeError) else f"no {error}" if isinstance(error, KeyError) else error
-    return FormatError(f"the pyramid's manifest is damaged: {cause}", "undo the edit, or make the pyramid again")
+    except RequestError as error:
+        raise FieldError(error.message) from error

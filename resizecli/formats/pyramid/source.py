@@ -54,6 +54,8 @@ def described(header: Header) -> dict[str, Any]:
     }
     if header.planar:
         native.setdefault("tiff", {})["planar"] = True
+    if header.stored_axes:
+        native.setdefault("npy", {})["axes"] = header.stored_axes
     if coding := header.coding:
         native[coding.format] = {"lossless": coding.lossless, "precision": coding.precision}
     native |= {
@@ -65,7 +67,6 @@ def described(header: Header) -> dict[str, Any]:
         ],
         "time": header.time and header.time._asdict(),
         "png": untyped(header.metadata.gamma),
-        "npy": header.stored_axes and {"axes": header.stored_axes},
     }
     metadata = {name: untyped(getattr(header.metadata, name)) for name in _METADATA}
     return {

@@ -1,25 +1,23 @@
 """A pyramid as one TIFF, one .npz, one multiscale OME-Zarr, or a file for each level with a manifest."""
 
 import json
-import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.lib import format as npy_format
 
 from resizecli.errors import FormatError
-from resizecli.formats import files, pieces
+from resizecli.formats import files
 from resizecli.formats.catalog import FORMATS
-from resizecli.formats.common.raw import bytes_of
 from resizecli.formats.fit import adapt
+from resizecli.formats.interface import PyramidWriting
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.pyramid.manifest import describe
 from resizecli.image.header import Header, Picture
 from resizecli.ops.layout import Outline
 from resizecli.ops.pyramid.scheme import PyramidArray, Scheme
 
-PNG_ZERO = 32768  # PNG has no sign, so a band's zero is mid-grey.
+_MID_GREY = 32768  # A band's zero in a format that has no signed type.
 
 
 def part_header(scheme: Scheme, source: Header, part: PyramidArray) -> Header:
@@ -40,31 +38,20 @@ def part_header(scheme: Scheme, source: Header, part: PyramidArray) -> Header:
 
 
 def check_whole(format: str, scheme: Scheme, headers: Sequence[Header], options: WriteOptions) -> None:
-    if format != "npz":
-        files.check(format, headers[:1], _options(scheme, options))
-    elif options.compression not in (None, "none", "deflate"):
-        raise FormatError(f".npz has no compression {options.compression!r}", "give --compression none or deflate")
+    files.check(format, headers[:1], _options(scheme, options))
 
 
 def write_whole(
     target: Any, format: str, scheme: Scheme, source: Header, pictures: Sequence[Picture], options: WriteOptions
 ) -> list[str]:
     """`pictures` are the scheme's parts. Returns warnings."""
-    options, warnings = _options(scheme, options), list[str]()
-    if format == "zarr":
-        levels = [adapt.apply(FORMATS[format], picture, options, warnings) for picture in pictures]
-        return warnings + files.module_of(format).write_levels(target, levels, options)
-    named = {part.name: picture for part, picture in zip(scheme.parts, pictures, strict=True)}
-    if format == "npz":
-        _write_npz(target, named, describe(scheme, source), options)
-        return warnings
-    series = [
-        adapt.apply(FORMATS[format], Picture(p.header._replace(animation=None), p.pixels), options, warnings)
-        for p in pictures
-    ]
-    stated: list[dict[str, Any]] = [{"name": name} for name in named]
-    stated[0]["pyramid"] = describe(scheme, source)
-    return warnings + files.module_of(format).write(target, series, options, stated)
+    row, options, warnings = FORMATS[format], _options(scheme, options), list[str]()
+    arrays = {}
+    for part, picture in zip(scheme.parts, pictures, strict=True):
+        still = Picture(picture.header._replace(animation=None), picture.pixels)
+        arrays[part.name] = adapt.apply(row, still, options, warnings) if row.pictures else still
+    module: PyramidWriting = files.module_of(format)
+    return list(dict.fromkeys(warnings + module.write_pyramid(target, arrays, describe(scheme, source), options)))
 
 
 def check_level(format: str, scheme: Scheme, part: PyramidArray, header: Header, options: WriteOptions) -> None:
@@ -96,37 +83,20 @@ def _options(scheme: Scheme, options: WriteOptions) -> WriteOptions:
 
 
 def _zero(format: str, part: PyramidArray) -> int:
-    return PNG_ZERO if format == "png" and part.role in ("band", "correction") else 0
+    return _MID_GREY if FORMATS[format].dtypes and part.role in ("band", "correction") else 0
 
 
 def _level_header(format: str, scheme: Scheme, part: PyramidArray, header: Header) -> Header:
     if part.role == "level":
         return header
-    if format != "png":
+    if not FORMATS[format].dtypes:
         return header._replace(animation=None)
     channels = header.shape[-1]
     if scheme.dtype != np.uint8 or channels > 4:
         raise FormatError(
-            f"PNG would clip the bands of {channels}-channel {scheme.dtype}: it holds those of uint8 pictures only",
+            f"{FORMATS[format].title} would clip the bands of {channels}-channel {scheme.dtype}: "
+            "it holds those of uint8 pictures only",
             "write the levels as .tif or .npy",
         )
     dtype = np.dtype(np.uint16 if _zero(format, part) else np.uint8)
     return header._replace(dtype=dtype, color="rgb" if channels > 2 else "gray", alpha=channels % 2 == 0, grid=None)
-
-
-def _write_npz(target: BinaryIO, named: Mapping[str, Picture], manifest: dict[str, Any], options: WriteOptions) -> None:
-    def member(name: str) -> Any:
-        entry = zipfile.ZipInfo(f"{name}.npy")  # With its fixed date, the same pixels give the same bytes.
-        entry.compress_type = zipfile.ZIP_DEFLATED if options.compression == "deflate" else zipfile.ZIP_STORED
-        return archive.open(entry, "w", force_zip64=True)
-
-    with zipfile.ZipFile(target, "w") as archive:
-        for name, picture in named.items():
-            shape, dtype = picture.header.shape, picture.header.dtype.newbyteorder("<")
-            described = {"descr": dtype.str, "fortran_order": False, "shape": shape if shape[-1] > 1 else shape[:-1]}
-            with member(name) as stream:
-                npy_format.write_array_header_1_0(stream, described)
-                for region in pieces.regions(picture, in_order=True):
-                    stream.write(bytes_of(np.ascontiguousarray(picture.pixels[region], dtype)))
-        with member("manifest") as stream:
-            npy_format.write_array(stream, np.array(json.dumps(manifest).encode()), allow_pickle=False)

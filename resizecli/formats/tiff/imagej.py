@@ -15,6 +15,8 @@ from resizecli.image.header import Channel, Header, TimeStep
 
 # Display settings, and the function that calibrates values.
 _KEPT = ("mode", "loop", "fps", "min", "max", "cf", "c0", "c1", "c2", "c3", "c4", "vunit", "zeroclip")
+TAG = 50839
+_EXTRAS = {"ROI": "ROIs", "Overlays": "overlays", "Plot": "a plot"}
 _TIFFFILE_VERSION = "1.11a"
 
 
@@ -68,6 +70,11 @@ def described(header: Header, page: Any, found: dict[str, Any]) -> Header:
         channels=tuple(channels) if any(map(any, channels)) else (),
         time=TimeStep(step, time_unit) if step else None,
     ).with_record(ImageJRecord(settings, header.dtype.name, found.get("Info"), tuple(labels)))
+
+
+def extras(found: object) -> list[str]:
+    """Of the value of ImageJ's tag."""
+    return [title for key, title in _EXTRAS.items() if key in found] if isinstance(found, dict) else []
 
 
 def can_hold(header: Header) -> bool:

@@ -4,12 +4,14 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from xml.etree import ElementTree
-from xml.etree.ElementTree import Element, SubElement
+from xml.etree.ElementTree import Element, ParseError, SubElement
 
 from resizecli.errors import FormatError
 from resizecli.formats.common.axes import named_axes
 from resizecli.formats.records import OmeRecord
+from resizecli.formats.tiff.damage import damaged
 from resizecli.image.grid import Grid
 from resizecli.image.header import Channel, Header, TimeStep
 from resizecli.image.units import METRES, SECONDS, in_unit, unit_symbol
@@ -23,16 +25,70 @@ _OPTICS = (
     "AcquisitionMode", "ContrastMethod", "EmissionWavelength", "EmissionWavelengthUnit", "ExcitationWavelength",
     "ExcitationWavelengthUnit", "Fluor", "IlluminationType", "NDFilter", "PinholeSize", "PinholeSizeUnit",
 )  # fmt: skip
+_PLAUSIBLE_PLANES = 1 << 16  # Pages may hold several planes each. So many are quick to list and then to refuse.
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
+@lru_cache(1)
+def _root(xml: str) -> Element:
+    return ElementTree.fromstring(xml)
+
+
 def images_of(xml: str) -> list[Element]:
-    return [image for image in ElementTree.fromstring(xml).findall("{*}Image") if image.find("{*}Pixels") is not None]
+    return [image for image in _root(xml).findall("{*}Image") if image.find("{*}Pixels") is not None]
 
 
 def spans_files(xml: str) -> bool:
-    root = ElementTree.fromstring(xml)
+    root = _root(xml)
     return root.find("{*}BinaryOnly") is not None or len({uuid.text for uuid in root.iterfind(".//{*}UUID")}) > 1
+
+
+def refuse_absurd(xml: str, pages: int) -> None:
+    """tifffile makes a list as long as the XML says before it looks for the pages."""
+    for element in _root(xml).iter():
+        tag, stated = element.tag.rpartition("}")[2], element.attrib
+        if tag == "Pixels" and element.find("{*}TiffData") is not None:
+            names = ["SizeZ", "SizeC", "SizeT"]
+            planes = math.prod(_number(stated, name) for name in names)
+        elif tag == "TiffData":
+            names = ["PlaneCount", "NumPlanes"]
+            planes = max(_number(stated, name) for name in names)
+        elif tag.startswith("ModuloAlong"):
+            names = ["Start", "End", "Step"]
+            planes = (_number(stated, "End") - _number(stated, "Start")) / (_number(stated, "Step") or math.nan)
+        else:
+            continue
+        if not planes <= max(4 * pages, _PLAUSIBLE_PLANES):
+            sizes = ", ".join(f"{name}={stated[name]}" for name in names if name in stated)
+            raise damaged(f"its OME-XML states {sizes}, and it holds {pages} pages")
+
+
+def _number(attributes: dict[str, str], name: str) -> float:
+    try:
+        return float(attributes.get(name, 1))
+    except ValueError:
+        raise damaged(f"{name} in its OME-XML is {attributes[name]!r}, not a number") from None
+
+
+def extras(xml: str) -> list[str]:
+    try:
+        root = _root(xml)
+    except ParseError:
+        return ["a faulty OME description"]
+    found = {
+        "ROIs": root.find("{*}ROI") is not None,
+        "a plate's layout": root.find("{*}Plate") is not None,
+        "attached files": root.find(".//{*}BinaryFile") is not None,
+        "links to the other files of an OME data set": spans_files(xml),
+    }
+    return [title for title, is_there in found.items() if is_there]
+
+
+def has_further_metadata(xml: str) -> bool:
+    """Whether it says more than `description` would write again."""
+    return any(
+        element.tag.rpartition("}")[2] not in ("Image", "ROI", "Plate") and len(element) for element in _root(xml)
+    )
 
 
 def described(header: Header, image: Element) -> Header:

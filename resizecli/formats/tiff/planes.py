@@ -34,9 +34,9 @@ class Planes:
             (key.tiledepth, key.tilelength, key.tilewidth) if key.is_tiled else (1, key.rowsperstrip, key.imagewidth)
         )
         self._counts = [-(-length // step) for length, step in zip(self.shape[2:5], self._segment, strict=True)]
-        self._run = None if offset is None else RawArray(stream, offset, self.shape, self._stored)
-        if self._run:
-            self._run.check_size()
+        self.run = None if offset is None else RawArray(stream, offset, self.shape, self._stored)
+        if self.run:
+            self.run.check_size()
         elif len(pages) != count or any(page is None for page in pages):
             raise damaged(f"it describes {count} pages and holds {sum(page is not None for page in pages)}")
         else:
@@ -73,14 +73,14 @@ class Planes:
     @property
     def grain(self) -> Shape:
         """Along Y and X."""
-        if self._run or self.key.is_final:
+        if self.run or self.key.is_final:
             return RawArray(None, 0, self.shape, self._stored).grain()[3:5]
         return tuple(map(min, self._segment[1:], self.shape[3:5]))
 
     def read_into(self, out: np.ndarray, page: int, region: Region) -> None:
         """Part of one page, along its five axes. `out` is contiguous."""
-        if self._run:
-            self._run.read((slice(page, page + 1), *region), out)
+        if self.run:
+            self.run.read((slice(page, page + 1), *region), out)
         elif self._raw[page]:
             RawArray(self._stream, self._pages[page].dataoffsets[0], self.shape[1:], self._stored).read(region, out)
         else:

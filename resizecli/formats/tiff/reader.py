@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import re
+from dataclasses import replace
 from typing import Any, BinaryIO
 from xml.etree.ElementTree import ParseError
 
@@ -12,17 +13,19 @@ import tifffile
 
 from resizecli.formats import selection
 from resizecli.formats.common import palette
-from resizecli.formats.common.raw import handed_over
+from resizecli.formats.common.documents import typed
+from resizecli.formats.common.raw import stream_for_reader
 from resizecli.formats.common.regions import RegionReader
 from resizecli.formats.metadata import exif
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.reader import Reader
 from resizecli.formats.tiff import imagej, ome, tags
-from resizecli.formats.tiff.damage import complaints
+from resizecli.formats.tiff.damage import complaints, damaged
 from resizecli.formats.tiff.samples import meaning_of
 from resizecli.formats.tiff.series import Series, find_series
-from resizecli.image.grid import Grid
-from resizecli.image.header import Header
+from resizecli.formats.tiff.survey import Survey
+from resizecli.image.grid import Grid, is_invertible
+from resizecli.image.header import Block, Header
 from resizecli.image.lazy import Region, Shape, extent
 from resizecli.image.units import unit_symbol
 
@@ -37,7 +40,11 @@ class TiffReader(RegionReader):
         with complaints(self.notes):
             # Each source is one file: tifffile is not to open the others that its metadata names.
             tiff = tifffile.TiffFile(stream, name="source", _multifile=False, is_mmstack=False, is_ndtiff=False)
-            self.series = find_series(tiff, stream, self.notes)
+            if not tiff.pages:
+                raise damaged("it holds no page")
+            self._tiff, self._survey, self._extras = tiff, Survey(tiff), list[str]()
+            self._survey.refuse_camera_raw()
+            self.series = find_series(tiff, stream, self.notes, self._extras)
             self._meanings = [
                 meaning_of(
                     series.planes.key,
@@ -56,8 +63,6 @@ class TiffReader(RegionReader):
                 self.notes.append(f"the spacing and channels that it states are faulty and were left out: {error}")
         if any(meaning.expanded for meaning in self._meanings):
             self.notes.append(palette.EXPANDED)
-        if tiff.pages.first.is_geotiff:
-            self.notes.append("GeoTIFF coordinates are not carried over")
 
     def _header(self, number: int, first_exif: bytes | None) -> Header:
         series, meaning = self.series[number], self._meanings[number]
@@ -116,6 +121,22 @@ class TiffReader(RegionReader):
             out = np.concatenate(list(out.swapaxes(0, 1)), axis=-1)
         return out.reshape(*extent(region[:-1]), -1)
 
+    def extras(self) -> list[str]:
+        tiff, planes = self._tiff, [series.planes for series in self.series]
+        runs = [(one.run.offset, one.run.end - one.run.offset) for one in planes if one.run]
+        found = self._extras + self._survey.extras({one.key.dataoffsets[0] for one in planes}, runs)
+        if tiff.is_ome:
+            found += ome.extras(tiff.ome_metadata or "")
+        if imagej.TAG in tiff.pages.first.tags:
+            found += imagej.extras(tiff.pages.first.tags.valueof(imagej.TAG))
+        if self.pyramid():
+            found.append("a pyramid manifest")
+        return list(dict.fromkeys(found))
+
+    def pyramid(self) -> tuple[Any, list[str | None]] | None:
+        described = [_stated_json(series.planes.key) for series in self.series]
+        return (described[0]["pyramid"], [one.get("name") for one in described]) if "pyramid" in described[0] else None
+
     def grain(self, series: int) -> Shape:
         return (1,) * len(self.series[series].lead) + self.series[series].planes.grain + self.headers[series].shape[-1:]
 
@@ -127,6 +148,8 @@ def _with_dialect(tiff: Any, found: list[Series], headers: list[Header]) -> list
     """The headers, with the spacing and channels that the file's dialect states."""
     kind = found[0].kind
     if tiff.is_ome and kind in ("ome", "plain") and (images := ome.images_of(tiff.ome_metadata)):
+        if ome.has_further_metadata(tiff.ome_metadata):
+            headers = [_with_block(header, "OME's instrument and annotations") for header in headers]
         if kind == "ome" and len(images) == len(headers):
             return [ome.described(header, image) for header, image in zip(headers, images, strict=True)]
         return [ome.described(header, images[0])._replace(channels=()) for header in headers[:1]] + headers[1:]
@@ -134,9 +157,10 @@ def _with_dialect(tiff: Any, found: list[Series], headers: list[Header]) -> list
         return [imagej.described(headers[0], tiff.pages.first, tiff.imagej_metadata)]
     if kind == "shaped":
         return [
-            _with_json(header, series.planes.key.shaped_description)
-            for header, series in zip(headers, found, strict=True)
+            _with_json(header, _stated_json(series.planes.key)) for header, series in zip(headers, found, strict=True)
         ]
+    if kind != "plain" and tiff.pages.first.description:
+        headers = [_with_block(header, "the instrument's description") for header in headers]
     spacing = {}
     if kind == "lsm":
         spacing = {axis: tiff.lsm_metadata[f"VoxelSize{axis}"] * 1e6 for axis in "XYZ"}
@@ -145,16 +169,33 @@ def _with_dialect(tiff: Any, found: list[Series], headers: list[Header]) -> list
     return [headers[0]._replace(grid=Grid.along_axes(spacing, "µm")), *headers[1:]]
 
 
-def _with_json(header: Header, description: str | None) -> Header:
-    stated = json.loads(description) if description and description.startswith("{") else {}
+def _stated_json(page: Any) -> dict[str, Any]:
+    """The description that tifffile writes, and to which programs add keys of their own."""
+    try:
+        stated = json.loads(page.shaped_description or "{}")
+    except ValueError:
+        return {}
+    return stated if isinstance(stated, dict) else {}
+
+
+def _with_block(header: Header, title: str) -> Header:
+    return header._replace(metadata=replace(header.metadata, blocks=(*header.metadata.blocks, Block(title))))
+
+
+def _with_json(header: Header, stated: dict[str, Any]) -> Header:
+    if stated.keys() - {"shape", "axes", "truncated", "name", "pyramid", *Grid._fields}:
+        header = _with_block(header, "the notes in its description")
     if "affine" not in stated:
         return header
     affine = np.array(stated["affine"], float).reshape(4, 4)
-    return header._replace(grid=Grid.of(affine, unit_symbol(stated.get("unit")), stated.get("known", "XYZ")))
+    if not is_invertible(affine):
+        raise ValueError("the affine is not invertible")
+    known = typed(stated.get("known", "XYZ"), str, "known")
+    return header._replace(grid=Grid.of(affine, unit_symbol(stated.get("unit")), known))
 
 
 def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
-    with handed_over(source) as stream:
+    with stream_for_reader(source) as stream:
         reader = TiffReader(stream, options.labels)
         if options.axes or not any(series.stated_axes for series in reader.series):
             return reader

@@ -8,6 +8,7 @@ from xml.etree.ElementTree import ParseError
 from resizecli.formats.tiff import ome
 from resizecli.formats.tiff.damage import damaged
 from resizecli.formats.tiff.planes import Planes
+from resizecli.formats.tiff.survey import LEVELS
 from resizecli.image.lazy import Shape
 
 _PREVIEW_OR_MASK, _DOCUMENT_PAGE = 0b101, 0b010
@@ -17,8 +18,7 @@ _DIALECTS = (
     "shaped", "lsm", "ome", "imagej", "fluoview", "stk", "sis", "svs", "scn", "qpi", "bif", "philips", "nih",
     "scanimage",
 )  # fmt: skip
-_SLIDE_EXTRAS = ("Thumbnail", "Label", "Macro", "Overview")
-LEVELS_DROPPED = "the TIFF's previews and lower resolutions are not carried over"
+_SLIDE_EXTRAS = {"Thumbnail": LEVELS, "Label": "a slide's label", "Macro": "an overview", "Overview": "an overview"}
 
 
 @dataclass(frozen=True)
@@ -31,16 +31,17 @@ class Series:
     stated_axes: str | None = None  # Where the file's own axes put Y and X elsewhere than its pages do.
 
 
-def find_series(tiff: Any, stream: Any, notes: list[str]) -> list[Series]:
+def find_series(tiff: Any, stream: Any, notes: list[str], extras: list[str]) -> list[Series]:
     size, count = tiff.filehandle.size, len(tiff.pages)
     if not count or tiff.pages.next_page_offset + tiff.tiff.offsetsize > size:
         raise damaged("its list of pages is incomplete")
     if not _has_own_series(tiff, notes):
-        return _plain(tiff, stream, size, notes)
+        return _plain(tiff, stream, size)
     every = tiff.series
     kept = [series for series in every if not _is_extra(series)] or every
-    if len(kept) < len(every) or any(series.is_pyramidal for series in kept):
-        notes.append(LEVELS_DROPPED)
+    if any(series.is_pyramidal for series in kept):
+        extras.append(LEVELS)
+    extras += [_SLIDE_EXTRAS[series.name] for series in every if series not in kept and series.name in _SLIDE_EXTRAS]
     return [_described(series, stream, size) for series in kept]
 
 
@@ -50,13 +51,31 @@ def _has_own_series(tiff: Any, notes: list[str]) -> bool:
         if tiff.is_ome and ome.spans_files(tiff.ome_metadata):
             notes.append("this is one file of an OME data set, and only its own pages were read")
             return False
+        if tiff.is_ome:
+            ome.refuse_absurd(tiff.ome_metadata, len(tiff.pages))
     except ParseError:
         return False  # The reader notes it, when it looks for the spacing.
-    if not any(getattr(tiff, f"is_{name}") for name in _DIALECTS) or tiff.series[0].kind in ("generic", "uniform"):
+    if not any(getattr(tiff, f"is_{name}") for name in _DIALECTS) or _was_copied_to_levels(tiff, notes):
+        return False
+    if tiff.series[0].kind in ("generic", "uniform"):
         return False
     # A tool may have appended pages and left the description as it was.
     stated = sum(level.size // level.keyframe.size for series in tiff.series for level in series.levels)
     return tiff.series[0].kind not in ("shaped", "imagej") or len(tiff.pages) <= stated
+
+
+def _was_copied_to_levels(tiff: Any, notes: list[str]) -> bool:
+    """Whether a tool such as libvips added lower resolutions, and kept a description that knows nothing of them."""
+    if not (tiff.is_shaped or tiff.is_imagej or tiff.is_ome) or len(tiff.pages) < 2:
+        return False
+    first, last = tiff.pages.first, tiff.pages.get(len(tiff.pages) - 1)
+    if not last.subfiletype & _PREVIEW_OR_MASK or last.shape == first.shape:
+        return False
+    if tiff.is_shaped and last.is_shaped and last.description != first.description:
+        return False  # Each level describes itself.
+    if not tiff.pages.get(1).subfiletype & _PREVIEW_OR_MASK:
+        notes.append("its description does not fit its pages, so their axes are a guess; --axes names them")
+    return True
 
 
 def _is_extra(series: Any) -> bool:
@@ -119,12 +138,10 @@ def _stacked(planes: Planes, kind: str) -> Series:
     return Series(planes, kind, tuple(lead.values()), "".join(lead))
 
 
-def _plain(tiff: Any, stream: Any, size: int, notes: list[str]) -> list[Series]:
+def _plain(tiff: Any, stream: Any, size: int) -> list[Series]:
     tiff.pages.useframes = False
     every = [tiff.pages.get(index) for index in range(len(tiff.pages))]
     pages = [page for page in every if not page.subfiletype & _PREVIEW_OR_MASK] or every
-    if len(pages) < len(every) or any(page.subifds for page in pages):
-        notes.append(LEVELS_DROPPED)
 
     def likeness(page: Any) -> tuple:
         palette = None if page.colormap is None else page.colormap.tobytes()

@@ -7,14 +7,27 @@ from typing import Any, BinaryIO
 import numpy as np
 import tifffile
 
-from resizecli.formats.metadata import exif
+from resizecli.formats.metadata import exif, iptc
 from resizecli.formats.tiff.damage import complaints
-from resizecli.image.header import Metadata
+from resizecli.image.header import Block, Metadata
 
 _DESCRIPTION, _XMP, _IPTC, _ICC = 270, 700, 33723, 34675
 _TEXT_TAGS = (269, 271, 272, 285, 305, 306, exif.ARTIST, 316, exif.COPYRIGHT)
 # Any other tag of a page describes how it was stored, or is some instrument's own and would be stale.
 _DESCRIPTIVE = frozenset((*_TEXT_TAGS, 301, 318, 319, 0x4746, 0x4749, *range(0x9C9B, 0x9CA0)))
+PHOTOSHOP, EXIF_LINKS = 34377, (exif.PHOTO, exif.GPS, exif.INTEROP)
+# TIFF's own tags but for sub-pages, SGI's for volumes, ImageJ's, and those that are carried.
+UNDERSTOOD = (
+    frozenset(range(254, 600)) - {330}
+    | {*range(32995, 32999), 50838, 50839, _XMP, _IPTC, _ICC, *EXIF_LINKS}
+    | _DESCRIPTIVE
+)
+CONTENT = {
+    **dict.fromkeys((37724, 50784), "layers"),
+    **dict.fromkeys((32932, 50255), "annotations"),
+    **dict.fromkeys((33550, 33920, 33922, 34264, 34735, 34736, 34737, 50844), "map coordinates"),
+    42113: "a no-data value",
+}
 _WORD_SIZES = {3: 2, 4: 4, 5: 4, 8: 2, 9: 4, 10: 4, 11: 4, 12: 8}
 
 
@@ -36,11 +49,17 @@ def resolution_of(page: Any) -> tuple[float, float] | None:
 def metadata_of(page: Any, first_exif: bytes | None, plain: bool) -> Metadata:
     """Only in a `plain` TIFF is the description a caption."""
     resolution, per_inch = resolution_of(page), {2: 1, 3: 2.54}.get(page.resolutionunit)
+    photoshop, blocks = _raw(page, PHOTOSHOP) or b"", []
+    if {number for number, _, _ in iptc.resources(photoshop)} - {iptc.IPTC_RESOURCE, *iptc.STALE_RESOURCES}:
+        blocks.append(Block("Photoshop's settings"))
+    if {tag.code for tag in page.tags} - UNDERSTOOD - {330, PHOTOSHOP, *CONTENT}:
+        blocks.append(Block("private TIFF tags"))
     return Metadata(
         icc=_raw(page, _ICC),
         exif=first_exif,
         xmp=_raw(page, _XMP),
-        iptc=_raw(page, _IPTC),
+        iptc=_raw(page, _IPTC) or iptc.from_resources(photoshop),
+        blocks=tuple(blocks),
         dpi=(resolution[0] * per_inch, resolution[1] * per_inch) if resolution and per_inch else None,
         text={"Description": page.description} if plain and page.description else {},
     )

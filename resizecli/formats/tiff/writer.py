@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -96,6 +96,14 @@ def write(
     tags.append_exif_tables(target, headers[0].metadata, big)
     target.seek(0, 2)
     return _losses(headers, dialect)
+
+
+def write_pyramid(
+    target: BinaryIO, arrays: Mapping[str, Picture], manifest: dict[str, Any], options: WriteOptions
+) -> list[str]:
+    stated: list[dict[str, Any]] = [{"name": name} for name in arrays]
+    stated[0]["pyramid"] = manifest
+    return write(target, list(arrays.values()), options, stated)
 
 
 def _most_bytes(header: Header, options: WriteOptions) -> float:

@@ -1,10 +1,11 @@
 """The metadata of an OME-NGFF multiscale image, versions 0.4 and 0.5."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from resizecli.formats.common.documents import FieldError, typed, wrong
 from resizecli.formats.records import ZarrRecord
 from resizecli.image.grid import Grid, is_invertible
 from resizecli.image.header import Channel, Header, TimeStep
@@ -13,51 +14,120 @@ from resizecli.image.units import LONG_NAMES, in_unit, unit_symbol
 _TYPES = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"}
 
 
-def axes_of(multiscale: dict[str, Any], count: int) -> str:
+class _Axis(NamedTuple):
+    name: str
+    type: str | None = None
+    unit: str | None = None
+
+
+class _Transformation(NamedTuple):
+    scale: tuple[float, ...] | None = None
+    translation: tuple[float, ...] | None = None
+
+
+class _Dataset(NamedTuple):
+    path: str
+    coordinateTransformations: tuple[_Transformation, ...] = ()
+
+
+class Multiscale(NamedTuple):
+    datasets: tuple[_Dataset, ...]
+    axes: tuple[_Axis | str, ...] = ()  # Bare names before version 0.4.
+    name: str | None = None
+    coordinateTransformations: tuple[_Transformation, ...] = ()
+
+
+class _Window(NamedTuple):
+    start: float | None = None
+    end: float | None = None
+
+
+class _Rendering(NamedTuple):
+    label: str | None = None
+    color: str | None = None
+    window: _Window = _Window()
+
+
+class _Omero(NamedTuple):
+    channels: tuple[_Rendering, ...] = ()
+
+
+def multiscale_of(attributes: dict[str, Any]) -> Multiscale:
+    """The first of a group's images. This and the next two functions raise FieldError."""
+    stated = typed(attributes["multiscales"], tuple[Multiscale, ...], "multiscales")
+    if not stated or not stated[0].datasets:
+        raise FieldError("multiscales[0].datasets is missing or empty")
+    return stated[0]
+
+
+def _axes(multiscale: Multiscale, count: int) -> list[_Axis]:
+    axes = [_Axis(axis) if isinstance(axis, str) else axis for axis in multiscale.axes or "tczyx"[-count:]]
+    if len(axes) != count:
+        raise wrong("multiscales[0].axes", [axis.name for axis in axes], f"the {count} axes of its array")
+    return axes
+
+
+def axes_of(multiscale: Multiscale, count: int) -> str:
     """A letter for each axis. Their names are free, so their types and their order decide."""
-    axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in multiscale.get("axes", "tczyx"[-count:])]
-    names = [str(axis["name"]).upper() for axis in axes]
-    if set(names) <= set(_TYPES):
-        return "".join(names)
-    space = list("XYZ")
-    letters = [
-        space.pop(0) if axis.get("type") == "space" else "T" if axis.get("type") == "time" else "C"
-        for axis in reversed(axes)
-    ]
-    return "".join(reversed(letters))
+    axes = _axes(multiscale, count)
+    letters = [axis.name.upper() for axis in axes]
+    if not set(letters) <= set(_TYPES):
+        space = iter("XYZ")
+        letters = [
+            next(space, "X") if axis.type == "space" else "T" if axis.type == "time" else "C" for axis in axes[::-1]
+        ][::-1]
+    if len(set(letters)) < count or not {"Y", "X"} <= set(letters):
+        raise wrong("multiscales[0].axes", [axis.name for axis in axes], "y and x with at most one each of t, c and z")
+    return "".join(letters)
 
 
-def described(header: Header, attributes: dict[str, Any], letters: str) -> Header:
-    """The header of the finest level, with the image's spacing, position and channels."""
-    multiscale = attributes["multiscales"][0]
+def placed(header: Header, multiscale: Multiscale, letters: str, notes: list[str]) -> Header:
+    """The header of the finest level, with the image's spacing, position and time step."""
     scale, shift = np.ones(len(letters)), np.zeros(len(letters))
-    for holder in (multiscale["datasets"][0], multiscale):
-        for step in holder.get("coordinateTransformations", ()):
-            scale, shift = scale * step.get("scale", 1), shift * step.get("scale", 1) + step.get("translation", 0)
-    stated = [axis if isinstance(axis, dict) else {} for axis in multiscale.get("axes", letters)]
-    units = {letter: unit_symbol(axis.get("unit")) for letter, axis in zip(letters, stated, strict=True)}
-    space = [letter for letter in "XYZ" if letter in letters]
+    for step in (*multiscale.datasets[0].coordinateTransformations, *multiscale.coordinateTransformations):
+        for name, numbers in step._asdict().items():
+            if numbers is not None and not (len(numbers) == len(letters) and np.isfinite(numbers).all()):
+                raise wrong(f"the {name} of coordinateTransformations", numbers, f"{len(letters)} numbers")
+        with np.errstate(over="ignore", invalid="ignore"):
+            scale, shift = scale * (step.scale or 1), shift * (step.scale or 1) + (step.translation or 0)
+    units = {
+        letter: unit_symbol(axis.unit) for letter, axis in zip(letters, _axes(multiscale, len(letters)), strict=True)
+    }
     affine, known = np.eye(4), ""
-    for letter in space:
-        row, at = "XYZ".index(letter), letters.index(letter)
-        if units["X"] and not units[letter] and scale[at] == 1:
+    for row, letter in enumerate("XYZ"):
+        if (at := letters.find(letter)) < 0 or (units["X"] and not units[letter] and scale[at] == 1):
             continue
         affine[row, [row, 3]] = [in_unit(value[at], units[letter], units["X"]) for value in (scale, shift)]
         known += letter
     if not is_invertible(affine):
-        raise ValueError(f"the scale is {scale.tolist()}")
-    grid = Grid.of(affine, units["X"], known) if units["X"] or (affine != np.eye(4)).any() else None
-    time = None
+        notes.append(f"its scale of {scale.tolist()} is faulty and was left out")
+    elif units["X"] or (affine != np.eye(4)).any():
+        header = header._replace(grid=Grid.of(affine, units["X"], known))
     if "T" in letters and (units["T"] or scale[letters.index("T")] != 1):
-        time = TimeStep(float(scale[letters.index("T")]), units["T"])
-    channels = [_channel(channel) for channel in attributes.get("omero", {}).get("channels", ())]
-    return header._replace(grid=grid, channels=tuple(channels), time=time)
+        header = header._replace(time=TimeStep(float(scale[letters.index("T")]), units["T"]))
+    return header
 
 
-def _channel(stated: dict[str, Any]) -> Channel:
-    color, window = bytes.fromhex(stated.get("color", "").removeprefix("#")), stated.get("window", {})
-    limits = (window["start"], window["end"]) if {"start", "end"} <= window.keys() else None
-    return Channel(stated.get("label") or None, (color[0], color[1], color[2]) if len(color) > 2 else None, limits)
+def channels_of(attributes: dict[str, Any], notes: list[str]) -> tuple[Channel, ...]:
+    """These only say how to display the image, so a fault in them is no reason to refuse it."""
+    try:
+        stated = typed(attributes.get("omero") or {}, _Omero, "omero").channels
+        return tuple(_channel(channel, f"omero.channels[{at}]") for at, channel in enumerate(stated))
+    except FieldError as error:
+        notes.append(f"the channels that it states are faulty and were left out: {error}")
+        return ()
+
+
+def _channel(stated: _Rendering, field: str) -> Channel:
+    start, end = stated.window
+    channel = Channel(stated.label or None, window=None if start is None or end is None else (start, end))
+    if not stated.color:
+        return channel
+    try:
+        red, green, blue = bytes.fromhex(stated.color.removeprefix("#"))[:3]
+    except ValueError:
+        raise wrong(f"{field}.color", stated.color, "six hexadecimal digits") from None
+    return channel._replace(color=(red, green, blue))
 
 
 def attributes(levels: Sequence[Header], letters: str, version: str) -> dict[str, Any]:
@@ -80,7 +150,7 @@ def attributes(levels: Sequence[Header], letters: str, version: str) -> dict[str
             for letter, length, before in zip(level.axes, level.shape, levels[number - 1].shape, strict=True):
                 if letter in steps and length < before:
                     steps[letter] *= 2
-        scale = [steps.get(letter, time.step or 1.0 if letter == "T" else 1.0) for letter in letters]
+        scale = [(time.step or 1.0) if letter == "T" else steps.get(letter, 1.0) for letter in letters]
         moves = [
             {"type": "scale", "scale": scale},
             {"type": "translation", "translation": [round(centre.get(letter, 0.0), 12) for letter in letters]},
