@@ -19,13 +19,14 @@ def where(condition: bool, yes: float, no: float) -> float:
 
 
 def sin(angle: float) -> float:
-    """Taylor's series, which is quicker than the C library and gives the same bits on every device."""
-    turns = floor(angle * (1 / pi) + 0.5)
-    x = angle - turns * pi
+    """Taylor's series, which vectorises and gives the same bits on every device."""
+    turns = angle * (0.5 / pi)
+    turns = turns - (turns + 6755399441055744.0 - 6755399441055744.0)  # Adding 1.5 * 2^52 rounds to a whole number.
+    x = min(max(turns, -0.5 - turns), 0.5 - turns) * (2 * pi)
     s = x * x
     late = 1 / 39916800 - s * (1 / 6227020800 - s * (1 / 1307674368000 - s * (1 / 355687428096000 - s * 8.1229e-18)))
     early = 1 - s * (1 / 6 - s * (1 / 120 - s * (1 / 5040 - s * (1 / 362880))))
-    return (1 - 2 * (turns & 1)) * x * (early - squared(s * s) * s * late)
+    return x * (early - squared(s * s) * s * late)
 
 
 def cos(angle: float) -> float:
@@ -50,27 +51,33 @@ def first_sample(f: Formula, output: int, taps: int) -> int:
     return f.start + min(max(window_start(f, output), 0), f.length - taps)
 
 
-def fill_row(f: Formula, output: int, first: int, taps: int, row: Any, step: int) -> float:
-    """Set `row[t * step]`, which was 0, to the weight of sample `first + t`. Return the sum of absolute weights."""
+def distance(f: Formula, output: int, k: int) -> float:
+    """How far sample k of the output's window is from its centre, in the curve's units."""
+    return max(abs(window_start(f, output) - centre_of(f, output) + k) * (1 / f.stretch), 1e-15)
+
+
+def fill_row(f: Formula, output: int, heights: Any, first: int, taps: int, row: Any, step: int) -> float:
+    """Set `row[t * step]`, which was 0, to the weight of sample `first + t`. Return the sum of absolute weights.
+
+    `heights[k]` is the curve at `distance(f, output, k)`.
+    """
     centre = centre_of(f, output)
     start = window_start(f, output)
-    stop = max(ceil(centre + (f.radius * f.stretch - 1e-9)), start + 1)
-    per_sample = 1 / f.stretch
+    count = ceil(centre + (f.radius * f.stretch - 1e-9)) - start
     noise = 1e-12 + 4e-15 * abs(centre)  # Zeros must be exact, to keep a NaN out and to show where a window ends.
     before = 0.0
-    here = 0.0
+    here = heights[0]
     folded = 0.0
     last_tap = -1
-    for i in range(start, stop + 1):  # Sharpening needs both neighbours, so sample i - 1 is stored.
-        after = curve(f.curve, max(abs(i - centre) * per_sample, 1e-15), f.cubic_a) if i < stop else 0.0
-        after = after if abs(after) > noise else 0.0
-        if i > start:
-            tap = min(max(f.start + i - 1 - first, 0), taps - 1)
-            folded = here - f.sharpening * (before + after) + (folded if tap == last_tap else 0.0)
-            row[tap * step] = folded
-            last_tap = tap
+    for k in range(count):
+        after = heights[k + 1] if k + 1 < count else 0.0
+        weight = here - f.sharpening * (before + after)
+        tap = min(max(f.start + start + k - first, 0), taps - 1)  # Samples past an edge add to the edge's weight.
+        folded = (weight if abs(weight) > noise else 0.0) + (folded if tap == last_tap else 0.0)
+        row[tap * step] = folded
         before = here
         here = after
+        last_tap = tap
     total = 0.0
     peak = 0.0
     for t in range(taps):

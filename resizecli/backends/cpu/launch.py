@@ -1,5 +1,6 @@
 """Calls to the summing kernels: their arguments, packed weights and scratch memory. Arrays are contiguous."""
 
+import ctypes
 import functools
 import math
 import threading
@@ -41,7 +42,10 @@ class Packed(NamedTuple):
 
 
 def address(array: np.ndarray | None) -> int:
-    return 0 if array is None else array.ctypes.data
+    try:  # This is three times as quick as `ctypes.data`, but needs an array that is writable and not empty.
+        return 0 if array is None else ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return array.ctypes.data  # type: ignore[union-attr]
 
 
 def start(kernel: Kernel, *arguments: int) -> None:

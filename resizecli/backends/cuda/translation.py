@@ -4,14 +4,13 @@ import ast
 
 from resizecli.filters.curves import Formula, rows_source
 
-_TYPES = {"int": "i64", "float": "double", "bool": "bool", "Formula": "const Formula&", "Any": "Real*"}
+_TYPES = {"int": "i64", "float": "double", "bool": "bool", "Formula": "const Formula&"}
 # `times` is never fused with an addition, so weights have the same bits as on the CPU.
 _OPERATORS = {
     ast.Add: "({} + {})",
     ast.Sub: "({} - {})",
     ast.Mult: "times({}, {})",
     ast.Div: "(double({}) / {})",
-    ast.BitAnd: "({} & {})",
     ast.Lt: "({} < {})",
     ast.Gt: "({} > {})",
     ast.Eq: "({} == {})",
@@ -25,14 +24,16 @@ def rows_in_cuda() -> str:
 
 
 def _function(node: ast.FunctionDef) -> str:
-    def type_of(annotation: ast.expr | None) -> str:
-        assert annotation
-        return _TYPES[ast.unparse(annotation)]
+    def type_of(annotation: ast.expr | None, name: str) -> str:
+        kind = ast.unparse(annotation or ast.Name("Any"))
+        return f"TypeOf_{name}" if kind == "Any" else _TYPES[kind]
 
-    parameters = ", ".join(f"{type_of(parameter.annotation)} {parameter.arg}" for parameter in node.args.args)
-    template = "template <class Real> " if "Real*" in parameters else ""
+    types = {parameter.arg: type_of(parameter.annotation, parameter.arg) for parameter in node.args.args}
+    parameters = ", ".join(f"{kind} {name}" for name, kind in types.items())
+    generic = ", ".join(f"class {kind}" for kind in types.values() if kind not in _TYPES.values())
+    template = f"template <{generic}> " if generic else ""
     body = node.body[1:] if ast.get_docstring(node) else node.body
-    return f"{template}__device__ inline {type_of(node.returns)} {node.name}({parameters}) {_block(body, set())}"
+    return f"{template}__device__ inline {type_of(node.returns, node.name)} {node.name}({parameters}) {_block(body, set())}"
 
 
 def _block(statements: list[ast.stmt], outer_names: set[str]) -> str:

@@ -22,6 +22,12 @@ struct alignas(16) Bundling {
   int source_length, outputs, taps, size, width, span, by_tap, is_double;
 };
 
+struct Heights {  // Worked out as they are read.
+  const rows::Formula& f;
+  i64 output;
+  __device__ double operator[](i64 k) const { return rows::curve(f.curve, rows::distance(f, output, k), f.cubic_a); }
+};
+
 __device__ inline i64 first_of(const Bundling& s, i64 output) {
   return s.stored_first ? s.stored_first[output] : rows::first_sample(s.formula, output, s.taps);
 }
@@ -39,9 +45,9 @@ template <class Real> __device__ inline void fill_slot(const Bundling& s, i64 sl
   // Rounding may put a window one sample past the span that the host expects. Its last weight is then about 0.
   const i64 offset = min(first_of(s, output) - first, i64(s.span - s.taps));
   row += offset * step;
-  if (!s.stored_first) rows::fill_row(s.formula, output, first + offset, s.taps, row, step);
-  for (i64 t = 0; t < s.taps; t++)
-    row[t * step] = Real(s.scale) * (s.stored_first ? ((const Real*)s.stored_weights)[output * s.taps + t] : row[t * step]);
+  if (!s.stored_first) rows::fill_row(s.formula, output, Heights{s.formula, output}, first + offset, s.taps, row, step);
+  const Real* stored = s.stored_first ? (const Real*)s.stored_weights + output * s.taps : nullptr;
+  for (i64 t = 0; t < s.taps; t++) row[t * step] = Real(s.scale) * (stored ? stored[t] : row[t * step]);
 }
 
 template <int THREADS> __global__ void __launch_bounds__(THREADS) bundles(const Bundling* __restrict__ tables) {
