@@ -33,7 +33,8 @@ def _function(node: ast.FunctionDef) -> str:
     generic = ", ".join(f"class {kind}" for kind in types.values() if kind not in _TYPES.values())
     template = f"template <{generic}> " if generic else ""
     body = node.body[1:] if ast.get_docstring(node) else node.body
-    return f"{template}__device__ inline {type_of(node.returns, node.name)} {node.name}({parameters}) {_block(body, set())}"
+    returns = type_of(node.returns, node.name)
+    return f"{template}__device__ __forceinline__ {returns} {node.name}({parameters}) {_block(body, set())}"
 
 
 def _block(statements: list[ast.stmt], outer_names: set[str]) -> str:

@@ -4,11 +4,11 @@
 
 namespace rows {
 constexpr double pi = 3.141592653589793;
-__device__ inline i64 floor(double x) { return i64(::floor(x)); }
-__device__ inline i64 ceil(double x) { return i64(::ceil(x)); }
-__device__ inline double abs(double x) { return fabs(x); }
-__device__ inline i64 times(i64 a, i64 b) { return a * b; }
-template <class A, class B> __device__ inline double times(A a, B b) { return __dmul_rn(a, b); }
+__device__ __forceinline__ i64 floor(double x) { return i64(::floor(x)); }
+__device__ __forceinline__ i64 ceil(double x) { return i64(::ceil(x)); }
+__device__ __forceinline__ double abs(double x) { return fabs(x); }
+__device__ __forceinline__ i64 times(i64 a, i64 b) { return a * b; }
+template <class A, class B> __device__ __forceinline__ double times(A a, B b) { return __dmul_rn(a, b); }
 #include "rows.py"
 }
 
@@ -25,14 +25,16 @@ struct alignas(16) Bundling {
 struct Heights {  // Worked out as they are read.
   const rows::Formula& f;
   i64 output;
-  __device__ double operator[](i64 k) const { return rows::curve(f.curve, rows::distance(f, output, k), f.cubic_a); }
+  __device__ __forceinline__ double operator[](i64 k) const {
+    return rows::curve(f.curve, rows::distance(f, output, k), f.cubic_a);
+  }
 };
 
-__device__ inline i64 first_of(const Bundling& s, i64 output) {
+__device__ __forceinline__ i64 first_of(const Bundling& s, i64 output) {
   return s.stored_first ? s.stored_first[output] : rows::first_sample(s.formula, output, s.taps);
 }
 
-template <class Real> __device__ inline void fill_slot(const Bundling& s, i64 slot, i64 slots) {
+template <class Real> __device__ __forceinline__ void fill_slot(const Bundling& s, i64 slot, i64 slots) {
   const i64 bundle = slot / s.width, column = slot % s.width, output = bundle * s.size + column;
   const i64 end = min((bundle + 1) * s.size, i64(s.outputs)), step = s.by_tap ? slots : s.width;
   i64 first = s.source_length - s.span;
@@ -50,7 +52,7 @@ template <class Real> __device__ inline void fill_slot(const Bundling& s, i64 sl
   for (i64 t = 0; t < s.taps; t++) row[t * step] = Real(s.scale) * (stored ? stored[t] : row[t * step]);
 }
 
-template <int THREADS> __global__ void __launch_bounds__(THREADS) bundles(const Bundling* __restrict__ tables) {
+template <int THREADS> __global__ void __launch_bounds__(THREADS, 1) bundles(const Bundling* __restrict__ tables) {
   const Bundling s = tables[blockIdx.x];
   const i64 slots = (i64(s.outputs) + s.size - 1) / s.size * s.width;
   for (i64 slot = threadIdx.x; slot < slots; slot += THREADS)
