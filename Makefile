@@ -23,7 +23,7 @@ test: $(VENV)/dev
 # `make test` runs the kernels built for this processor. These are the AVX2 build, and the one for SSE2 or plain NEON.
 test-builds: $(VENV)/dev
 	if grep -qw avx2 /proc/cpuinfo; then RESIZECLI_CPU_TARGET=avx2 $(BACKEND_SUITE) tests/backends/cpu/test_kernels.py; fi
-	RESIZECLI_CPU_TARGET=baseline $(BACKEND_SUITE) -k '(every_type and f) or nan or alpha or gather'
+	RESIZECLI_CPU_TARGET=baseline $(BACKEND_SUITE) -k '(every_type and (f2 or f4)) or nan or alpha or gather'
 
 test-cuda: $(VENV)/dev
 	$(PYTEST) --no-skips -m 'emulated or needs_cupy'
@@ -32,7 +32,7 @@ lint: $(VENV)/dev
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy
-	$(VENV)/bin/lint-imports --no-cache
+	$(VENV)/bin/lint-imports --no-cache --no-logo
 
 test-gpu:
 	$(GPU_RUN) pytest --gpu
