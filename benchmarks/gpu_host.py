@@ -33,6 +33,7 @@ class Step(NamedTuple):
     command: list[str]
     seconds: float  # Its own limit, so that a hang leaves time for the rest.
     is_peer: bool = False  # A peer's failure does not fail the run.
+    needs_card: bool = True  # If not, it gets the real CuPy even in a rehearsal.
 
 
 def test_steps(under: tuple[str, ...] = ()) -> list[Step]:
@@ -66,7 +67,7 @@ def steps_of(task: str) -> list[Step]:
         folder("thumbnails"),
         folder("web"),
         arrays("PyTorch", 60),
-        Step("host time", python("benchmarks.host_time"), 40),
+        Step("host time", python("benchmarks.host_time", "gpu"), 40, needs_card=False),
         folder("dataset"),
         folder("thumbnails", "torchvision"),
         arrays("JAX", 90),
@@ -81,6 +82,7 @@ class Sitting:
 
     def __init__(self, log: Path, deadline: float, site: Path) -> None:
         self.log, self.deadline, self.site = log, deadline, site
+        self.path_before_emulator = os.environ.get("PYTHONPATH")
         self.running: set[int] = set()
         self.writing = threading.Lock()
 
@@ -106,8 +108,8 @@ class Sitting:
             return f"not started, since {step.command[0]} is missing"
         # The kit's `nvidia` package would hide the one in which peers find their libraries. The emulator needs the kit.
         folders = [ROOT] if step.is_peer and TINY not in os.environ else [ROOT, self.site]
-        paths = [*map(str, folders), *filter(None, [os.environ.get("PYTHONPATH")])]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+        inherited = os.environ.get("PYTHONPATH") if step.needs_card else self.path_before_emulator
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(path) for path in [*folders, inherited] if path)}
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
         with subprocess.Popen(step.command, cwd=ROOT, env=environment, process_group=0, **streams) as process:
             self.running.add(process.pid)

@@ -17,13 +17,7 @@ needs_golden = pytest.mark.skipif(not GOLDEN.is_dir(), reason=f"{NOT_SHARED} gol
 needs_photos = pytest.mark.skipif(not PHOTOS, reason="Debian's mate-backgrounds is not installed")
 
 
-def corpus_files(*patterns):
-    """The files that match, as parameters."""
-    if not CORPUS.is_dir():
-        return [pytest.param(None, marks=needs_corpus)]
-    return [pytest.param(path, id=path.name) for pattern in patterns for path in sorted(CORPUS.glob(pattern))]
-
-
 def corpus(*patterns):
-    """Parametrise `path` over the files that match."""
-    return pytest.mark.parametrize("path", corpus_files(*patterns))
+    """Parametrise `path` over the files of the corpus that match."""
+    paths = [pytest.param(path, id=path.name) for pattern in patterns for path in sorted(CORPUS.glob(pattern))]
+    return pytest.mark.parametrize("path", paths if CORPUS.is_dir() else [pytest.param(None, marks=needs_corpus)])

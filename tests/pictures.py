@@ -12,7 +12,6 @@ from resizecli.formats import files
 from resizecli.formats.fit import profiles
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.image.header import Animation, Header, Metadata, Picture
-from tests.outside import CORPUS, corpus  # noqa: F401
 
 DISPLAY_P3 = profiles.from_cicp((12, 13, 0, 1), "rgb")
 

@@ -6,8 +6,6 @@ from click.testing import CliRunner
 from resizecli.cli import cli
 from resizecli.formats.files import open_source
 from resizecli.formats.options import ReadOptions
-from tests.outside import CORPUS, needs_corpus  # noqa: F401
-from tests.outside import corpus_files as corpus  # noqa: F401
 
 
 def run(*arguments, status=0):

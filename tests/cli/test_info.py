@@ -4,7 +4,8 @@ import pytest
 import tifffile
 from PIL import Image, ImageCms
 
-from tests.volumes import CORPUS, needs_corpus, noise, run
+from tests.outside import CORPUS, needs_corpus
+from tests.volumes import noise, run
 
 
 @pytest.fixture

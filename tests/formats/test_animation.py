@@ -7,7 +7,8 @@ from PIL import Image, ImageSequence
 from resizecli.errors import FormatError
 from resizecli.formats.common.animation import ticks
 from tests import shell
-from tests.pictures import corpus, decode, described, encode, error_between, noise, opened, saved, visible
+from tests.outside import corpus
+from tests.pictures import decode, described, encode, error_between, noise, opened, saved, visible
 
 FORMATS = ["gif", "png", "webp", "avif"]
 DELAYS = [50, 100, 300, 20]

@@ -19,7 +19,8 @@ from resizecli.formats.metadata.losses import dropped_metadata
 from resizecli.formats.options import ReadOptions, WriteOptions
 from tests.formats.test_damage import MAKERS, made
 from tests.formats.test_metadata import CARRIERS, SECRET, camera_jpeg, records
-from tests.pictures import DISPLAY_P3, corpus, decode, described, encode, noise, opened, saved, smooth, with_chunks
+from tests.outside import corpus
+from tests.pictures import DISPLAY_P3, decode, described, encode, noise, opened, saved, smooth, with_chunks
 
 FAULTS = Path(__file__).parents[1] / "faults"
 JPEG, PNG, WEBP, GIF = (saved(smooth(), format) for format in ("JPEG", "PNG", "WEBP", "GIF"))

@@ -13,7 +13,8 @@ from resizecli.formats import files
 from resizecli.formats.fit.depth import rescale
 from resizecli.formats.heif import avif
 from tests import shell
-from tests.pictures import DISPLAY_P3, corpus, decode, described, encode, error_between, noise, opened, saved, smooth
+from tests.outside import corpus
+from tests.pictures import DISPLAY_P3, decode, described, encode, error_between, noise, opened, saved, smooth
 
 
 @corpus("avif/*")

@@ -11,7 +11,8 @@ from resizecli.errors import FormatError
 from resizecli.formats import files
 from resizecli.formats.options import ReadOptions
 from tests import shell
-from tests.pictures import DISPLAY_P3, corpus, decode, described, encode, error_between, noise, opened, saved, smooth
+from tests.outside import corpus
+from tests.pictures import DISPLAY_P3, decode, described, encode, error_between, noise, opened, saved, smooth
 
 
 @corpus("jpeg/*", "exif-orientation/*.jpg")

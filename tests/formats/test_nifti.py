@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import tifffile
 
-from tests.volumes import corpus, halved, load, needs_corpus, noise, run
+from tests.outside import corpus
+from tests.volumes import halved, load, noise, run
 
 nibabel = pytest.importorskip("nibabel")
 
@@ -27,8 +28,7 @@ def world(affine, shape):
     return nibabel.affines.apply_affine(affine, np.moveaxis(np.indices(shape), 0, -1))
 
 
-@needs_corpus
-@pytest.mark.parametrize("path", corpus("nifti/*"))
+@corpus("nifti/*")
 def test_corpus_files_come_back_the_same_at_full_size(path, tmp_path):
     run("resize", path, "-s", "100%", "-o", tmp_path / path.name)
 

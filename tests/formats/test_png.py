@@ -11,7 +11,8 @@ from PIL import Image, ImageDraw
 from resizecli.errors import FormatError
 from resizecli.formats.common import palette
 from resizecli.formats.png import scanlines
-from tests.pictures import corpus, decode, described, encode, noise, opened, png_chunk, saved, smooth, with_chunks
+from tests.outside import corpus
+from tests.pictures import decode, described, encode, noise, opened, png_chunk, saved, smooth, with_chunks
 
 pypng = pytest.importorskip("png")
 

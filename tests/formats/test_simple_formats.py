@@ -9,7 +9,8 @@ from PIL import Image
 from resizecli.errors import FormatError
 from resizecli.formats import files
 from resizecli.formats.options import ReadOptions
-from tests.pictures import corpus, decode, described, encode, error_between, noise, opened, saved, smooth, visible
+from tests.outside import corpus
+from tests.pictures import decode, described, encode, error_between, noise, opened, saved, smooth, visible
 
 
 @corpus("bmp/*")

@@ -5,7 +5,8 @@ import pytest
 import tifffile
 from PIL import Image, ImageCms, ImageOps
 
-from tests.volumes import corpus, halved, load, needs_corpus, noise, run
+from tests.outside import corpus
+from tests.volumes import halved, load, noise, run
 
 TYPES = ["uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64"]
 
@@ -27,8 +28,7 @@ def pictures(path):
             yield turn.get(page.tags.valueof(274), np.asarray)(values)
 
 
-@needs_corpus
-@pytest.mark.parametrize("path", corpus("tiff/[!g]*", "tiff/gr*", "tiff-stacks/*", "exif-orientation/*.tif"))
+@corpus("tiff/[!g]*", "tiff/gr*", "tiff-stacks/*", "exif-orientation/*.tif")
 def test_corpus_files_keep_their_samples_at_full_size(path, tmp_path):
     run("resize", path, "-s", "100%", "-o", tmp_path / "out.tif")
 
@@ -39,8 +39,7 @@ def test_corpus_files_keep_their_samples_at_full_size(path, tmp_path):
         )
 
 
-@needs_corpus
-@pytest.mark.parametrize("path", corpus("tiff/*jpeg*", "tiff/palette*", "tiff/*g4.tif", "tiff/*fax3*", "tiff/*lzw.tif"))
+@corpus("tiff/*jpeg*", "tiff/palette*", "tiff/*g4.tif", "tiff/*fax3*", "tiff/*lzw.tif")
 def test_corpus_files_read_as_pillow_reads_them(path):
     (header,), (pixels,) = load(path)
     with Image.open(path) as image:
