@@ -9,8 +9,8 @@ from resizecli.image.header import Header, Metadata
 
 def summaries(reader: Reader) -> list[dict[str, Any]]:
     """One for each series."""
-    notes, extras = list(dict.fromkeys(reader.notes)), reader.extras()
-    if extras:
+    notes = list(dict.fromkeys(reader.notes))
+    if reader.streams and (extras := reader.extras()):  # Other readers would go through all of their pixels for it.
         notes.append(f"it also holds {', '.join(extras)}, which no result carries")
     return [
         {
@@ -19,7 +19,6 @@ def summaries(reader: Reader) -> list[dict[str, Any]]:
             "series_count": len(reader.headers),
             "dialect": reader.dialect,
             **_summary(header),
-            "extras": extras,
             "notes": notes,
         }
         for series, header in enumerate(reader.headers)

@@ -50,7 +50,7 @@ def metadata_of(page: Any, first_exif: bytes | None, plain: bool) -> Metadata:
     """Only in a `plain` TIFF is the description a caption."""
     resolution, per_inch = resolution_of(page), {2: 1, 3: 2.54}.get(page.resolutionunit)
     photoshop, blocks = _raw(page, PHOTOSHOP) or b"", []
-    if {number for number, _, _ in iptc.resources(photoshop)} - {iptc.IPTC_RESOURCE, *iptc.STALE_RESOURCES}:
+    if {number for number, _, _ in iptc.resources(photoshop)} - iptc.NOT_SETTINGS:
         blocks.append(Block("Photoshop's settings"))
     if {tag.code for tag in page.tags} - UNDERSTOOD - {330, PHOTOSHOP, *CONTENT}:
         blocks.append(Block("private TIFF tags"))
