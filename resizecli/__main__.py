@@ -5,11 +5,14 @@ import os
 import sys
 from contextlib import suppress
 
-from resizecli.cli import main
+from resizecli import signals
 
 
 def program() -> None:
     """Ends without taking the interpreter apart, which a process for each file would feel."""
+    signals.install()  # Before the imports, which take long enough for a Ctrl-C to land in them.
+    from resizecli.cli import main
+
     status = None
 
     @atexit.register  # The first to be registered runs last, after every library's handler.

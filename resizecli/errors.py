@@ -22,3 +22,7 @@ class FormatError(ResizeError):
 
 class DeviceError(ResizeError, RuntimeError):
     """The device that was asked for cannot do the work."""
+
+
+class Unsuited(DeviceError):
+    """The device works, but would not make this job faster."""

@@ -11,9 +11,14 @@ import pytest
 from resizecli.backends import cpu
 from resizecli.backends.cpu import machine_code
 from resizecli.backends.cuda.devices import open_device
+from resizecli.batch.runners import children
 from resizecli.errors import DeviceError
 from tests import emulator as emulation
 from tests.outside import NOT_SHARED
+
+children.START = (
+    "thread"  # Commands run in this process share its patches and its emulator. `spawn` gives real workers.
+)
 
 MARKERS = {
     "emulated": "runs the CUDA back end on the emulator",

@@ -9,9 +9,9 @@ from tests.shell import ENVIRONMENT
 
 # A library that registers its handler during the run, and leaves its output in the buffer.
 SCRIPT = """
-import atexit, resizecli.__main__ as entry
-main = entry.main
-entry.main = lambda: (atexit.register(print, "tidied", end=""), main())
+import atexit, resizecli.cli, resizecli.__main__ as entry
+main = resizecli.cli.main
+resizecli.cli.main = lambda: (atexit.register(print, "tidied", end=""), main())
 entry.program()
 """
 

@@ -12,11 +12,13 @@ from numpy.typing import DTypeLike
 
 from resizecli.api.arrays import Array, as_array, backend_for, deliver, python_notation, with_channels
 from resizecli.errors import RequestError
+from resizecli.image.samples import white_of
 from resizecli.ops.layout import Layout
 from resizecli.ops.pyramid import blend as blending
 from resizecli.ops.pyramid.request import PyramidRequest
-from resizecli.ops.pyramid.routines import Parts, decompose_all, rebuild, run_together
+from resizecli.ops.pyramid.routines import Parts, decompose, rebuild
 from resizecli.ops.pyramid.scheme import Scheme, scheme_for
+from resizecli.ops.routine import run_together
 
 
 @dataclass(eq=False)
@@ -134,7 +136,10 @@ def blend(
             )
         shares = mask if mask.ndim >= first.ndim else mask[..., None]
         backend = backend_for([a, b, mask], device, threads)
-        (mixed,) = deliver(backend, [blending.blend(backend, scheme, first, second, shares)], [a])
+        blending.check_shapes(first.shape, second.shape, shares.shape)
+        arrays = backend.upload([first, second, shares.view(np.uint8) if shares.dtype == bool else shares])
+        routine = blending.blend(scheme, arrays[0], arrays[1], arrays[2], white_of(mask.dtype))
+        (mixed,) = deliver(backend, run_together(backend, [routine]), [a])
     return _shaped_like(mixed, a)
 
 
@@ -145,7 +150,7 @@ def _decompose(
     pictures = [_with_channels(source, request.volume) for source in sources]
     schemes = [scheme_for(request, _layout(picture, alpha)) for picture in pictures]
     backend = backend_for(sources, device, threads)
-    pyramids = decompose_all(backend, schemes, pictures)
+    pyramids = run_together(backend, list(map(decompose, schemes, backend.upload(pictures))))
     origins = [source for source, parts in zip(sources, pyramids, strict=True) for _ in parts]
     arrays = iter(deliver(backend, [array for parts in pyramids for array in parts.values()], origins))
     return [

@@ -9,7 +9,7 @@ from dataclasses import replace
 from resizecli.batch.commands.base import Command
 from resizecli.batch.events import Event, Outcome
 from resizecli.batch.output import journal
-from resizecli.batch.runners.choice import Runner
+from resizecli.batch.runners import choice
 from resizecli.batch.schedule.builder import NamedRequests, Planner
 from resizecli.batch.schedule.in_place import InPlacePlanner
 from resizecli.batch.schedule.naming import Destination
@@ -43,11 +43,7 @@ class Run:
             gc.enable()
         self.total = sum(len(output.paths) for job in self.schedule.jobs for output in job.outputs)
 
-        self.runner = Runner(task, fields, settings)
-
-    @property
-    def reason(self) -> str:
-        return self.runner.reason
+        self._command, self._fields = task, fields
 
     def skipped(self) -> Iterator[Outcome]:
         for source, output, entry in self.schedule.up_to_date:
@@ -55,7 +51,7 @@ class Run:
 
     def events(self) -> Generator[Event, None, None]:
         """Closing this stops the workers."""
-        yield from self.runner.events(self.schedule.jobs)
+        return choice.events(self._command, self._fields, self.settings, self.schedule.jobs)
 
 
 def _check(task: Command, variants: NamedRequests, settings: Settings) -> None:

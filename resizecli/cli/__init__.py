@@ -4,12 +4,11 @@ import gc
 import os
 import signal
 import sys
-import time
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
-from resizecli import __version__
+from resizecli import __version__, signals
 from resizecli.batch.events import ClosedPipe, explain
 from resizecli.cli.usage import LazyGroup
 from resizecli.errors import RequestError
@@ -23,10 +22,6 @@ _COMMANDS = {
     "info": "resizecli.cli.info",
     "devices": "resizecli.cli.devices",
 }
-
-
-class Stopped(BaseException):
-    """A signal, on its way up through the code that clears up. Click would turn KeyboardInterrupt into status 1."""
 
 
 class _Program(LazyGroup):
@@ -67,31 +62,13 @@ def main() -> None:
     for stream in ("stdin", "stdout", "stderr"):
         if getattr(sys, stream) is None:  # Closed, as by 2>&-.
             setattr(sys, stream, open(os.devnull, "r+"))  # noqa: SIM115
-    ending, since = 0, -1.0  # The signal to end by, and when it came.
-
-    def stop(number: int, _: object) -> None:
-        nonlocal ending, since
-        if time.monotonic() - since > 1:  # An impatient second Ctrl-C must not cut the clearing up short.
-            ending, since = number, time.monotonic()
-            raise Stopped
-
+    ending = 0  # The signal to end by.
+    signals.install()
     try:
-        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-            if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, stop)
         cli(prog_name="resizecli", windows_expand_args=False)
     except ClosedPipe:
-        ending = ending or getattr(signal, "SIGPIPE", signal.SIGTERM)
+        ending = getattr(signal, "SIGPIPE", signal.SIGTERM)
     finally:
-        if ending:
-            _die(ending)
+        if ending := signals.received or ending:
+            signals.die(ending)
         gc.freeze()  # Spares the interpreter a last collection, which a process for each file would feel.
-
-
-def _die(number: int) -> NoReturn:
-    """End by the signal itself, so that the shell reports 128 + its number, and stops a loop that this is part of."""
-    if temporaries := sys.modules.get("resizecli.batch.output.temporaries"):
-        temporaries.abandon()
-    signal.signal(number, signal.SIG_DFL)
-    signal.raise_signal(number)
-    os._exit(128 + number)  # A container's first process is not ended by its own signals.

@@ -7,9 +7,7 @@ from typing import Any
 
 import click
 
-from resizecli.batch.commands.blend import BlendCommand
-from resizecli.batch.commands.pyramid import PyramidCommand, check_output
-from resizecli.batch.commands.reconstruct import ReconstructCommand
+from resizecli.batch.commands.specs import BlendCommand, PyramidCommand, ReconstructCommand, check_output
 from resizecli.batch.schedule.naming import Template
 from resizecli.cli import options
 from resizecli.cli.options import EVERYDAY

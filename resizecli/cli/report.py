@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from resizecli.batch.events import ClosedPipe, Outcome, Progress
+from resizecli.batch.events import Outcome, Progress
+from resizecli.batch.notices import Detail
 from resizecli.errors import ResizeError
+from resizecli.signals import Stopped
 
 if TYPE_CHECKING:
     from resizecli.batch.run import Run
@@ -43,7 +45,7 @@ def report(run: "Run", as_json: bool, quiet: bool, verbose: bool) -> int:
         reporter.follow()
     except BaseException as error:
         reporter.hide_bar()
-        if not isinstance(error, Exception | ClosedPipe):
+        if isinstance(error, Stopped) or (isinstance(error, ResizeError) and reporter.counts):
             reporter.summarise("stopped: ")
         raise
     reporter.hide_bar()
@@ -73,9 +75,10 @@ class _Reporter:
         done, began = 0, time.monotonic()
         with closing(run.events()) as events:
             for event in events:
-                if self.verbose and run.reason:
-                    self.say(f"resizecli: running {printable(run.reason)}", once=True)
-                if isinstance(event, str):
+                if isinstance(event, Detail):
+                    if self.verbose:
+                        self.say(f"resizecli: {printable(event)}", once=True)
+                elif isinstance(event, str):
                     self.note(None, event)
                 elif isinstance(event, Progress):
                     self.fractions[event.source] = event.fraction

@@ -133,7 +133,7 @@ def crop(**flags: Any) -> None:
 
 
 def _execute(flags: Mapping[str, Any], table: str | None, request: Callable[[Resize, Region | None], Request]) -> None:
-    from resizecli.batch.commands.resize import ResizeCommand
+    from resizecli.batch.commands.specs import ResizeCommand
     from resizecli.batch.schedule.job import NamedRequest
 
     if flags["normalized"] and table is None:

@@ -37,6 +37,7 @@ class Format(NamedTuple):
     lossy: bool = False  # Unless asked otherwise.
     lossless: bool = True  # If asked.
     compressions: tuple[str, ...] = ()  # For `--compression`, where the module does not check it.
+    raw_suffixes: tuple[str, ...] = ()  # Of a format that writes regions: those that mean no compression.
     max_side: int | None = None
     bands: bool = False  # A file can hold one signed band of a Laplacian pyramid exactly.
     pyramids: tuple[str, ...] = ()  # The kinds of pyramid that one file can hold whole.
@@ -80,9 +81,9 @@ FORMATS = {row.name: row for row in (
     # The lengths of its two headers in either byte order, and gzip, which wraps no other format.
     Format("nifti", "NIfTI", (".nii", ".nii.gz"), "nifti.nifti",
            rb"\x5c\x01\0\0|\0\0\x01\x5c|\x1c\x02\0\0|\0\0\x02\x1c|\x1f\x8b", reads_regions=True, writes_regions=True,
-           colors=None, volumes=True, carries=("text", "calibration"), bands=True),
+           colors=None, volumes=True, carries=("text", "calibration"), bands=True, raw_suffixes=(".nii",)),
     Format("npy", "NumPy", (".npy",), "npy", rb"\x93NUMPY", reads_regions=True, writes_regions=True,
-           colors=None, volumes=True, names_axes=False, bands=True),
+           colors=None, volumes=True, names_axes=False, bands=True, raw_suffixes=(".npy",)),
     Format("zarr", "Zarr", (".zarr", ".ome.zarr"), "zarr", markers=("zarr.json", ".zgroup", ".zarray"),
            extra="zarr", reads_regions=True, writes_regions=True, colors=None, volumes=True, carries=("text",),
            bands=True, pyramids=("gaussian",)),

@@ -19,6 +19,7 @@ class Reader(ABC):
     notes: list[str]  # Warnings for the user, such as faulty metadata.
     dialect: str | None = None  # A variety of the format that users know by name, such as ImageJ's TIFF.
     reductions: tuple[int, ...] = (1,)  # Divisors of X and Y, rounded up, at which decoding is cheaper.
+    decodes_without_imports: bool = False  # If so, another thread may import during `read`.
     streams: bool = False  # Whether reading a region of `array` costs memory in proportion to the region.
 
     @abstractmethod

@@ -11,7 +11,7 @@ import numpy as np
 
 from resizecli.backends.base import Backend
 from resizecli.backends.plan import Convert, Gather, Picks, Plan, Step, Sum, Weights, X, Y, result_shape
-from resizecli.image.lazy import LazyArray, Region, Shape, Stored, block_shape, extent, tiles, whole
+from resizecli.image.lazy import LazyArray, Region, Shape, Stored, block_shape, extent, tiles
 
 _AMPLE = 1 << 30  # Larger blocks would save nothing, and progress would stall.
 
@@ -181,17 +181,3 @@ def _scratch(step: Step, before: Shape, after: Shape) -> int:
         counts.append(counts[-1] // before[axis] * after[axis])
     between = counts if step.light else counts[1:-1]
     return sum(sorted(between)[-2:]) * (8 if step.precision == "float64" else 4)
-
-
-def extrema(array: LazyArray, budget: int, skip_alpha: bool, finished: Callable[[Region], None]) -> tuple[float, float]:
-    """The least and the greatest finite value, or (0, 0) if there is none."""
-    low, high = math.inf, -math.inf
-    for region in tiles(whole(array.shape), block_shape(array, budget // 2)):
-        block = array[region][..., : -1 if skip_alpha else None]
-        if block.dtype.kind == "f":
-            block = block[np.isfinite(block)]
-        if block.size:
-            low, high = min(low, block.min().item()), max(high, block.max().item())
-        del block
-        finished(region)
-    return (low, high) if low <= high else (0, 0)

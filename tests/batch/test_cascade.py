@@ -18,9 +18,9 @@ def links(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     seen, follow = [], cascade.follow
 
-    def spy(backend, links):
+    def spy(links):
         seen.extend(tuple(part.headers[0].shape[-2] for part in link) for link in links)
-        follow(backend, links)
+        return follow(links)
 
     monkeypatch.setattr(cascade, "follow", spy)
     return seen
@@ -40,7 +40,8 @@ def test_each_size_keeps_the_quality_floor(links, orientation):
     assert not links
     several("-o quick")
 
-    assert orientation != 1 or links == [(60, 250), (120, 250), (250, 400)]
+    expected = {1: [(60, 250), (120, 250), (250, 400)], 6: [(40, 167), (120, 267), (167, 267)]}
+    assert links == expected[orientation]
     for name in tree("exact"):
         error = np.asarray(Image.open(f"quick/{name}"), float) - np.asarray(Image.open(f"exact/{name}"))
         assert np.mean(error**2) <= 255**2 / 10 ** (50 / 10)

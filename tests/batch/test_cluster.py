@@ -263,7 +263,7 @@ def test_a_worker_with_a_gpu_uses_it(cluster):
     pixels = picture("in/a.png", 70, 66)
     cluster.add_worker(WITH_GPU)
 
-    out, _ = spawn(f"pyramid in -o out --json --device auto {cluster.flags()}")
+    out, _ = spawn(f"pyramid in -o out --json --device cuda {cluster.flags()}")
 
     assert json.loads(out)["device"] == "cuda:0"
     run("reconstruct out/a.tif -o again.npy")

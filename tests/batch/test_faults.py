@@ -1,9 +1,11 @@
 """After any fault, every output is whole or absent, no original is harmed, and the message names the cause."""
 
 import ctypes
+import json
 import os
 import random
 import resource
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -34,13 +36,15 @@ def before_encoding(statement):
     """A prelude that runs `statement` while an output's temporary file is open."""
     return f"""
 import os, signal, time
-from resizecli.batch.commands.base import Command
-encode = Command.encode
-def planted(self, work, result, part, target):
-    source = work.job.source
-    {statement}
-    return encode(self, work, result, part, target)
-Command.encode = planted
+from resizecli.batch.worker.state import JobState
+pending = JobState.pending
+def planted(state, file, encode):
+    def planted_encode(target):
+        source = state.job.source
+        {statement}
+        return encode(target)
+    return pending(state, file, planted_encode)
+JobState.pending = planted
 """
 
 
@@ -85,6 +89,7 @@ def test_sigkill_at_random_moments_and_then_a_rerun(expected):
     ):  # Each point of a file's writing; the other worker is anywhere.
         process = start(COMMAND, killed_at(call))
         process.communicate()
+        assert process.returncode == -signal.SIGKILL
         wait_until(lambda process=process: not members(process.pid))
         assert {name: data for name, data in tree("out").items() if name[0] != "."}.items() <= expected.items()
 
@@ -193,18 +198,63 @@ def test_a_worker_that_dies_once_loses_nothing(expected, where):
     assert tree("own" if where == "--in-place" else "own-out") == expected
 
 
-def test_a_file_that_crashes_its_worker_fails_alone(expected):
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_file_that_crashes_its_worker_fails_alone_and_again_on_a_rerun(expected, workers):
     crash = before_encoding("source == 'in/001.jpg' and os.kill(os.getpid(), signal.SIGSEGV)")
 
-    _, errors = spawn(COMMAND, crash, status=1)
+    for summary in ("23 written, 1 failed", "23 up to date, 1 failed"):
+        _, errors = spawn(f"resize in -s 50% -o out -j {workers}", crash, status=1)
 
-    assert "in/001.jpg: the worker that had this file was ended by SIGSEGV" in errors
-    assert tree("out") == {name: data for name, data in expected.items() if name != "001.jpg"}
+        assert "in/001.jpg: the worker that had this file was ended by SIGSEGV" in errors and summary in errors
+        assert tree("out") == {name: data for name, data in expected.items() if name != "001.jpg"}
+
+
+def test_a_file_that_crashes_a_real_decoder_is_named():
+    shutil.copyfile(Path(__file__).parents[1] / "faults/lzw-crash.tif", "crash.tif")
+
+    _, errors = spawn("resize crash.tif in/000.jpg -s 50% -o out -j 1", status=1)
+
+    assert "resizecli: crash.tif: " in errors and list(tree("out")) == ["000.jpg"]
+
+
+@pytest.mark.parametrize("where", ["-o own-out", "--in-place"])
+@pytest.mark.parametrize(("workers", "call"), [(1, 8), (1, 9), (2, 5)])
+def test_after_a_signal_the_report_has_every_file_that_was_written(originals, where, workers, call):
+    pictures("own", 24)
+    # The signal comes just before or just after a rename, which then takes its time.
+    prelude = f"""
+import itertools, os, signal, time
+calls, replace = itertools.count(), os.replace
+def interrupt():
+    if next(calls) == {call}:
+        os.killpg(0, signal.SIGTERM)
+        time.sleep(0.3)
+os.replace = lambda old, new: (interrupt(), replace(old, new), interrupt())
+"""
+    out, errors = spawn(f"resize own -s 50% {where} -j {workers} --json", prelude, status=-signal.SIGTERM)
+
+    folder = "own" if where == "--in-place" else "own-out"
+    changed = {f"{folder}/{name}" for name, data in tree(folder).items() if data != originals.get(name)}
+    assert 0 < len(changed) < 24
+    assert sorted(json.loads(line)["output"] for line in out.splitlines()) == sorted(changed)
+    assert errors.startswith(f"resizecli: stopped: {len(changed)} written")
+
+
+def test_ctrl_c_during_the_imports_prints_nothing():
+    script = """
+import os, signal, sys
+sys.addaudithook(lambda event, given: event == "import" and given[0] == "click" and os.kill(os.getpid(), signal.SIGINT))
+from resizecli.__main__ import program
+program()
+"""
+    default = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    assert spawn(COMMAND, script, status=-signal.SIGINT, **default) == ("", "")
 
 
 @pytest.mark.parametrize("flags", [["", ""], ["--shard 0/2", "--shard 1/2"]])
 def test_two_runs_share_an_output_folder(expected, flags):
-    meet = "os.makedirs(f'here/{os.getpgrp()}', exist_ok=True)\n    while len(os.listdir('here')) < 2: time.sleep(0.01)"
+    meet = "os.makedirs(f'here/{os.getpgrp()}', exist_ok=True)"
+    meet += "\n        while len(os.listdir('here')) < 2: time.sleep(0.01)"
     processes = [start(f"{COMMAND} {each}", before_encoding(meet)) for each in flags]
 
     errors = [process.communicate()[1] for process in processes]

@@ -8,7 +8,7 @@ from resizecli.backends import open_backend
 from resizecli.batch.runners import gpu
 from resizecli.batch.schedule.job import Job
 from resizecli.formats.jpeg import nvjpeg
-from tests.shell import picture, records, run, tree
+from tests.shell import ENVIRONMENT, picture, records, run, spawn, tree
 
 
 @pytest.fixture(autouse=True)
@@ -94,16 +94,12 @@ def test_two_gpus_share_the_batches(emulator, monkeypatch):
     assert {record["device"] for record in records("resize in -s 40 -o second --device cuda:1")} == {"cuda:1"}
 
 
-def test_worker_processes_give_the_same_bytes(cuda, monkeypatch, request):
-    from resizecli.batch.runners import processes
-
-    run("resize in -s 40 -o threads --device cuda:0")
-    monkeypatch.setattr(gpu, "FILES_PER_PROCESS", 2)
-    if request.node.get_closest_marker("emulated"):  # Only a fork inherits the emulator.
-        crew = processes.Crew
-        monkeypatch.setattr(processes, "Crew", lambda **settings: crew(**settings | {"start": "fork"}))
-    run("resize in --exclude *.jpg -s 40 -o processes --device cuda:0 -j2")
-    assert tree("processes") == {name: data for name, data in tree("threads").items() if not name.endswith(".jpg")}
+def test_worker_processes_give_the_same_bytes(cuda, request):
+    run("resize in --exclude *.jpg -s 40 -o threads --device cuda:0")
+    shared = request.getfixturevalue("emulator").share() if request.node.get_closest_marker("emulated") else {}
+    prelude = "from resizecli.batch.runners import gpu; gpu.FILES_PER_PROCESS = 2"
+    spawn("resize in --exclude *.jpg -s 40 -o processes --device cuda:0 -j2", prelude, env=ENVIRONMENT | shared)
+    assert tree("processes") == tree("threads")
 
 
 def test_a_pyramid_made_on_the_gpu_reconstructs_exactly(cuda):
@@ -136,14 +132,4 @@ def jobs(count, size, suffix=".jpg"):
     ids=["few", "many", "many CPUs", "not JPEG", "tiny"],
 )
 def test_auto_weighs_the_job_against_the_cpus(work, cpus, repays):
-    assert gpu.repays(work, cpus) == repays
-
-
-def test_auto_takes_a_gpu_only_if_it_works(emulator, monkeypatch):
-    monkeypatch.setattr(gpu, "repays", lambda *_: True)
-    monkeypatch.setattr(gpu, "driver_is_installed", lambda: True)
-    assert gpu.choose("auto", None, []) == ([], "nvImageCodec is not installed, so a GPU could not decode these files")
-    monkeypatch.setattr(nvjpeg, "library", lambda: np)
-    assert gpu.choose("auto", None, [])[0] == ["cuda:0"]
-    emulator.status = 100
-    assert "on cpu: the NVIDIA driver sees no GPU" in run("resize in -s 40 -o out --device auto -v").stderr
+    assert gpu.repays(list(filter(gpu.is_jpeg, work)), cpus) == repays

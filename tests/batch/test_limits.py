@@ -1,5 +1,6 @@
 import os
 import resource
+import shutil
 import struct
 import tracemalloc
 import zlib
@@ -20,20 +21,18 @@ def in_a_fresh_folder(tmp_path, monkeypatch):
 # Each worker logs when it starts to decode and when it has written, and lingers so that overlaps show.
 LOGGED = """
 import time
-from resizecli.batch.worker import pipeline
+from resizecli.batch.worker import admission, pipeline
 def log(text):
     with open("log", "a") as file:
         file.write(text)
-decode, write = pipeline.decode, pipeline.write
-def planted_decode(context, work):
-    log(f"{context.task.memory(work)} ")
-    work.reader.logged = context.task.memory(work)
+process = pipeline.Worker._process
+def planted(self, states, link):
+    needs = [admission.measure(self.handler, self.config, state, 1).memory for state in states]
+    log("".join(f"{need} " for need in needs))
     time.sleep(0.05)
-    decode(context, work)
-def planted_write(context, work, device):
-    write(context, work, device)
-    log(f"-{work.reader.logged} ")
-pipeline.decode, pipeline.write = planted_decode, planted_write
+    process(self, states, link)
+    log("".join(f"-{need} " for need in needs))
+pipeline.Worker._process = planted
 """
 
 
@@ -56,7 +55,7 @@ def test_the_bytes_do_not_depend_on_the_workers():
     spawn("resize in -s 70 -s 250 -o three -j 3")
     spawn(
         "resize in -s 70 -s 250 -o spawned -j 2",
-        "import sys; from resizecli.batch.runners import processes; processes.START = 'spawn'",
+        "from resizecli.batch.runners import children; children.START = 'spawn'",
     )
 
     assert tree("one") == tree("three") == tree("spawned")
@@ -70,7 +69,7 @@ def test_a_stack_larger_than_the_budget_streams_to_the_same_bytes():
     run("resize in -s 50%x50%x50% -o whole")
     spawn(
         "resize in -s 50%x50%x50% -o streamed -j 2 --memory 1M",
-        "from resizecli.batch.commands.base import Command; del Command.decode",
+        "from resizecli.batch.worker.pipeline import Worker; del Worker.compute",
     )
 
     assert tree("whole") == tree("streamed")
@@ -162,3 +161,16 @@ def test_a_containers_limits_count_as_the_machines(files, expected, monkeypatch)
 )
 def test_amounts_of_memory(text, count):
     assert machine.parse_bytes(text) == count == machine.parse_bytes(machine.format_bytes(count))
+
+
+@pytest.mark.parametrize(
+    ("name", "free", "fits"), [("b.npy", 90, 0), ("b.npy", 110, 1), ("b.nii.gz", 90, 1), ("b.nii.gz", 0.05, 0)]
+)
+def test_a_result_that_cannot_fit_the_disk_is_refused_from_the_plan(name, free, fits, monkeypatch):
+    np.save("a.npy", np.zeros((10, 10, 10), np.uint8))
+    usage = shutil.disk_usage(".")._replace(free=free * 10**6)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+
+    errors = run(f"resize a.npy -s 1000x1000x100! --axes ZYX -n -o new/{name}", status=1 - fits).stderr
+
+    assert ("would hold 95.4M of pixels" in errors) != fits

@@ -1,5 +1,7 @@
 """Within a small --memory, a file goes in blocks and comes out byte for byte as it does whole."""
 
+import errno
+import os
 import subprocess
 import sys
 
@@ -8,7 +10,8 @@ import pytest
 import tifffile
 from PIL import Image
 
-from resizecli.batch.worker import stream
+from resizecli.batch.worker import streaming
+from resizecli.formats.common.raw import RawArray
 from tests.shell import tree
 from tests.volumes import noise, run
 
@@ -18,8 +21,8 @@ VOLUME = noise((24, 60, 80))
 @pytest.fixture
 def fractions(monkeypatch):
     """The progress that streaming reports."""
-    seen, original = [], stream.stream_resize
-    monkeypatch.setattr(stream, "stream_resize", lambda *given: original(*given[:-1], seen.append))
+    seen, original = [], streaming.stream
+    monkeypatch.setattr(streaming, "stream", lambda *given: original(*given[:-1], seen.append))
     return seen
 
 
@@ -128,14 +131,14 @@ def test_values_that_do_not_fit_are_found_before_anything_is_written(tmp_path):
     assert not (tmp_path / "o.npy").exists()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="the peak is in kilobytes only on Linux")
 @pytest.mark.parametrize("shape", [(200, 1000, 1000), (14000, 14000)])
 def test_the_peak_is_the_budget_and_not_the_file(shape, tmp_path):
     np.lib.format.open_memmap(tmp_path / "in.npy", "w+", np.uint16, shape).flush()  # 400 MB, but sparse.
     size = "25%x25%x25%" if len(shape) > 2 else "25%"
     script = (
-        "import atexit, resizecli.cli\n"
-        "atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))\n"
+        "import atexit, resource, resizecli.cli\n"
+        "atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))\n"
         "resizecli.cli.main()"
     )
     flags = ["-s", size, "--memory", "32M", "-j", "1", "--device", "cpu", "-o", tmp_path / "out.tif"]
@@ -144,7 +147,7 @@ def test_the_peak_is_the_budget_and_not_the_file(shape, tmp_path):
         [sys.executable, "-c", script, "resize", tmp_path / "in.npy", *flags], capture_output=True, check=True
     )
 
-    assert int(done.stdout) * 1024 < (32 + 200) * 10**6
+    assert 32 * 10**6 < int(done.stdout) * 1024 < (32 + 200) * 10**6
 
 
 def test_a_small_crop_of_a_large_file_reads_only_its_box(fractions, tmp_path):
@@ -156,3 +159,28 @@ def test_a_small_crop_of_a_large_file_reads_only_its_box(fractions, tmp_path):
 
     assert fractions == [1]
     np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), VOLUME)
+
+
+@pytest.mark.parametrize("meddle", [lambda path: np.save(path, VOLUME[::-1]), lambda path: path.rename(f"{path}.old")])
+@pytest.mark.parametrize("memory", ["100K", "1G"])
+def test_a_source_that_changes_while_it_is_read_fails(meddle, memory, monkeypatch, tmp_path):
+    np.save(source := tmp_path / "in.npy", VOLUME)
+    os.utime(source, ns=(0, 0))
+    read, meddling = RawArray.read, [meddle]
+    monkeypatch.setattr(RawArray, "read", lambda *given: (read(*given), meddling and meddling.pop()(source))[0])
+
+    said = run("resize", source, "-s", "50%", "--memory", memory, "-o", tmp_path / "out.npy", status=1)
+
+    assert "it changed during the run" in said and not (tmp_path / "out.npy").exists()
+
+
+def test_a_read_error_while_streaming_is_blamed_on_the_source(monkeypatch, tmp_path):
+    def failing(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    np.save(tmp_path / "in.npy", VOLUME)
+    monkeypatch.setattr(RawArray, "read", failing)
+
+    said = run("resize", tmp_path / "in.npy", "-s", "50%", "--memory", "100K", "-o", tmp_path / "out.npy", status=1)
+
+    assert "in.npy: cannot be read: Input/output error" in said

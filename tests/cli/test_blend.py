@@ -92,7 +92,7 @@ def test_no_note_speaks_of_a_policy_that_was_not_asked_for():
     Image.fromarray(WHITE).save("mask.png")
 
     assert "--metadata" not in run(f"{BLEND} mask.png").output
-    assert "further pictures" in run(f"{BLEND} mask.png --metadata all").output
+    assert "a second picture" in run(f"{BLEND} mask.png --metadata all").output
 
 
 def test_scans_with_different_slopes_blend_in_real_values():

@@ -192,7 +192,11 @@ def test_one_jpeg_needs_only_numpy():
     picture("a.jpg")
     run("resize a.jpg -s 9 -o b.jpg")
 
-    assert spawn("resize a.jpg -s 9 -o b.jpg --device auto", LIST_IMPORTS)[0] == "heavy: numpy\n"
+    command = "resize a.jpg -s 9 -o b.jpg --device auto"
+    in_one_process = "from resizecli.batch.runners import children; children.START = 'thread'\n"
+
+    assert spawn(command, LIST_IMPORTS)[0] == "heavy:\n"
+    assert spawn(command, in_one_process + LIST_IMPORTS)[0] == "heavy: numpy\n"
 
 
 def on_a_terminal(command, columns, **environment):

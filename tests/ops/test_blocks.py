@@ -11,8 +11,10 @@ from resizecli.image.lazy import Stored, block_shape, extent, tiles, whole
 from resizecli.ops import blocks
 from resizecli.ops.blocks import Computed
 from resizecli.ops.layout import Layout
+from resizecli.ops.lazily import LazyDriver
 from resizecli.ops.resize import planner
 from resizecli.ops.resize.requests import Resize, Size
+from resizecli.ops.routine import Extrema
 from tests.volumes import noise
 
 
@@ -102,4 +104,7 @@ def test_extrema_pass_over_blocks_with_no_finite_value():
     pixels = np.full((40, 40, 1), np.nan, np.float32)
     pixels[3, 3], pixels[30, 30], pixels[31, 31] = 5, 7, np.inf
 
-    assert blocks.extrema(recorded(pixels, []), 1000, False, lambda _: None) == (5, 7)
+    def routine():
+        return (yield Extrema(recorded(pixels, []), skip_alpha=False))
+
+    assert LazyDriver(None, 1000, None, 1, lambda _: None).run(routine()) == (5, 7)

@@ -1,55 +1,39 @@
-"""The task of `blend`. Its source is A."""
+"""The work of `blend`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import prod
-from typing import TYPE_CHECKING, Any
 
-from resizecli.batch.commands.base import Command, JobState, OutputFile
+import numpy as np
+
+from resizecli.backends.base import Array
+from resizecli.batch.commands.blend_inputs import BlendInputs
+from resizecli.batch.commands.handler import Handler, OutputFile, Result
+from resizecli.batch.commands.specs import BlendCommand
 from resizecli.batch.schedule.job import NamedRequest
-from resizecli.ops.pyramid.request import PyramidRequest
+from resizecli.formats import files
+from resizecli.ops.pyramid.blend import blend
+from resizecli.ops.pyramid.scheme import scheme_for
+from resizecli.ops.routine import Routine
 
-if TYPE_CHECKING:
-    from resizecli.backends.base import Backend
-    from resizecli.batch.commands.blend_inputs import BlendInputs
-
-_FLOAT_COPIES = 7  # Of the picture, at the peak: two pyramids, the mask's, and the mixed one.
+_FLOAT_COPIES = 6  # Of the picture, at the peak: two pyramids, the mask's, and the mixed one.
 
 
-@dataclass(frozen=True, kw_only=True)
-class BlendCommand(Command):
-    b: str
-    mask: str
-    request: PyramidRequest
+class Blender(Handler[BlendCommand, BlendInputs]):
+    streams = False  # The mask is judged as a whole.
 
-    def inputs(self, source: str) -> Sequence[str]:
-        return self.b, self.mask
+    def open(self, source: str | bytes, request: NamedRequest) -> BlendInputs:
+        return BlendInputs(source, self.command.b, self.command.mask, self.command.read, self.command.write)
 
-    def open(self, source: str | bytes, variant: NamedRequest) -> Any:
-        from resizecli.batch.commands.blend_inputs import BlendInputs
+    def outline(self, reader: BlendInputs, request: NamedRequest, format: str, fields: frozenset[str]) -> Result:
+        (header,) = reader.headers
+        scheme = scheme_for(self.command.request, files.layout_of(header))
+        files.check(format, [header], self.command.write)
 
-        return BlendInputs(source, self.b, self.mask, self.read, self.write)
+        def compute(arrays: Sequence[Array], reduction: int) -> Routine[list[list[Array]]]:
+            return [[(yield from blend(scheme, *arrays))]]
 
-    def outline(
-        self, reader: "BlendInputs", variant: NamedRequest, format: str, fields: frozenset[str]
-    ) -> list[OutputFile]:
-        from resizecli.formats import files
-        from resizecli.ops.pyramid.scheme import scheme_for
+        memory = prod(header.shape) * _FLOAT_COPIES * (4 if header.dtype.itemsize < 4 else 8)
+        return Result([OutputFile(format, [header], *scheme.placement(0))], compute, memory)
 
-        scheme = scheme_for(self.request, files.layout_of(reader.headers[0]))
-        files.check(format, reader.headers, self.write)
-        return [OutputFile(reader.headers, *scheme.placement(0), detail=scheme)]
-
-    def memory(self, work: JobState) -> int:
-        header = work.reader.headers[0]
-        return prod(header.shape) * _FLOAT_COPIES * (4 if header.dtype.itemsize < 4 else 8)
-
-    def decode(self, work: JobState) -> None:
-        work.arrays = work.reader.read()
-
-    def compute(self, backend: "Backend", works: Sequence[JobState]) -> None:
-        from resizecli.ops.pyramid.blend import blend
-
-        for work in works:
-            part = work.results[0].parts[0]
-            part.pixels = [blend(backend, part.detail, *work.arrays)]
+    def decode(self, reader: BlendInputs, reduction: int) -> list[np.ndarray]:
+        return [reader.read(), reader.read_b(), reader.read_shares()]

@@ -20,10 +20,8 @@ from resizecli.ops.pyramid.blend import check_shapes
 from resizecli.ops.pyramid.routines import turning
 
 
-class BlendInputs:
+class BlendInputs(Reader):
     """Its one header is the result's, which has A's metadata."""
-
-    reductions = (1,)
 
     def __init__(self, a: str | bytes, b: str, mask: str, options: ReadOptions, write: WriteOptions) -> None:
         self._names = b, mask
@@ -58,15 +56,25 @@ class BlendInputs:
             dtype = _common_type(first.dtype, second.dtype)
             bits = first.bits if first.bits == second.bits else None
             self.headers = [first._replace(shape=a_shape, dtype=dtype, color=color, alpha=alpha, bits=bits)]
-            self.close = opened.pop_all().close
+            self._opened = opened.pop_all()
 
-    def read(self) -> list[np.ndarray]:
-        """A, B, and the mask as shares from 0 to 1."""
-        a = self._conformed(self._a)
+    def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
+        return self._conformed(self._a)
+
+    def read_b(self) -> np.ndarray:
         with naming(self._names[0]):
-            b = self._conformed(self._b)
+            return self._conformed(self._b)
+
+    def read_shares(self) -> np.ndarray:
+        """The mask, from 0 to 1."""
         with naming(self._names[1]):
-            return [a, b, np.broadcast_to(self._shares(), (*a.shape[:-1], 1))]
+            return np.broadcast_to(self._shares(), (*self.headers[0].shape[:-1], 1))
+
+    def extras(self) -> list[str]:
+        return self._a.extras()
+
+    def close(self) -> None:
+        self._opened.close()
 
     def _conformed(self, reader: Reader) -> np.ndarray:
         picture, wanted = _upright_picture(reader), self.headers[0]

@@ -1,80 +1,32 @@
-"""The task of `reconstruct`."""
+"""The work of `reconstruct`."""
 
-import json
-import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Sequence
 
-from resizecli.batch.commands.base import Command, JobState, OutputFile, pixel_bytes
+from resizecli.backends.base import Array
+from resizecli.batch.commands.handler import Handler, OutputFile, Result, pixel_bytes
+from resizecli.batch.commands.specs import ReconstructCommand
 from resizecli.batch.schedule.job import NamedRequest
-from resizecli.formats.catalog import PYRAMID_SUFFIXES
+from resizecli.formats import files
+from resizecli.formats.pyramid.reader import StoredPyramid
+from resizecli.image.lazy import LazyArray
+from resizecli.ops.pyramid.routines import check_gains, rebuild
+from resizecli.ops.routine import Routine
 
-if TYPE_CHECKING:
-    from resizecli.backends.base import Backend
-    from resizecli.formats.pyramid.reader import StoredPyramid
 
+class Rebuilder(Handler[ReconstructCommand, StoredPyramid]):
+    def open(self, source: str | bytes, request: NamedRequest) -> StoredPyramid:
+        return StoredPyramid(source, self.command.read)
 
-@dataclass(frozen=True, kw_only=True)
-class ReconstructCommand(Command):
-    gains: tuple[float, ...] = ()
+    def outline(self, reader: StoredPyramid, request: NamedRequest, format: str, fields: frozenset[str]) -> Result:
+        scheme, gains = reader.scheme, self.command.gains
+        check_gains(scheme, gains)
+        files.check(format, reader.headers, self.command.write)
 
-    default_suffix: ClassVar[str | None] = ".tif"
-    source_suffixes: ClassVar[tuple[str, ...] | None] = (".tif", ".tiff", *PYRAMID_SUFFIXES)
+        def compute(arrays: Sequence[Array], reduction: int) -> Routine[list[list[Array]]]:
+            return [[(yield from rebuild(scheme, dict(zip(reader.parts, arrays, strict=True)), gains))]]
 
-    def inputs(self, source: str) -> Sequence[str]:
-        """The levels that a manifest lists."""
-        if not source.lower().endswith(".json"):
-            return ()
-        with open(source, "rb") as manifest:
-            try:
-                entries = json.load(manifest)["files"].values()
-                return [os.path.join(os.path.dirname(source), entry["path"]) for entry in entries]
-            except (ValueError, KeyError, TypeError, AttributeError):
-                return ()  # Opening it will say what is wrong.
+        memory = reader.size * (2 if gains else 1) + pixel_bytes(reader.headers)  # Scaled bands are copies.
+        return Result([OutputFile(format, reader.headers, *scheme.placement(0))], compute, memory)
 
-    def open(self, source: str | bytes, variant: NamedRequest) -> Any:
-        from resizecli.formats.pyramid.reader import StoredPyramid
-
-        return StoredPyramid(source, self.read)
-
-    def outline(
-        self, reader: "StoredPyramid", variant: NamedRequest, format: str, fields: frozenset[str]
-    ) -> list[OutputFile]:
-        from resizecli.formats import files
-        from resizecli.ops.pyramid.routines import check_gains
-
-        check_gains(reader.scheme, self.gains)
-        files.check(format, reader.headers, self.write)
-        return [OutputFile(reader.headers, *reader.scheme.placement(0))]
-
-    def memory(self, work: JobState) -> int:
-        """The parts, their copies if scaled, and the picture with an encoder's copy."""
-        return work.reader.size * (2 if self.gains else 1) + 3 * pixel_bytes(work.reader.headers)
-
-    def decode(self, work: JobState) -> None:
-        from resizecli.image.lazy import whole
-
-        work.arrays = [part[whole(part.shape)] for part in work.reader.parts.values()]
-
-    def compute(self, backend: "Backend", works: Sequence[JobState]) -> None:
-        from resizecli.ops.pyramid.routines import rebuild, run_together
-
-        arrays = iter(backend.upload([array for work in works for array in work.arrays]))
-        routines = [
-            rebuild(work.reader.scheme, {name: next(arrays) for name in work.reader.parts}, self.gains)
-            for work in works
-        ]
-        for work, picture in zip(works, run_together(backend, routines), strict=True):
-            work.results[0].parts[0].pixels = [picture]
-
-    def streamed_memory(self, work: JobState) -> int | None:
-        from resizecli.batch.worker.pyramid_stream import unstreamed_memory
-        from resizecli.batch.worker.stream import least_memory
-
-        return least_memory(work.reader) + unstreamed_memory(work) if work.reader.streams else None
-
-    def stream(self, work: JobState, backend: "Backend", memory: int, progress: Callable[[float], None]) -> None:
-        from resizecli.batch.worker.pyramid_stream import stream_rebuilt
-
-        work.results[0].parts[0].pixels = [stream_rebuilt(work, self.gains, backend, memory, progress)]
+    def arrays(self, reader: StoredPyramid, reduction: int) -> list[LazyArray]:
+        return list(reader.parts.values())

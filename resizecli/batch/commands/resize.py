@@ -1,91 +1,76 @@
-"""The task of `resize` and `crop`. Each variant's request is a Resize or a Crop."""
+"""The work of `resize` and `crop`. Each request is a Resize or a Crop, and its result is one file."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from functools import partial
 
-from resizecli.batch.commands.base import Command, JobState, OutputFile
+import numpy as np
+
+from resizecli.backends.base import Array
+from resizecli.batch.commands import cascade
+from resizecli.batch.commands.handler import Handler, OutputFile, Result, pixel_bytes
+from resizecli.batch.commands.specs import ResizeCommand
 from resizecli.batch.schedule.job import NamedRequest
-from resizecli.errors import ResizeError
+from resizecli.formats import files
 from resizecli.formats.catalog import FORMATS
+from resizecli.formats.reader import Reader
+from resizecli.image.calibration import uncalibrated
+from resizecli.ops.layout import Layout
+from resizecli.ops.resize import planner, routine
+from resizecli.ops.resize.requests import Crop, Request, Resize
+from resizecli.ops.routine import Routine, together
 
-if TYPE_CHECKING:
-    from resizecli.backends.base import Backend
-    from resizecli.formats.reader import Reader
 
+class Resizer(Handler[ResizeCommand, Reader]):
+    uses_gpu_codecs = True
 
-@dataclass(frozen=True, kw_only=True)
-class ResizeCommand(Command):
-    """A result is one part, whose `detail` holds a layout and an outline for each series."""
-
-    def outline(self, reader: "Reader", variant: NamedRequest, format: str, fields: frozenset[str]) -> list[OutputFile]:
-        from resizecli.formats import files
-        from resizecli.ops.resize import planner
-
-        detail, headers, max_reduction = [], [], 8
-        notes: list[str] = []
-        resize = getattr(variant.request, "resize", variant.request)
+    def outline(self, reader: Reader, request: NamedRequest, format: str, fields: frozenset[str]) -> Result:
+        asked, scaling = request.request, _scaling(request.request)
+        layouts, outlines, headers = [], [], []
         for header in reader.headers:
-            layout, scaling = files.layout_of(header), header.calibration
-            # A slope and intercept stay beside the values only in NIfTI, and only while no range is mapped.
-            if resize and (resize.range or (scaling and resize.dtype and "calibration" not in FORMATS[format].carries)):
-                from resizecli.image.calibration import uncalibrated
+            layout = files.layout_of(header)
+            # A slope and intercept are applied when a range is mapped, or the new type cannot keep them beside it.
+            lost = header.calibration and scaling.dtype and "calibration" not in FORMATS[format].carries
+            if scaling.range or lost:
+                layout, header = layout._replace(calibration=header.calibration), uncalibrated(header)
+            layouts.append(layout)
+            outlines.append(planner.outline(asked, layout))
+            headers.append(files.result_header(header, outlines[-1]))
+        files.check(format, headers, self.command.write)
+        first, notes = outlines[0], [note for outline in outlines for note in outline.notes]
+        return Result(
+            [OutputFile(format, headers, first.scale, first.offset, notes)],
+            partial(_resize_each, asked, layouts),
+            memory=2 * pixel_bytes(headers),
+            max_reduction=min(outline.max_reduction for outline in outlines),
+            unchanged=first.scale[0] == 1 and all(routine.keeps_every_pixel(asked, layout) for layout in layouts),
+            may_cascade=len(reader.reductions) > 1 and cascade.is_plain(asked),
+        )
 
-                layout, header = layout._replace(calibration=scaling), uncalibrated(header)
-            outline = planner.outline(variant.request, layout)
-            detail.append((layout, outline))
-            headers.append(files.result_header(header, outline))
-            notes += outline.notes
-            max_reduction = min(max_reduction, outline.max_reduction)
-        files.check(format, headers, self.write)
-        first = detail[0][1]
-        return [OutputFile(headers, first.scale, first.offset, max_reduction, notes, detail)]
+    def decode(self, reader: Reader, reduction: int) -> list[np.ndarray]:
+        """Straight from the reader, which saves a folder of small files about 1%."""
+        return [reader.read(series, reduction) for series in range(len(reader.headers))]
 
-    def compute(self, backend: "Backend", works: Sequence[JobState]) -> None:
-        from resizecli.ops.resize import planner
+    def needs_exact_decode(self, request: NamedRequest) -> bool:
+        scaling = _scaling(request.request)
+        return bool(scaling.like or scaling.full_decode or scaling.labels)
 
-        uploaded = iter(backend.upload([array for work in works for array in work.arrays]))
-        parts, plans, arrays = [], [], []
-        links: list[tuple[OutputFile, OutputFile]] = []
-        for work in works:
-            sources = [next(uploaded) for _ in work.arrays]
-            direct = work.results
-            if len(work.outlined) > 1 and len(work.reader.reductions) > 1:
-                from resizecli.batch.commands import cascade
+    def run(
+        self, due: Sequence[Result], outlined: Sequence[Result], reader: Reader, arrays: Sequence[Array], reduction: int
+    ) -> Routine[None]:
+        direct, links = cascade.split(due, outlined, reader.headers, reduction)
+        yield from super().run(direct, outlined, reader, arrays, reduction)
+        yield from cascade.follow(links)
 
-                direct, own_links = cascade.split(work)
-                links += own_links
-            for result in direct:
-                request, part, own = result.output.variant.request, result.parts[0], []
-                try:
-                    for (layout, outline), source in zip(part.detail, sources, strict=True):
-                        extrema = planner.extrema(request, layout, backend, source) if outline.needs_extrema else None
-                        own.append(planner.plan(request, layout, work.reduction, extrema))
-                except ResizeError as error:
-                    work.fail(error, result)
-                    continue
-                parts.append(part)
-                plans += own
-                arrays += sources
-        computed = iter(backend.run(plans, arrays))
-        for part in parts:
-            part.pixels = [next(computed) for _ in part.headers]
-        if links:
-            cascade.follow(backend, links)
 
-    def streamed_memory(self, work: JobState) -> int | None:
-        from resizecli.batch.worker.stream import streamed_memory
+_UNSCALED = Resize()
 
-        return streamed_memory(work)
 
-    def reads_little(self, work: JobState) -> bool:
-        if not work.reader.streams:
-            return False
-        from resizecli.batch.worker.stream import reads_little
+def _scaling(request: Request) -> Resize:
+    return (request.resize or _UNSCALED) if isinstance(request, Crop) else request
 
-        return reads_little(work)
 
-    def stream(self, work: JobState, backend: "Backend", memory: int, progress: Callable[[float], None]) -> None:
-        from resizecli.batch.worker.stream import stream_resize
-
-        stream_resize(work, backend, memory, progress)
+def _resize_each(
+    request: Request, layouts: Sequence[Layout], arrays: Sequence[Array], reduction: int
+) -> Routine[list[list[Array]]]:
+    series = zip(layouts, arrays, strict=True)
+    return [(yield from together([routine.resize(request, layout, array, reduction) for layout, array in series]))]

@@ -1,285 +1,219 @@
-"""The stages that every runner takes a job through: begin, decode, compute, download, write, end.
+"""The one sequence that writes files: open, admit, decode, compute, encode, deliver.
 
-None of them raises for a file's fault: that becomes an Outcome in the JobState, and later stages pass over it.
+A file's fault becomes an outcome, and later stages pass over that file. A device's fault is raised as DeviceError.
 """
 
+import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from itertools import islice
+from typing import Any
 
-from resizecli.backends import open_backend
-from resizecli.batch.commands.base import Command, JobState, OutputFile, Result, displayed_size
-from resizecli.batch.events import Geometry, Outcome, Progress
+from resizecli.backends.base import Array, Backend
+from resizecli.batch.commands.handler import OutputFile, Result
+from resizecli.batch.events import HEARTBEAT, Progress
 from resizecli.batch.output import delivery
 from resizecli.batch.schedule.job import Job
-from resizecli.batch.settings import Settings
-from resizecli.errors import RequestError
-from resizecli.machine import format_bytes
-
-if TYPE_CHECKING:
-    from resizecli.backends.base import Backend
-
-RESULTS_AT_ONCE = 64  # Of one source: a table may hold thousands of boxes for it.
-TABLE_BYTES = 200  # For each pixel of a side, at the peak of making its table.
-FLOCK_FILES, FLOCK_FILE_BYTES, FLOCK_MEMORY = 16, 1 << 20, 32 << 20
-
-
-class Context(NamedTuple):
-    """What a worker needs beside its jobs. It is picklable."""
-
-    task: Command
-    fields: frozenset[str]  # Those that the output's template uses.
-    memory: int  # The budget for pixels in flight, for all workers together.
-    memory_limit: int  # The most that a job can have, alone.
-    device: str = "cpu"
-    workers: int = 1
-    threads: int = 1  # Of each worker.
-    settings: Settings = Settings()
+from resizecli.batch.worker.admission import RESULTS_AT_ONCE, Need, least_memory, measure, open_job
+from resizecli.batch.worker.batching import batches
+from resizecli.batch.worker.codecs import HostCodecs
+from resizecli.batch.worker.config import RunConfig
+from resizecli.batch.worker.link import Link
+from resizecli.batch.worker.state import JobState
+from resizecli.errors import DeviceError, ResizeError
+from resizecli.image.lazy import LazyArray
+from resizecli.ops.routine import run_together
 
 
-def begin(context: Context, job: Job) -> JobState:
-    """Read the headers, and outline the results."""
-    task, work = context.task, JobState(job)
-    try:
-        work.reader = reader = task.open(job.source if job.data is None else job.data, job.outputs[0].variant)
-    except Exception as error:
-        work.outcomes = job.failures(error)
-        return work
+class Worker:
+    """Serves one thread."""
 
-    # Outputs that are up to date have their say too, so that a resumed run decodes as the first one did.
-    allowed = reader.reductions[-1]
-    for output in job.outputs:
+    def __init__(self, config: RunConfig, backend: Backend, codecs: HostCodecs) -> None:
+        self.config, self.backend, self.codecs, self.handler = config, backend, codecs, codecs.handler
+        self._all_fitted = True
+
+    def run(self, jobs: Sequence[Job], link: Link) -> bool:
+        """False if the run falls back and some jobs were too large for the device. Those have no outcome."""
+        self._all_fitted, flushed = True, time.monotonic()
         try:
-            format = output.format or reader.format
-            parts = task.outline(reader, output.variant, format, context.fields)
-            for part in parts:
-                _check_pixels(part, task.read.max_pixels)
-                allowed, part.format = min(allowed, part.max_reduction), part.format or format
-            work.outlined.append(result := Result(output, parts))
-            if output.paths:
-                if len(parts) != len(output.paths):
-                    raise RequestError("it changed during the run", "run again")
-                for part, path in zip(parts, output.paths, strict=True):
-                    part.path = path
-                work.results.append(result)
+            with self.codecs.current():
+                for group in batches(jobs, self.codecs.most_bytes, self.codecs.most_files):
+                    self._run_group(group, link)
+                    if time.monotonic() - flushed > HEARTBEAT:
+                        link.flush()
+                        flushed = time.monotonic()
         except Exception as error:
-            if output.paths:
-                work.outcomes.append(Outcome.failure(job.source, output.paths[0], error))
-    if allowed > 1:
-        work.reduction = max(reduction for reduction in reader.reductions if reduction <= allowed)
-    return work
+            raise device_error(self.backend.name, error) from error.__cause__
+        return self._all_fitted
 
-
-def size_up(context: Context, work: JobState) -> tuple[int, bool]:
-    """The bytes that the work will hold, and whether it must stream. It fails if the machine cannot hold them."""
-    if not work.results:
-        return 0, False
-    task, streams = context.task, False
-    try:
-        need = max(map(task.memory, _pieces(work)))
-        if (need > context.memory or task.reads_little(work)) and (whole := task.streamed_memory(work)) is not None:
-            need, streams = whole, True
-    except Exception as error:
-        work.fail(error)
-        return 0, False
-    if streams or need * TABLE_BYTES > context.memory_limit:  # Tables outweigh pixels when a picture is very thin.
-        headers = [*work.reader.headers, *(h for result in work.results for p in result.parts for h in p.headers)]
-        need += TABLE_BYTES * max(max(header.shape[-3:-1]) for header in headers)
-    if need > context.memory_limit:
-        message = f"it needs {format_bytes(need)} of memory, but {format_bytes(context.memory_limit)} is available"
-        hint = f"TIFF, NIfTI, .npy and Zarr stream in blocks; or pass --memory {format_bytes(need * 1.1)} to try anyway"
-        work.fail(RequestError(message, hint))
-        return 0, False
-    return (need + context.memory // context.workers if streams else need), streams
-
-
-def decode(context: Context, work: JobState) -> None:
-    if work.results:
+    def _run_group(self, jobs: Sequence[Job], link: Link) -> None:
+        states = []
         try:
-            context.task.decode(work)
+            for job in jobs:
+                opened = open_job(self.handler, self.config, job)
+                if isinstance(opened, list):
+                    link.add(opened)
+                else:
+                    states.append(opened)
+            for batch, need in self._admit(states):
+                link.reserve(need.memory)
+                if need.streams:
+                    self._stream(batch[0], link)
+                else:
+                    self._process(batch, link)
+                for state in batch:
+                    state.arrays = []
+                    state.reader.close()
+        finally:
+            for state in states:
+                state.reader.close()
+                link.add(state.outcomes)
+
+    def _admit(self, states: Sequence[JobState]) -> Iterator[tuple[list[JobState], Need]]:
+        """Batches that fit this worker's share of memory. A larger job is a batch of one."""
+        config = self.config._replace(memory=self.codecs.within_device(self.config.memory))
+        room = min(config.memory // config.workers, self.codecs.most_memory)
+        batch: list[JobState] = []
+        held = 0
+        for state in states:
+            need = measure(self.handler, config, state, self.codecs.reduction(state))
+            if batch and (need.streams or held + need.memory > room):
+                yield batch, Need(held, False)
+                batch, held = [], 0
+            if need.streams:
+                yield [state], need
+            else:
+                batch.append(state)
+                held += need.memory
+        yield batch, Need(held, False)
+
+    def _process(self, states: list[JobState], link: Link) -> None:
+        """If a batch fails, its halves are tried, so that a fault or a lack of memory costs only one file."""
+        while states := [state for state in states if state.due]:
+            due = {state: list(islice(state.due, RESULTS_AT_ONCE)) for state in states}
+            if not self._try_to_compute(due):
+                # Not within the handler, since a traceback holds the failed batch's memory.
+                self._process(states[: len(states) // 2], link)
+                self._process(states[len(states) // 2 :], link)
+                return
+            self.codecs.each(partial(self._deliver_all, due, link), states)
+
+    def _try_to_compute(self, due: dict[JobState, list[Result]]) -> bool:
+        try:
+            self.compute(due)
         except Exception as error:
-            work.fail(error)
+            for file in (file for state in due for result in state.outlined for file in result.files):
+                file.pixels, file.encoded = [], None
+            if len(due) > 1:
+                return False
+            self._blame(next(iter(due)), error)
+        return True
 
+    def compute(self, due: dict[JobState, list[Result]], encode: bool = True) -> None:
+        """Give each file of these results its pixels on the host, or its encoded bytes."""
+        with self.codecs.decoded(list(due)):
+            states = [state for state in due if state.due]
+            uploaded = iter(self.backend.upload([array for state in states for array in state.arrays]))
+            routines = [
+                self.handler.run(due[s], s.outlined, s.reader, [next(uploaded) for _ in s.arrays], s.reduction)
+                for s in states
+            ]
+            run_together(self.backend, routines)
+            files = [file for state in states for result in due[state] for file in result.files]
+            if encode:
+                self.codecs.encode(files)
+            arrays: Iterator[Array] = iter(self.backend.download([array for file in files for array in file.pixels]))
+            for file in files:
+                file.pixels = [next(arrays) for _ in file.pixels]
 
-def compute(context: Context, backend: "Backend", works: Sequence[JobState]) -> None:
-    """Compute a batch. If that fails, its halves are tried, so that a fault or a lack of memory costs only one file."""
-    works = [work for work in works if work.results]
-    try:
-        if works:
-            context.task.compute(backend, works)
-        return
-    except Exception as error:
-        if len(works) == 1:
-            works[0].fail(error)
+    def _stream(self, state: JobState, link: Link) -> None:
+        if self.config.falls_back and self.backend.name != "cpu":
+            state.due, self._all_fitted = {}, False
             return
-    # Not while the exception is alive, since its traceback holds the failed batch's memory.
-    compute(context, backend, works[: len(works) // 2])
-    compute(context, backend, works[len(works) // 2 :])
+        try:
+            self.stream(state, lambda fraction: link.progress(Progress(state.job.source, fraction)))
+        except Exception as error:
+            self._blame(state, error)
+        self._deliver_all({state: list(state.due)}, link, state)
+
+    def stream(self, state: JobState, progress: Callable[[float], None]) -> None:
+        """Instead of `compute`: give each file pixels that are computed as its writer asks for them."""
+        from resizecli.batch.worker.streaming import stream
+
+        share = self.config.memory // self.config.workers
+        budget = self.codecs.within_device(max(share, least_memory(state)) if state.reader.streams else share)
+        stream(self.handler, state, self.backend, budget, progress)
+
+    def _deliver_all(self, due: dict[JobState, list[Result]], link: Link, state: JobState) -> None:
+        for result in due[state]:
+            if result in state.due:
+                deliver(self.config, state, result, self.backend.name, link)
+
+    def _blame(self, state: JobState, error: Exception) -> None:
+        """Fail the job, leave it for the CPU, or raise because the device cannot be trusted with any other."""
+        if isinstance(error, DeviceError) and isinstance(error, MemoryError) and self.config.falls_back:
+            state.due, self._all_fitted = {}, False
+        elif isinstance(error, MemoryError | OSError) or not isinstance(
+            device_error(self.backend.name, error), DeviceError
+        ):
+            state.fail(source_changed(state) or error)
+        else:
+            raise error
 
 
-def download(backend: "Backend", works: Sequence[JobState]) -> None:
-    """Bring to the host the pixels of every part that is not encoded yet."""
-    parts = [part for work in works for result in work.results for part in result.parts if part.encoded is None]
+def device_error(device: str, error: Exception) -> Exception:
+    """Readers and writers explain their own faults. On a GPU, anything else is the device's."""
+    if isinstance(error, ResizeError | OSError) or device == "cpu":
+        return error
+    reason = str(error).strip().partition("\n")[0]
+    return DeviceError(f"{device} failed: {reason}", "run `resizecli devices --check`, or pass --device cpu")
+
+
+def deliver(config: RunConfig, state: JobState, result: Result, device: str, link: Link) -> None:
+    """Encode a result and put it in place. Threads may do this for different jobs at once."""
+    committing, streamed = False, any(isinstance(array, LazyArray) for array in result.files[0].pixels)
+
+    def encode(file: OutputFile, target: Any) -> Sequence[str]:
+        nonlocal committing
+        if file.encoded is None:
+            warnings = file.encode(file, target, file.options(config.command.write))
+        else:
+            warnings = ()
+            target.write(file.encoded)
+        if file is result.files[-1]:
+            if error := source_changed(state):
+                raise error
+            link.begin_commit()
+            committing = True
+        return warnings
+
     try:
-        arrays = iter(backend.download([array for part in parts for array in part.pixels]))
+        if result.error:
+            raise result.error
+        files = [state.pending(file, partial(encode, file)) for file in result.files]
+        link.add(delivery.deliver(state.job, state.due[result], files, config.settings, device))
+        del state.due[result]
+        if config.settings.in_place:  # After a crash, a replaced file must not be taken for one that is still due.
+            link.flush()
     except Exception as error:
-        for work in works:
-            work.fail(error)
-        return
-    for part in parts:
-        part.pixels = [next(arrays) for _ in part.pixels]
+        if streamed and not isinstance(error, MemoryError) and isinstance(device_error(device, error), DeviceError):
+            raise
+        state.fail(source_changed(state) or error, result)
+    finally:
+        if committing:
+            link.end_commit()
+    for file in result.files:
+        file.pixels, file.encoded = [], None
 
 
-def write(context: Context, work: JobState, device: str) -> None:
-    """Encode each result, record it, and put it in place. Threads may do this for different works at once."""
-    for result in work.results:
-        try:
-            files = [_pending(context, work, result, part) for part in result.parts]
-            work.outcomes += delivery.deliver(work.job, result.output, files, context.settings, device)
-        except Exception as error:
-            work.fail(error, result)
-            continue
-        for part in result.parts:
-            part.pixels, part.encoded = [], None
-    work.results = []
-
-
-def end(work: JobState) -> list[Outcome]:
-    """Release the source, and say what became of its outputs."""
-    if work.reader is not None:
-        work.reader.close()
-    work.arrays = []
-    return work.outcomes
-
-
-def finish(
-    context: Context,
-    work: JobState,
-    backend: "Backend",
-    reserve: Callable[[int], None] | None = None,
-    progress: Callable[[Progress], None] | None = None,
-) -> list[Outcome]:
-    """Every stage after `begin`, for one work. `reserve` is told the bytes needed, and may wait for them."""
-    need, streams = size_up(context, work)
-    if reserve:
-        reserve(need)
-    if streams:
-
-        def advance(fraction: float) -> None:
-            if progress:
-                progress(Progress(work.job.source, fraction))
-
-        try:
-            context.task.stream(work, backend, context.memory // context.workers, advance)
-        except Exception as error:
-            work.fail(error)
-        write(context, work, backend.name)
-        return end(work)
-
-    # A plain JPEG's decoder imports nothing. Two threads that both import could deadlock.
-    if backend.name == "cpu" and getattr(work.reader, "plain", False):
-        from resizecli.backends.cpu.machine_code import preload_during
-
-        preload_during(lambda: decode(context, work))
-    else:
-        decode(context, work)
-    for piece in _pieces(work):
-        compute(context, backend, [piece])
-        download(backend, [piece])
-        write(context, piece, backend.name)
-        if piece is not work:
-            work.outcomes += piece.outcomes
-    return end(work)
-
-
-def run_jobs(
-    context: Context,
-    jobs: Sequence[Job],
-    reserve: Callable[[int], None] | None = None,
-    progress: Callable[[Progress], None] | None = None,
-) -> list[Outcome]:
-    """Do these jobs in order. A thread, a process and a Dask worker all run this.
-
-    Small ones go through each stage together. A codec empties the processor's caches, and Python that runs once
-    between two codecs takes twice as long as Python that repeats.
-    """
-    backend = shared_backend(context.device, context.threads)
-    room = min(FLOCK_MEMORY, context.memory // context.workers)
-    outcomes: list[Outcome] = []
-    for flock in flocks(jobs):
-        works = [begin(context, job) for job in flock]
-        needs = [size_up(context, work) for work in works] if len(works) > 1 else []
-        simple = all(len(work.results) <= RESULTS_AT_ONCE for work in works)
-        if not needs or not simple or any(streams for _, streams in needs) or sum(need for need, _ in needs) > room:
-            for work in works:
-                outcomes += finish(context, work, backend, reserve, progress)
-            continue
-        for work in works:
-            decode(context, work)
-        compute(context, backend, works)
-        download(backend, works)
-        for work in works:
-            write(context, work, backend.name)
-            outcomes += end(work)
-    return outcomes
-
-
-def flocks(jobs: Sequence[Job]) -> Iterator[list[Job]]:
-    """Runs of small files, and each large one alone."""
-    flock: list[Job] = []
-    size = 0
-    for job in jobs:
-        size += job.stamp[0]
-        if flock and (size > FLOCK_FILE_BYTES or len(flock) == FLOCK_FILES):
-            yield flock
-            flock, size = [], job.stamp[0]
-        flock.append(job)
-    if flock:
-        yield flock
-
-
-def foresee(context: Context, job: Job) -> list[Outcome]:
-    """What the job would write, from headers alone."""
-    work = begin(context, job)
-    size_up(context, work)
-    for result in work.results:
-        for part in result.parts:
-            notes = (*work.reader.notes, *part.notes)
-            work.outcomes.append(Outcome(job.source, part.path, "planned", None, geometry(work, part), notes))
-    return end(work)
-
-
-shared_backend = cache(open_backend)
-
-
-def geometry(work: JobState, part: OutputFile) -> Geometry:
-    return displayed_size(work.reader.headers), displayed_size(part.headers), part.scale, part.offset
-
-
-def _check_pixels(part: OutputFile, limit: int) -> None:
-    for header in part.headers:
-        height, width = header.shape[-3:-1]
-        if width * height > limit:
-            raise RequestError(
-                f"the result would be {width}x{height}, which is {width * height:,} pixels; the limit is {limit:,}",
-                "ask for a smaller size, or raise --max-pixels",
-            )
-
-
-def _pieces(work: JobState) -> list[JobState]:
-    if len(work.results) <= RESULTS_AT_ONCE:
-        return [work]
-    starts = range(0, len(work.results), RESULTS_AT_ONCE)
-    return [replace(work, results=work.results[start : start + RESULTS_AT_ONCE], outcomes=[]) for start in starts]
-
-
-def _pending(context: Context, work: JobState, result: Result, part: OutputFile) -> delivery.PendingFile:
-    def encode(target: Any) -> Sequence[str]:
-        if part.encoded is None:
-            return context.task.encode(work, result, part, target)
-        target.write(part.encoded)
-        return ()
-
-    orientation, notes = work.reader.headers[0].orientation, (*work.reader.notes, *part.notes)
-    return delivery.PendingFile(part.path, part.format == "zarr", encode, geometry(work, part), orientation, notes)
+def source_changed(state: JobState) -> ResizeError | None:
+    """A source that is read piece by piece may have been rewritten between two pieces."""
+    job = state.job
+    if not state.reader.streams or job.data is not None or any(path.startswith(job.source + "/") for path in job.paths):
+        return None
+    try:
+        if delivery.stamp_of(job.source) == job.stamp:
+            return None
+    except OSError:
+        pass
+    return ResizeError("it changed during the run", "run again")

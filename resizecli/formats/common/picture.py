@@ -11,6 +11,7 @@ from resizecli.formats.catalog import FORMATS
 from resizecli.formats.common import extras
 from resizecli.formats.common.content import Content, unreadable
 from resizecli.formats.fit import adapt
+from resizecli.formats.metadata import exif
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.reader import Reader
 from resizecli.image.header import Metadata
@@ -73,5 +74,10 @@ class CopyingReader(PictureReader):
     def copy_coded(self, target: BinaryIO, options: WriteOptions) -> list[str]:
         warnings: list[str] = []
         header, _ = adapt.plan(FORMATS[self.format], self.headers[0], options, warnings)
-        target.write(self.with_metadata(header.metadata, warnings))
+        metadata = header.metadata
+        if self.headers[0].orientation != 1:  # The pixels are not turned, so the tag must stay under every policy.
+            tags = exif.parse(metadata.exif, None) if metadata.exif else exif.Exif()
+            tags.set_orientation(self.headers[0].orientation)
+            metadata = replace(metadata, exif=exif.build(tags))
+        target.write(self.with_metadata(metadata, warnings))
         return list(dict.fromkeys(warnings))

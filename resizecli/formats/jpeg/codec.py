@@ -60,6 +60,7 @@ class JpegReader(CopyingReader):
         self.turbo = precision == 8 and not lossless and found.frame[7::3] in _USUAL_SAMPLING
         gray_or_ycbcr = components == 1 or (components == 3 and not found.stores_rgb and found.frame[6::3] != b"RGB")
         self.plain = self.turbo and gray_or_ycbcr and found.process in _HUFFMAN  # What GPU decoders take.
+        self.decodes_without_imports = self.plain
         if self.turbo and (width >= 32 or height >= 32):  # Below that, TurboJPEG's scales are ambiguous.
             self.reductions = (1, 2, 4, 8)
 

@@ -120,9 +120,11 @@ def _libjpeg_takes_tables(data: bytes, found: Segments, codes_at: int) -> bool:
     return True
 
 
-def header_to_encode(headers: Sequence[Header], options: WriteOptions, warnings: list[str]) -> Header | None:
+def header_to_encode(
+    format: str, headers: Sequence[Header], options: WriteOptions, warnings: list[str]
+) -> Header | None:
     """The header as it will be written, if this result is for the GPU's encoder."""
-    if len(headers) != 1 or options.progressive or options.compression == "best":
+    if format != "jpeg" or len(headers) != 1 or options.progressive or options.compression == "best":
         return None
     if headers[0].shape[-3] * headers[0].shape[-2] < SMALLEST_ENCODED:
         return None

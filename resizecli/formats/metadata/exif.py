@@ -78,6 +78,9 @@ class Exif:
             self.main[tag] = _RATIONAL, 1, struct.pack(self.order + "II", *ratio)
         self.main[RESOLUTION_UNIT] = _SHORT, 1, struct.pack(self.order + "H", 2)
 
+    def set_orientation(self, orientation: int) -> None:
+        self.main[ORIENTATION] = _SHORT, 1, struct.pack(self.order + "H", orientation)
+
     def set_size(self, width: int, height: int) -> None:
         """Correct the size, where one is stated."""
         for table in (self.main, self.photo):

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import ExitStack
+from typing import NoReturn
 
 from resizecli.errors import FormatError
 from resizecli.formats import files
@@ -15,10 +16,10 @@ from resizecli.image.lazy import LazyArray
 from resizecli.ops.pyramid.scheme import PyramidArray, Scheme
 
 
-class StoredPyramid:
+class StoredPyramid(Reader):
     """A Laplacian pyramid whose parts have all been found, and checked from their headers."""
 
-    format, reductions = "tiff", (1,)
+    format = "tiff"
 
     def __init__(self, source: str | bytes, options: ReadOptions) -> None:
         self.parts: dict[str, LazyArray] = {}
@@ -35,7 +36,10 @@ class StoredPyramid:
                 self.parts[part.name] = found = container.find(self.scheme, part, self.source.axes)
                 self.scheme.check(part, found.shape, found.dtype)
             self.headers, self.streams = [self.source], all(container.streaming)
-            self.close = opened.pop_all().close
+            self._opened = opened.pop_all()
+
+    def read(self, series: int = 0, reduction: int = 1) -> NoReturn:
+        raise TypeError("a pyramid is read by its `parts`")
 
     @property
     def size(self) -> int:
@@ -45,8 +49,8 @@ class StoredPyramid:
         """That of the finest part."""
         return next(iter(self.parts.values())).grain or self.source.shape
 
-    def extras(self) -> list[str]:
-        return []
+    def close(self) -> None:
+        self._opened.close()
 
 
 def _open(source: str | bytes, options: ReadOptions, opened: ExitStack) -> Container:

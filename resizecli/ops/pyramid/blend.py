@@ -1,6 +1,8 @@
 """Multi-band blending (Burt and Adelson, 1983): each band is mixed through the mask at that band's own scale."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,8 +11,9 @@ from resizecli.backends.plan import Shape
 from resizecli.errors import RequestError
 from resizecli.image.samples import white_of
 from resizecli.ops.channels import summing_type
-from resizecli.ops.pyramid.routines import converted, decompose_all, rebuild, run_together
+from resizecli.ops.pyramid.routines import converted, decompose, rebuild
 from resizecli.ops.pyramid.scheme import Scheme
+from resizecli.ops.routine import Pointwise, Routine, together
 
 
 def check_shapes(a: Shape, b: Shape, mask: Shape) -> None:
@@ -27,37 +30,40 @@ def check_shapes(a: Shape, b: Shape, mask: Shape) -> None:
         )
 
 
-def blend(backend: Backend, scheme: Scheme, a: Array, b: Array, mask: Array) -> Array:
-    """`a` where the mask is white and `b` where it is black, on the device, in the type of `scheme`."""
-    check_shapes(a.shape, b.shape, mask.shape)
+def blend(scheme: Scheme, a: Array, b: Array, mask: Array, mask_white: float = 1.0) -> Routine[Array]:
+    """`a` where the mask is white and `b` where it is black, in the type of `scheme`."""
     real = summing_type(scheme.dtype)
-    if not scheme.alpha:
-        mixed = _blend_floats(backend, scheme, real, a, b, mask)
-    else:
-        # Colour that nobody could see must not show through, so the bands are those of premultiplied pictures.
-        a, b = (_premultiply(pixels, real) for pixels in backend.download(backend.upload([a, b])))
-        (mixed,) = backend.download([_blend_floats(backend, scheme, real, a, b, mask)])
-        (mixed,) = backend.upload([_unpremultiply(mixed, scheme.dtype)])
-    return run_together(backend, [converted(mixed, scheme.dtype)])[0]
-
-
-def _blend_floats(backend: Backend, scheme: Scheme, real: np.dtype, a: Array, b: Array, mask: Array) -> Array:
     bands = replace(scheme, dtype=real, alpha=False)
-    from_a, from_b = decompose_all(backend, [bands, bands], [a, b])
-    scale, numbers = 1 / white_of(mask.dtype), mask.view(np.uint8) if mask.dtype == bool else mask
-    (mask,) = run_together(backend, [converted(backend.upload([numbers])[0], real, scale)])
-    (shares,) = decompose_all(backend, [replace(bands, shape=mask.shape, kind="gaussian")], [mask])
-    mixed = {
-        part.name: backend.mix(from_a.pop(part.name), from_b.pop(part.name), shares[f"level{part.level}"])
-        for part in bands.parts
-    }
-    return run_together(backend, [rebuild(bands, mixed)])[0]
+    if scheme.alpha:  # Colour that nobody could see must not show through, so the bands are premultiplied.
+        a, b = yield from together([converted(a, real), converted(b, real)])
+        a, b = yield [Pointwise(partial(_on_host, _premultiply, scheme.dtype), (each,)) for each in (a, b)]
+    from_a, from_b = yield from together([decompose(bands, a), decompose(bands, b)])
+    mask = yield from converted(mask, real, 1 / mask_white)
+    shares = yield from decompose(replace(bands, shape=mask.shape, kind="gaussian"), mask)
+    mixed = {}
+    for part in bands.parts:
+        mixed[part.name] = yield Pointwise(
+            _mix, (from_a.pop(part.name), from_b.pop(part.name), shares[f"level{part.level}"])
+        )
+    picture = yield from rebuild(bands, mixed)
+    if scheme.alpha:
+        picture = yield Pointwise(partial(_on_host, _unpremultiply, scheme.dtype), (picture,))
+    return (yield from converted(picture, scheme.dtype))
 
 
-def _premultiply(pixels: np.ndarray, real: np.dtype) -> np.ndarray:
-    values = pixels.astype(real)
-    values[..., :-1] *= values[..., -1:] / white_of(pixels.dtype)
-    return values
+def _mix(backend: Backend, a: Array, b: Array, shares: Array) -> Array:
+    return backend.mix(a, b, shares)
+
+
+def _on_host(
+    function: Callable[[np.ndarray, np.dtype], np.ndarray], dtype: np.dtype, backend: Backend, array: Array
+) -> Array:
+    return backend.upload([function(backend.download([array])[0], dtype)])[0]
+
+
+def _premultiply(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    alpha = values[..., -1:]
+    return np.concatenate([values[..., :-1] * (alpha / white_of(dtype)), alpha], axis=-1)
 
 
 def _unpremultiply(values: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -1,13 +1,7 @@
-"""Taking pictures apart into pyramids, and putting them together again.
-
-The arithmetic is written for one picture, as a generator that yields each call that it wants made and is sent the
-result. So the same lines serve a batch, whose members advance in step, and a picture that is worked in blocks.
-"""
+"""Taking a picture apart into a pyramid, and putting it together again, as routines."""
 
 import math
-from collections.abc import Generator, Mapping, Sequence
-from itertools import zip_longest
-from typing import NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -20,59 +14,15 @@ from resizecli.ops.pyramid import tables
 from resizecli.ops.pyramid.scheme import Scheme
 from resizecli.ops.resize import planner
 from resizecli.ops.resize.requests import Box, Crop
+from resizecli.ops.routine import Call, Pointwise, Routine
 
-
-class Call(NamedTuple):
-    plan: Plan
-    array: Array
-    operand: Array = None
-    kept: bool = False  # Further levels build on the result, so it is worth storing even when working in blocks.
-
-
-Result = TypeVar("Result")
-Routine = Generator[Call, Array, Result]
 Parts = dict[str, Array]  # By `PyramidArray.name`.
 
 
-def run_together(backend: Backend, routines: Sequence[Routine[Result]]) -> list[Result]:
-    """Advance all the routines a call at a time, so that each round is one batch on the device."""
-    results: dict[int, Result] = {}
-    replies: dict[int, Array] = dict.fromkeys(range(len(routines)))
-    while True:
-        calls = {}
-        for index, reply in replies.items():
-            try:
-                calls[index] = routines[index].send(reply)
-            except StopIteration as finished:
-                results[index] = finished.value
-        if not calls:
-            return [results[index] for index in range(len(routines))]
-        plans = [call.plan for call in calls.values()]
-        arrays = [call.array for call in calls.values()]
-        operands = [call.array if call.operand is None else call.operand for call in calls.values()]
-        replies = dict(zip(calls, backend.run(plans, arrays, operands), strict=True))
-
-
-def decompose_all(
-    backend: Backend, schemes: Sequence[Scheme], pictures: Sequence[Array], turns: Sequence[Plan] = ()
-) -> list[Parts]:
-    """The pyramids of a batch, on the device. The pictures may be there already."""
-    routines = []
-    for scheme, picture, turn in zip_longest(schemes, backend.upload(pictures), turns):
-        filled = backend.without_holes(picture) if scheme.bands and picture.dtype.kind == "f" else None
-        routines.append(decompose(scheme, picture, filled, turn))
-    return run_together(backend, routines)
-
-
-def decompose(scheme: Scheme, picture: Array, filled: Array | None = None, turn: Plan = ()) -> Routine[Parts]:
-    """The parts of the pyramid of a picture that `turn` sets upright.
-
-    A NaN would spread through the coarse levels and come back over the whole picture. Given `filled`, from
-    `without_holes`, those levels are made from that, and the holes stay in the finest band alone.
-    """
+def decompose(scheme: Scheme, picture: Array, turn: Plan = ()) -> Routine[Parts]:
+    """The arrays of the pyramid of a picture that `turn` sets upright."""
     if turn:
         picture = yield Call(turn, picture)
-        filled = None if filled is None else (yield Call(turn, filled))
     if scheme.kind == "gaussian":
         parts = {"level0": picture}
         for level in range(1, scheme.levels):
@@ -83,7 +33,8 @@ def decompose(scheme: Scheme, picture: Array, filled: Array | None = None, turn:
 
     parts = {}
     fine = yield from converted(picture, scheme.level_type)
-    smooth = fine if filled is None else (yield from converted(filled, scheme.level_type))
+    # A NaN would spread through the coarse levels and come back over the whole picture, so it stays in the finest band.
+    smooth = (yield Pointwise(_without_holes, (fine,))) if scheme.bands and picture.dtype.kind == "f" else fine
     for level in range(scheme.bands):
         coarse = yield Call(_down(scheme, level), smooth, kept=True)
         subtract = _up(scheme, level, coarse.dtype, scheme.band_type, sign=-1)
@@ -131,6 +82,11 @@ def converted(array: Array, dtype: np.dtype, scale: float = 1.0) -> Routine[Arra
     if array.dtype == dtype and scale == 1:
         return array
     return (yield Call((Convert(dtype, scale),), array))
+
+
+def _without_holes(backend: Backend, array: Array) -> Array:
+    filled = backend.without_holes(array)
+    return array if filled is None else filled
 
 
 def _arm_bands(scheme: Scheme, fine: Array) -> Routine[Parts]:

@@ -14,35 +14,47 @@ from queue import Empty, SimpleQueue
 from typing import Any
 from uuid import uuid4
 
+import dask
+import distributed
+
 import resizecli
-from resizecli.batch.events import Event, Progress, explain
+from resizecli import machine, signals
+from resizecli.batch.events import HEARTBEAT, Event, Progress, explain
+from resizecli.batch.notices import Detail
 from resizecli.batch.output import temporaries
 from resizecli.batch.runners import gpu
-from resizecli.batch.runners.dask.shares import Share, shares_of
-from resizecli.batch.runners.dask.worker import Brief
-from resizecli.batch.runners.processes import HEARTBEAT
+from resizecli.batch.runners.dask.shares import Share, absolute, shares_of
+from resizecli.batch.runners.dask.worker import ClusterConfig
 from resizecli.batch.schedule.job import Job
-from resizecli.batch.settings import Settings
-from resizecli.batch.worker.pipeline import Context
-from resizecli.errors import RequestError, ResizeError
+from resizecli.batch.worker.config import RunConfig
+from resizecli.errors import DeviceError, RequestError, ResizeError
 
 _QUEUED_PER_THREAD = 3  # Enough that no worker waits for the next; the rest of a huge job stays here.
 _CENSUS_SECONDS = 1.0
+_SECONDS_TO_STOP = 2.5
 
 
-def run(context: Context, jobs: Sequence[Job], settings: Settings) -> Iterator[Event]:
+def run(config: RunConfig, jobs: Sequence[Job]) -> Iterator[Event]:
+    _silence_dask()
     with ExitStack() as stack:
-        distributed = _import_dask()
         stack.callback(temporaries.sweep_beside, (path for job in jobs for path in job.paths))
-        address, device, memory = settings.scheduler or "local", settings.device, settings.memory
+        address, memory = config.settings.scheduler or "local", config.settings.memory
         if address == "local":
-            gpus = [] if device == "cpu" else gpu.choose(device, context, jobs)[0]
-            workers = min(context.workers, gpu.PROCESSES_PER_GPU * len(gpus) or context.workers)
-            address = _start_local(distributed, stack, workers, context.workers // workers)
-            device, memory = device if gpus else "cpu", context.memory // workers
-        client = _connect(distributed, stack, address)
-        brief = Brief(context, device, memory, _leave_marker(stack, jobs), topic=f"resizecli-{uuid4().hex}")
-        yield from _Feeder(client, brief, jobs, stack).events()
+            workers = _local_gpus(config, jobs) or config.workers
+            address, memory = _start_local(stack, workers, max(1, config.workers // workers)), config.memory // workers
+        client = _connect(stack, address)
+        cluster = ClusterConfig(config, memory, (), _leave_marker(stack, jobs), topic=f"resizecli-{uuid4().hex}")
+        yield from _Feeder(client, cluster, jobs, stack).events()
+
+
+def _local_gpus(config: RunConfig, jobs: Sequence[Job]) -> int:
+    """How many the run will use. Each gets one process, which even a card in exclusive mode allows."""
+    device = config.settings.device
+    if device == "cpu" or (device == "auto" and not gpu.judge(config, jobs, machine.cpu_count()).trial):
+        return 0
+    with suppress(DeviceError):  # A worker will say what is wrong, or fall back.
+        return len(gpu.devices_for(device))
+    return 0
 
 
 def _patience(default: float) -> float:
@@ -53,25 +65,17 @@ def _patience(default: float) -> float:
         raise RequestError(f"RESIZECLI_CLUSTER_TIMEOUT is {text!r}", "give a number of seconds") from None
 
 
-def _import_dask() -> Any:
-    try:
-        import distributed
-    except ImportError as error:
-        raise ResizeError("--scheduler needs the dask extra", "pip install 'resizecli[dask]'") from error
-
-    # Faults are told here, once each and without a traceback.
+def _silence_dask() -> None:
+    """Faults are told here, once each and without a traceback."""
     if not os.environ.get("RESIZECLI_DEBUG"):
         for name in list(logging.root.manager.loggerDict):
             if name.partition(".")[0] in ("distributed", "tornado", "asyncio"):
                 logger = logging.getLogger(name)
                 logger.handlers, logger.propagate = [logging.NullHandler()], False
     warnings.filterwarnings("ignore", module="distributed")
-    return distributed
 
 
-def _start_local(distributed: Any, stack: ExitStack, workers: int, threads: int) -> str:
-    import dask
-
+def _start_local(stack: ExitStack, workers: int, threads: int) -> str:
     # The profiler serves only the dashboard, and takes the interpreter from a worker a hundred times a second.
     stack.enter_context(dask.config.set({"distributed.worker.profile.enabled": False}))
     cluster = distributed.LocalCluster(
@@ -88,7 +92,7 @@ def _start_local(distributed: Any, stack: ExitStack, workers: int, threads: int)
     return cluster.scheduler_address
 
 
-def _connect(distributed: Any, stack: ExitStack, address: str) -> Any:
+def _connect(stack: ExitStack, address: str) -> Any:
     patience = _patience(10)
 
     async def knock() -> None:
@@ -150,15 +154,20 @@ def _entry(version: str) -> Callable[[bytes], tuple[str, str | None, bytes]]:
             return get_worker().address, None, b""
         if found != version:
             return get_worker().address, found, b""
+        from resizecli.errors import ResizeError
+
         function, *arguments = pickle.loads(call)
-        return get_worker().address, found, pickle.dumps(function(*arguments))
+        try:
+            return get_worker().address, found, pickle.dumps(function(*arguments))
+        except ResizeError as error:
+            return get_worker().address, found, pickle.dumps(error)
 
     return enter
 
 
 class _Feeder:
-    def __init__(self, client: Any, brief: Brief, jobs: Sequence[Job], stack: ExitStack) -> None:
-        self.client, self.brief, self.jobs, self.stack = client, brief, jobs, stack
+    def __init__(self, client: Any, cluster: ClusterConfig, jobs: Sequence[Job], stack: ExitStack) -> None:
+        self.client, self.cluster, self.jobs, self.stack = client, cluster, jobs, stack
         self.enter = _entry(resizecli.__version__)
         self.pending: dict[Any, Share] = {}
         self.again: deque[Share] = deque()
@@ -169,12 +178,18 @@ class _Feeder:
         self.threads, self.counted, self.staffed = 0, -_CENSUS_SECONDS, time.monotonic()
 
     def events(self) -> Iterator[Event]:
-        self.client.subscribe_topic(self.brief.topic, lambda event: self.arrivals.put(Progress(*event[1])))
+        self.client.subscribe_topic(self.cluster.topic, lambda event: self.arrivals.put(Progress(*event[1])))
         while not self._count_threads():
+            if signals.received:
+                return
             time.sleep(HEARTBEAT)
             yield []
-        fresh = shares_of(self.brief, self.jobs, self.threads, self.stack)
-        while True:
+        if self.cluster.run.falls_back:
+            trial, reason = gpu.judge(self.cluster.run, self.jobs, self.threads, is_local=False)
+            self.cluster = self.cluster._replace(trial=list(map(absolute, trial[:3])))
+            yield Detail(f"workers {'may use their GPUs' if trial else 'use their CPUs'}: {reason}")
+        fresh = shares_of(self.cluster, self.jobs, self.threads, self.stack)
+        while not signals.received:
             room = _QUEUED_PER_THREAD * max(self._count_threads(), 1) - len(self.pending)
             for _ in range(room):
                 if (share := self.again.popleft() if self.again else next(fresh, None)) is None:
@@ -195,6 +210,16 @@ class _Feeder:
                     self.again.append(item)
                 else:
                     yield item
+        yield from self._stop()
+
+    def _stop(self) -> Iterator[Event]:
+        """Without the marker, workers put nothing more in place. Hear what they have written so far."""
+        temporaries.remove(self.cluster.marker)
+        deadline = time.monotonic() + _SECONDS_TO_STOP
+        while self.pending and time.monotonic() < deadline:
+            with suppress(Empty, ResizeError):
+                if not isinstance(arrival := self.arrivals.get(timeout=HEARTBEAT), Progress):
+                    yield from (item for item in self._collect(arrival) if isinstance(item, list))
 
     def _submit(self, share: Share) -> None:
         future = self.client.submit(self.enter, pickle.dumps(share.call()), key=f"resizecli-{uuid4().hex}")
@@ -202,8 +227,6 @@ class _Feeder:
         future.add_done_callback(self.arrivals.put)
 
     def _collect(self, future: Any) -> Sequence[Share | Event]:
-        from distributed import KilledWorker
-
         async def fetch() -> Any:  # The timeout of `Future.result` does not cover the transfer.
             return await self.client.gather(future, asynchronous=True)
 
@@ -212,7 +235,7 @@ class _Feeder:
         except TimeoutError:  # Its worker died holding the answer, and Dask is having it done again.
             self.arrivals.put(future)
             return ()
-        except KilledWorker:
+        except distributed.KilledWorker:
             share = self.pending.pop(future)
             if share is self.on_trial:
                 return share.lost()
@@ -230,9 +253,10 @@ class _Feeder:
                 f"and this is {resizecli.__version__}",
                 f"install resizecli=={resizecli.__version__} where the workers run, and restart them",
             )
-        if isinstance(result := pickle.loads(answer), ResizeError):
+        share, result = self.pending.pop(future), pickle.loads(answer)
+        if isinstance(result, ResizeError):
             raise ResizeError(f"the worker at {worker}: {result.message}", result.hint)
-        return self.pending.pop(future).answered(worker, result)
+        return share.answered(worker, result)
 
     def _count_threads(self) -> int:
         now = time.monotonic()

@@ -7,22 +7,32 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any
 
-from resizecli.batch.commands.base import JobState, OutputFile, Result, pixel_bytes
-from resizecli.batch.commands.resize import ResizeCommand
-from resizecli.batch.events import Event, Outcome, Progress
-from resizecli.batch.output import temporaries
-from resizecli.batch.runners import processes
-from resizecli.batch.runners.choice import absolute
-from resizecli.batch.runners.dask import worker
-from resizecli.batch.runners.dask.worker import Brief, Doubts, cannot_see, is_in_sight
+from resizecli.backends import open_backend
+from resizecli.batch.commands.handler import pixel_bytes
+from resizecli.batch.events import Event, Progress
+from resizecli.batch.output import delivery, temporaries
+from resizecli.batch.runners.dask.worker import (
+    Answer,
+    ClusterConfig,
+    cannot_see,
+    fill_block,
+    is_visible,
+    lazy_picture,
+    run_files,
+)
 from resizecli.batch.schedule.job import Job
-from resizecli.batch.worker import pipeline
+from resizecli.batch.worker.admission import open_job
+from resizecli.batch.worker.batching import batches
+from resizecli.batch.worker.codecs import HostCodecs
+from resizecli.batch.worker.pipeline import Worker, source_changed
+from resizecli.batch.worker.state import JobState
+from resizecli.batch.worker.streaming import bytes_read
 from resizecli.errors import ResizeError
-
-if TYPE_CHECKING:
-    from resizecli.image.lazy import Region
+from resizecli.formats import files, pieces
+from resizecli.formats.catalog import FORMATS
+from resizecli.image.lazy import Region, extent
 
 _BATCH_BYTES = 24 << 20  # Of source files: beside that much work, a Dask task's own cost is small.
 _BLOCK_BYTES = 256 << 20  # What computing one block may hold. A larger volume is shared out.
@@ -34,10 +44,10 @@ class Share(ABC):
 
     @abstractmethod
     def call(self) -> tuple[Any, ...]:
-        """A function of `cluster_worker`, and its arguments."""
+        """A function of the `worker` module, and its arguments."""
 
     @abstractmethod
-    def answered(self, worker: str, answer: Any) -> "Sequence[Share | Event]": ...
+    def answered(self, worker: str, answer: Answer) -> "Sequence[Share | Event]": ...
 
     @abstractmethod
     def lost(self) -> "Sequence[Share | Event]":
@@ -48,44 +58,54 @@ class Share(ABC):
         return ()
 
 
-def shares_of(brief: Brief, jobs: Sequence[Job], threads: int, stack: ExitStack) -> Iterator[Share]:
+def shares_of(cluster: ClusterConfig, jobs: Sequence[Job], threads: int, stack: ExitStack) -> Iterator[Share]:
     """`stack` will remove unfinished stores."""
-    files = []
+    whole = []
     for job in jobs:
-        store = _Store.begin(brief, job, stack) if job.outputs[0].format == "zarr" else None
-        if store is None:
-            files.append(job)
-        else:
+        format = job.outputs[0].format
+        if format and FORMATS[format].is_folder and (store := _Store.begin(cluster, job, stack)):
             yield from (_Block(store, region) for region in store.regions)
-    for chunk in processes.chunks(files, threads, _BATCH_BYTES):
-        yield _Files(brief, chunk)
+        else:
+            whole.append(job)
+    for batch in batches(whole, _BATCH_BYTES, workers=max(threads, 2)):
+        yield _Files(cluster, batch)
 
 
-def _refuse_blind(worker: str, jobs: Sequence[Job], doubts: Doubts) -> None:
+def absolute(job: Job) -> Job:
+    """The job, for a worker in another working directory."""
+    here = os.path.join(os.getcwd(), "")
+    outputs = tuple(out._replace(paths=tuple(os.path.join(here, path) for path in out.paths)) for out in job.outputs)
+    root = None if job.root is None else os.path.join(here, job.root)
+    return job._replace(source=os.path.join(here, job.source), outputs=outputs, root=root)
+
+
+def _refuse_blind(worker: str, jobs: Sequence[Job], unseen: Sequence[str]) -> None:
     """A source that has changed here too is that file's fault alone."""
     for job in jobs:
-        if absolute(job).source in doubts.paths and is_in_sight(job):
+        if absolute(job).source in unseen and is_visible(job):
             error = cannot_see(absolute(job).source)
             raise ResizeError(f"the worker at {worker}: {error.message}", error.hint)
 
 
 @dataclass
 class _Files(Share):
-    brief: Brief
+    cluster: ClusterConfig
     jobs: list[Job]
-    wary: bool = True
+    check_sources: bool = True
 
     def call(self) -> tuple[Any, ...]:
-        return worker.run_files, self.brief, list(map(absolute, self.jobs)), self.wary
+        return run_files, self.cluster, list(map(absolute, self.jobs)), self.check_sources
 
-    def answered(self, worker: str, answer: list[Outcome] | Doubts) -> Sequence[Share | Event]:
-        if isinstance(answer, Doubts):
-            _refuse_blind(worker, self.jobs, answer)
-            return [replace(self, wary=False)]
-        here = os.getcwd()
+    def answered(self, worker: str, answer: Answer) -> Sequence[Share | Event]:
+        if answer.unseen:
+            _refuse_blind(worker, self.jobs, answer.unseen)
+            return [replace(self, check_sources=False)]
         paths = [path for job in self.jobs for path in (job.source, *job.paths)]
-        as_typed: dict[Any, Any] = {os.path.join(here, path): path for path in paths}
-        return [[each._replace(source=as_typed[each.source], output=as_typed.get(each.output)) for each in answer]]
+        as_typed: dict[Any, Any] = {os.path.join(os.getcwd(), path): path for path in paths}
+        outcomes = [
+            each._replace(source=as_typed[each.source], output=as_typed.get(each.output)) for each in answer.outcomes
+        ]
+        return [*answer.notes, outcomes]
 
     def lost(self) -> Sequence[Share | Event]:
         return [job.failures(_DEADLY) for job in self.jobs]
@@ -95,86 +115,83 @@ class _Files(Share):
 
 
 class _Store:
-    """A Zarr result that workers fill under a hidden name. It is put in place here, as any other result is."""
+    """A result that workers fill under a hidden name. It is put in place here, as any other result is."""
 
     @classmethod
-    def begin(cls, brief: Brief, job: Job, stack: ExitStack) -> "_Store | None":
+    def begin(cls, cluster: ClusterConfig, job: Job, stack: ExitStack) -> "_Store | None":
         """None where the job is better done, or its fault told, by one worker."""
-        if type(brief.context.task) is not ResizeCommand or job.data is not None:
+        budget, handler = min(_BLOCK_BYTES, cluster.memory or _BLOCK_BYTES), cluster.run.command.handler()
+        state = open_job(handler, cluster.run, job) if job.data is None and handler.streams else []
+        if isinstance(state, list):
             return None
-        work, budget = pipeline.begin(brief.context, job), min(_BLOCK_BYTES, brief.memory or _BLOCK_BYTES)
+        stack.enter_context(state.reader)
+        headers = [header for result in state.due for file in result.files for header in file.headers]
         try:
-            if work.outcomes or len(work.results) != 1 or not work.reader.streams or len(work.reader.headers) != 1:
-                return None
-            (part,) = work.results[0].parts
-            # For a range, every worker would look through the whole source.
-            if part.detail[0][1].needs_extrema or pixel_bytes([*work.reader.headers, *part.headers]) <= budget:
-                return None
-            return cls(brief, work, budget, stack)
+            one_array = not state.outcomes and len(headers) == 1 and state.reader.streams
+            # A routine that needs a pass of its own, as for a range, would make that pass on every worker.
+            if one_array and pixel_bytes([*state.reader.headers, *headers]) > budget and bytes_read(handler, state):
+                config = cluster.run._replace(memory=budget, workers=1)
+                return cls(cluster, Worker(config, open_backend("cpu"), HostCodecs(handler)), state, stack)
         except (ResizeError, OSError):
-            return None
-        finally:
-            pipeline.end(work)
+            pass
+        state.reader.close()
+        return None
 
-    def __init__(self, brief: Brief, work: JobState, budget: int, stack: ExitStack) -> None:
-        from resizecli.formats import pieces
-        from resizecli.formats.files import module_of
-
-        zarr, path = module_of("zarr"), work.results[0].parts[0].path
-        self.brief, self.work, self.warnings = brief, work, list[str]()
-        self.name = temporaries.name_beside(os.path.join(os.getcwd(), path))
+    def __init__(self, cluster: ClusterConfig, worker: Worker, state: JobState, stack: ExitStack) -> None:
+        self.cluster, self.state = cluster, state
+        ((result, self._output),) = state.due.items()
+        (self._file,), self._warnings = result.files, list[str]()
+        self.name = temporaries.name_beside(os.path.join(os.getcwd(), self._file.path))
         stack.callback(temporaries.remove, self.name)
-        picture = worker.lazy_result(brief.context, work, budget, self.warnings)
-        self.warnings += zarr.create(self.name, [picture.header], brief.context.task.options_for(path))
-        self.warnings += zarr.fill(self.name, 0, picture, regions=[])
-        self.regions = list(pieces.regions(picture, zarr.chunk_shape(picture.header)))
-        self.samples = self.left = prod(picture.header.shape)
+        picture, writer = lazy_picture(worker, state, self._warnings), files.module_of(self._file.format)
+        self._warnings += writer.create(self.name, [picture.header], self._file.options(cluster.run.command.write))
+        self._warnings += writer.fill(self.name, 0, picture, regions=[])
+        self.regions = list(pieces.regions(picture, writer.chunk_shape(picture.header)))
+        self._samples = self._left = prod(picture.header.shape)
 
-    def filled(self, region: "Region", device: str) -> Sequence[Event]:
-        self.left -= prod(part.stop - part.start for part in region)
-        if not self.work.results:
-            return []
-        if self.left:
-            return [Progress(self.work.job.source, 1 - self.left / self.samples)]
+    def filled(self, region: Region, device: str) -> Sequence[Event]:
+        state = self.state
+        self._left -= prod(extent(region))
+        if not state.due or self._left:
+            return [Progress(state.job.source, 1 - self._left / self._samples)] if state.due else []
+        try:
+            pending = state.pending(self._file, self._move_to)
+            outcomes = delivery.deliver(state.job, self._output, [pending], self.cluster.run.settings, device)
+        except ResizeError as error:
+            return self.failed(error)
+        state.reader.close()
+        return [outcomes]
+
+    def _move_to(self, target: Any) -> Sequence[str]:
+        if error := source_changed(self.state):
+            raise error
         for partial in Path(self.name).rglob("*.partial"):  # A chunk that a killed worker was writing.
             partial.unlink()
-        task = _Filled(store=self.name, warnings=tuple(self.warnings))
-        pipeline.write(self.brief.context._replace(task=task), self.work, device)
-        return [self.work.outcomes]
+        os.rename(self.name, target)
+        return self._warnings
 
     def failed(self, error: ResizeError) -> Sequence[Event]:
-        if not self.work.results:
+        if not self.state.due:
             return []
-        self.work.fail(error)
-        return [self.work.outcomes]
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Filled(ResizeCommand):
-    store: str
-    warnings: tuple[str, ...]
-
-    def encode(self, work: JobState, result: Result, part: OutputFile, target: BinaryIO | str) -> Sequence[str]:
-        assert isinstance(target, str)
-        os.rename(self.store, target)
-        return self.warnings
+        self.state.fail(error)
+        return [self.state.outcomes]
 
 
 @dataclass
 class _Block(Share):
     store: _Store
-    region: "Region"
+    region: Region
 
     def call(self) -> tuple[Any, ...]:
-        return worker.fill_block, self.store.brief, absolute(self.store.work.job), self.store.name, self.region
+        return fill_block, self.store.cluster, absolute(self.store.state.job), self.store.name, self.region
 
-    def answered(self, worker: str, answer: str | list[Outcome] | Doubts) -> Sequence[Share | Event]:
-        if isinstance(answer, Doubts):
-            _refuse_blind(worker, [self.store.work.job], answer)
+    def answered(self, worker: str, answer: Answer) -> Sequence[Share | Event]:
+        if answer.unseen:
+            _refuse_blind(worker, [self.store.state.job], answer.unseen)
             return self.store.failed(ResizeError("it changed during the run", "run again"))
-        if isinstance(answer, list):
-            return self.store.failed(ResizeError(answer[0].error or "", answer[0].hint))
-        return self.store.filled(self.region, answer)
+        if answer.outcomes:
+            return self.store.failed(ResizeError(answer.outcomes[0].error or "", answer.outcomes[0].hint))
+        return self.store.filled(self.region, answer.device)
 
     def lost(self) -> Sequence[Share | Event]:
         return self.store.failed(_DEADLY)

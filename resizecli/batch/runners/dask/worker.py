@@ -1,137 +1,111 @@
-"""What a Dask worker runs: the same stages as a local worker, on its own device and within its own memory."""
+"""What a Dask worker runs: the same pipeline as a local worker, on its own device and within its own memory."""
 
 import os
+import threading
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, lru_cache, partial
-from threading import Lock, get_ident
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+from distributed import get_worker
 
 from resizecli import machine
-from resizecli.backends import open_backend
-from resizecli.batch.commands.base import JobState
-from resizecli.batch.events import Outcome, Progress, explain
-from resizecli.batch.runners import gpu
+from resizecli.backends.cuda.devices import count_gpus
+from resizecli.batch.events import Event, Outcome, Progress, explain
+from resizecli.batch.runners.gpu import gpu_note, is_jpeg
 from resizecli.batch.schedule.job import Job
-from resizecli.batch.worker import pipeline
-from resizecli.batch.worker.pipeline import Context
-from resizecli.errors import DeviceError, ResizeError
-
-if TYPE_CHECKING:
-    from resizecli.image.header import Picture
-    from resizecli.image.lazy import Region
+from resizecli.batch.worker.admission import open_job
+from resizecli.batch.worker.batching import unfinished
+from resizecli.batch.worker.config import RunConfig
+from resizecli.batch.worker.link import Link
+from resizecli.batch.worker.opening import open_worker
+from resizecli.batch.worker.pipeline import Worker, device_error
+from resizecli.batch.worker.state import JobState
+from resizecli.errors import DeviceError, ResizeError, Unsuited
+from resizecli.formats import files
+from resizecli.formats.catalog import FORMATS
+from resizecli.formats.fit import adapt
+from resizecli.image.header import Picture
+from resizecli.image.lazy import Region
+from resizecli.signals import Stopped
 
 _PROGRESS_SECONDS = 0.5
-_budget = cache(gpu.Budget)
-_setting_up = Lock()
-_on_gpu = Lock()  # The GPU's runner has threads of its own, and sizes its batches to all the free memory.
+_setting_up = threading.Lock()
 
 
-@dataclass(frozen=True)
-class Brief:
+class ClusterConfig(NamedTuple):
     """What every worker of a run is told."""
 
-    context: Context
-    device: str  # As the flag spells it.
+    run: RunConfig  # Each worker replaces its memory, workers and device.
     memory: int | None  # For each worker process.
-    marker: str  # A file that the workers must be able to see.
+    trial: Sequence[Job]  # For `auto`: files that a GPU must get right. With none, it stays on the CPU.
+    marker: str  # A file that the workers must be able to see. Removing it stops the run.
     topic: str  # Of Dask's events, for progress.
 
 
-@dataclass(frozen=True)
-class Doubts:
-    """Sources that a worker does not find as they were planned. Nothing was done."""
-
-    paths: list[str]
-
-
-def run_files(brief: Brief, jobs: Sequence[Job], wary: bool) -> list[Outcome] | Doubts | ResizeError:
-    if isinstance(context := _own_context(brief), ResizeError):
-        return context
-    if wary and (unseen := [job.source for job in jobs if not is_in_sight(job)]):
-        return Doubts(unseen)
-    report, reserve = _reporter(brief), partial(_budget(context.memory).reserve, get_ident())
-    if context.device == "cpu":
-        try:
-            return pipeline.run_jobs(context, jobs, reserve, report)
-        finally:
-            reserve(0)
-    outcomes: list[Outcome] = []
-    with _on_gpu:
-        for event in gpu.run(context, jobs, [context.device]):
-            if isinstance(event, Progress):
-                report(event)
-            elif isinstance(event, list):
-                outcomes += event
-    return outcomes
+class Answer(NamedTuple):
+    outcomes: Sequence[Outcome] = ()
+    notes: Sequence[Event] = ()
+    unseen: Sequence[str] = ()  # Sources that the worker does not find as they were planned. Nothing was done.
+    device: str = "cpu"  # That filled a block.
 
 
-def fill_block(brief: Brief, job: Job, store: str, region: "Region") -> str | list[Outcome] | Doubts | ResizeError:
-    """Compute one region of a job's Zarr result into its unfinished store. Returns the device, or the failure."""
-    from resizecli.formats.files import module_of
-
-    if isinstance(context := _own_context(brief), ResizeError):
-        return context
-    if not is_in_sight(job):
-        return Doubts([job.source])
-    work = pipeline.begin(context, job)
+def run_files(cluster: ClusterConfig, jobs: Sequence[Job], check_sources: bool) -> Answer:
+    host = _host(cluster)
+    if check_sources and (unseen := [job.source for job in jobs if not is_visible(job)]):
+        return Answer(unseen=unseen)
+    link, outcomes, notes = _DaskLink(cluster, host), list[Outcome](), list[Event]()
     try:
-        if work.results:
-            module_of("zarr").fill(
-                store, 0, lazy_result(context, work, context.memory // context.workers, []), [region]
-            )
-    except Exception as error:
-        work.fail(explain(error, f"cannot write {work.results[0].parts[0].path}: "))
-    return pipeline.end(work) or pipeline.shared_backend(context.device, context.threads).name
+        with suppress(Stopped):
+            if host.config.falls_back and cluster.trial and not host.fault:
+                try:
+                    if not host.worker(on_gpu=True).run(list(filter(is_jpeg, jobs)), link):
+                        notes.append(gpu_note(DeviceError("a file is too large for the GPU")))
+                except DeviceError as error:
+                    host.fault = error
+                    notes.append(gpu_note(error))
+                outcomes += link.take()
+                jobs = unfinished(jobs, {outcome.output for outcome in outcomes})
+            host.worker().run(jobs, link)
+    finally:
+        link.reserve(0)
+    return Answer(outcomes + link.take(), notes)
 
 
-def lazy_result(context: Context, work: JobState, memory: int, warnings: list[str]) -> "Picture":
-    """The one picture of a work that goes to Zarr, of which nothing is computed yet."""
-    from resizecli.formats.catalog import FORMATS
-    from resizecli.formats.fit import adapt
-    from resizecli.image.header import Picture
+def fill_block(cluster: ClusterConfig, job: Job, store: str, region: Region) -> Answer:
+    """Compute one region of a job's result into its unfinished store. Only a failure has outcomes."""
+    worker = _host(cluster).worker()
+    if not is_visible(job):
+        return Answer(unseen=[job.source])
+    state = open_job(worker.handler, worker.config, job)
+    if isinstance(state, list):
+        return Answer(state)
+    with state.reader, worker.codecs.current():
+        try:
+            for result in state.due:
+                picture = lazy_picture(worker, state, [])
+                files.module_of(result.files[0].format).fill(store, 0, picture, [region])
+        except Exception as error:
+            state.fail(explain(device_error(worker.backend.name, error), f"cannot write {job.paths[0]}: "))
+    return Answer(state.outcomes, device=worker.backend.name)
 
-    (part,) = work.results[0].parts
-    context.task.stream(work, pipeline.shared_backend(context.device, context.threads), memory, lambda _: None)
-    picture = Picture(part.headers[0], part.pixels[0])
-    return adapt.apply(FORMATS["zarr"], picture, context.task.options_for(part.path), warnings)
+
+def lazy_picture(worker: Worker, state: JobState, warnings: list[str]) -> Picture:
+    """The one picture of a job, as its format will hold it. Nothing of it is computed yet."""
+    worker.stream(state, lambda _: None)
+    (result,) = state.due
+    if result.error:
+        raise result.error
+    (file,) = result.files
+    return adapt.apply(FORMATS[file.format], file.pictures[0], file.options(worker.config.command.write), warnings)
 
 
-def is_in_sight(job: Job) -> bool:
+def is_visible(job: Job) -> bool:
     try:
         return job.data is not None or os.path.getsize(job.source) == job.stamp[0] or os.path.isdir(job.source)
     except OSError:
         return False
-
-
-def _own_context(brief: Brief) -> Context | ResizeError:
-    with _setting_up:
-        try:
-            return brief.context._replace(**_resources(brief.marker, brief.device, brief.memory))
-        except ResizeError as error:
-            return error
-
-
-@lru_cache(maxsize=16)
-def _resources(marker: str, device: str, asked: int | None) -> dict[str, Any]:
-    """This worker's fields of the context, settled once a run."""
-    from distributed import get_worker
-
-    if not os.path.exists(marker):
-        raise cannot_see(os.path.dirname(marker))
-    worker = get_worker()
-    threads = worker.state.nthreads
-    limit = min(machine.available_memory(), worker.memory_manager.memory_limit or float("inf"))
-    memory = asked or int(limit) // 2
-    machine.keep_freed_memory(memory // threads)
-    return {
-        "device": _own_device(device, worker.name),
-        "workers": threads,
-        "threads": 1,
-        "memory": memory,
-        "memory_limit": max(int(limit), memory),
-    }
 
 
 def cannot_see(path: str) -> ResizeError:
@@ -140,29 +114,83 @@ def cannot_see(path: str) -> ResizeError:
     )
 
 
-def _own_device(device: str, name: object) -> str:
-    """Workers that are numbered, as those of one `dask worker --nworkers` are, take their machine's GPUs in turn."""
-    if device == "cpu":
-        return device
-    try:
-        devices = gpu.working_gpus() if device in ("auto", "cuda") else [open_backend(device).name]
-    except DeviceError:
-        if device == "auto":
-            return "cpu"
-        raise
-    number = str(name).rpartition("-")[2]
-    return devices[(int(number) if number.isdigit() else os.getpid()) % len(devices)]
+class _Host:
+    """A worker process's share in one run. Its threads keep their workers, since a GPU's decoders are slow to make."""
+
+    def __init__(self, cluster: ClusterConfig) -> None:
+        process = get_worker()
+        limit = int(min(machine.available_memory(), process.memory_manager.memory_limit or float("inf")))
+        memory = cluster.memory or limit // 2
+        self.config = cluster.run._replace(
+            workers=process.state.nthreads, threads=1, memory=memory, memory_limit=max(limit, memory)
+        )
+        self.fault: DeviceError | None = None  # Why `auto` has given up the GPU.
+        self._trial, self._name = cluster.trial, str(process.name)
+        self._workers: dict[tuple[int, bool], Worker] = {}
+        self._held: dict[int, int] = {}
+        self._changed = threading.Condition()
+
+    def worker(self, on_gpu: bool = False) -> Worker:
+        """The calling thread's. Under --device cuda it is always on a GPU."""
+        key = threading.get_ident(), on_gpu or self.config.settings.device.startswith("cuda")
+        if key not in self._workers:
+            self._workers[key] = self._open_gpu() if key[1] else open_worker(self.config)
+        return self._workers[key]
+
+    def _open_gpu(self) -> Worker:
+        """Numbered workers, as those of one `dask worker --nworkers` are, take their machine's GPUs in turn."""
+        if ":" in (device := self.config.settings.device):
+            return open_worker(self.config._replace(device=device))
+        try:
+            number, count = self._name.rpartition("-")[2], count_gpus()
+        except DeviceError as error:  # Under `auto`, a machine with no GPU is no news.
+            raise Unsuited(error.message, error.hint) from None
+        first = int(number) if number.isdigit() else os.getpid()
+        for turn in range(count - 1):
+            with suppress(DeviceError):
+                return open_worker(self.config._replace(device=f"cuda:{(first + turn) % count}"), self._trial)
+        return open_worker(self.config._replace(device=f"cuda:{(first - 1) % count}"), self._trial)
+
+    def reserve(self, need: int) -> None:
+        """Replace what this thread holds. A need that exceeds the whole budget is met when it is the only one."""
+        with self._changed:
+            self._held[threading.get_ident()] = 0
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: not need or sum(self._held.values()) <= max(0, self.config.memory - need))
+            self._held[threading.get_ident()] = need
 
 
-def _reporter(brief: Brief) -> Callable[[Progress], None]:
-    from distributed import get_worker
+@lru_cache(maxsize=4)
+def _hosts(marker: str) -> list[_Host]:
+    return []
 
-    worker, last = get_worker(), time.monotonic()
 
-    def report(progress: Progress) -> None:
-        nonlocal last
-        if time.monotonic() - last > _PROGRESS_SECONDS:
-            last = time.monotonic()
-            worker.log_event(brief.topic, list(progress))
+def _host(cluster: ClusterConfig) -> _Host:
+    if not os.path.exists(cluster.marker):
+        raise cannot_see(os.path.dirname(cluster.marker))
+    with _setting_up:
+        if not (hosts := _hosts(cluster.marker)):
+            hosts.append(_Host(cluster))
+        return hosts[0]
 
-    return report
+
+class _DaskLink(Link):
+    def __init__(self, cluster: ClusterConfig, host: _Host) -> None:
+        super().__init__()
+        self._cluster, self._host, self._process, self._reported = cluster, host, get_worker(), time.monotonic()
+
+    def reserve(self, need: int) -> None:
+        self._host.reserve(need)
+
+    def progress(self, progress: Progress) -> None:
+        if time.monotonic() - self._reported > _PROGRESS_SECONDS:
+            self._reported = time.monotonic()
+            self._process.log_event(self._cluster.topic, list(progress))
+
+    def flush(self) -> None:
+        """Outcomes travel with the task's answer."""
+
+    def begin_commit(self) -> None:
+        if not os.path.exists(self._cluster.marker):
+            raise Stopped
+        super().begin_commit()

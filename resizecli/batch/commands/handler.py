@@ -1,0 +1,137 @@
+"""The seam between the pipeline and a command: from a source's headers to output files, and a routine to fill them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from math import prod
+from typing import BinaryIO, Generic, TypeVar, cast
+
+import numpy as np
+
+from resizecli.backends.base import Array
+from resizecli.batch.commands.base import Command
+from resizecli.batch.schedule.job import NamedRequest
+from resizecli.errors import ResizeError
+from resizecli.formats import files
+from resizecli.formats.catalog import split_suffix
+from resizecli.formats.options import WriteOptions
+from resizecli.formats.reader import Reader
+from resizecli.image.header import Header, Picture
+from resizecli.image.lazy import LazyArray, whole
+from resizecli.ops.routine import Routine, together
+
+C = TypeVar("C", bound=Command)
+R = TypeVar("R", bound=Reader)
+Encoder = Callable[["OutputFile", BinaryIO | str, WriteOptions], Sequence[str]]  # Returns warnings.
+
+
+def _encode_pictures(file: "OutputFile", target: BinaryIO | str, options: WriteOptions) -> Sequence[str]:
+    return files.write(target, file.format, file.pictures, options)
+
+
+@dataclass(slots=True, eq=False)
+class OutputFile:
+    """Most results are one file. A pyramid may have one for each level, a manifest and a preview."""
+
+    format: str
+    headers: list[Header]  # Of the pictures that it will hold.
+    scale: tuple[float, ...] = ()  # As in Outline, of the first picture.
+    offset: tuple[float, ...] = ()
+    notes: Sequence[str] = ()
+    encode: Encoder = _encode_pictures  # When it is called, every file of the result has its path and its pixels.
+    # These three change its name, and are heeded only where `Command.names_parts` says so.
+    fields: Mapping[str, str] | None = None  # Further template fields: level.
+    suffix: str | None = None  # Replaces the output's suffix, as ".json" does for a manifest.
+    template: str | None = None  # A file name or template to use instead of OUT, as for a preview.
+    # The pipeline sets the rest.
+    path: str = ""
+    pixels: list[Array] = field(default_factory=list)  # For each header: an array, or a lazy one.
+    encoded: bytes | None = None  # The finished file, where a GPU has encoded it.
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return list(map(Picture, self.headers, self.pixels))
+
+    def options(self, given: WriteOptions) -> WriteOptions:
+        return _with_suffix(given, split_suffix(self.path[self.path.rfind("/") + 1 :])[1])
+
+
+@dataclass(slots=True, eq=False)
+class Result:
+    """What one request gives for one source. Its files are all encoded first, and then put in place in order."""
+
+    files: list[OutputFile]
+    # From the source's arrays, and the reduction that they were decoded at, to the arrays of each file.
+    compute: Callable[[Sequence[Array], int], Routine[list[list[Array]]]]
+    memory: int  # Bytes at its peak in memory, beside the decoded source.
+    max_reduction: int = 1  # The smallest decode that it allows.
+    unchanged: bool = False  # It shows exactly the source's pixels.
+    may_cascade: bool = False  # It may be made from a larger result, or serve a smaller one.
+    error: ResizeError | None = None  # Why its routine gave up.
+
+
+class Handler(ABC, Generic[C, R]):
+    """Does a command's work. A new command needs only `outline`."""
+
+    streams = True  # Whether its routines may run on lazy arrays.
+    uses_gpu_codecs = False  # Whether its routines take and give plain pictures, as a GPU's JPEG codecs do.
+
+    def __init__(self, command: C) -> None:
+        self.command = command
+
+    def open(self, source: str | bytes, request: NamedRequest) -> R:
+        """Read headers only. `request` is the job's first."""
+        options = self.command.read if request.page is None else replace(self.command.read, page=request.page)
+        return cast(R, files.open_source(source, options))
+
+    @abstractmethod
+    def outline(self, reader: R, request: NamedRequest, format: str, fields: frozenset[str]) -> Result:
+        """From headers alone. Raises if the request is impossible, or `format` cannot hold the result.
+
+        `fields` are those that the output's template uses.
+        """
+
+    def arrays(self, reader: R, reduction: int) -> list[LazyArray]:
+        """What the routines start from."""
+        return [reader.array(series, reduction) for series in range(len(reader.headers))]
+
+    def decode(self, reader: R, reduction: int) -> list[np.ndarray]:
+        return [array[whole(array.shape)] for array in self.arrays(reader, reduction)]
+
+    def needs_exact_decode(self, request: NamedRequest) -> bool:
+        """A GPU's JPEG decoder differs from libjpeg by a few levels."""
+        return True
+
+    def run(
+        self, due: Sequence[Result], outlined: Sequence[Result], reader: R, arrays: Sequence[Array], reduction: int
+    ) -> Routine[None]:
+        """Give each due result its pixels or its error. `outlined` has the source's other results as well."""
+        yield from together([_fill(result, arrays, reduction) for result in due])
+
+
+def _fill(result: Result, arrays: Sequence[Array], reduction: int) -> Routine[None]:
+    try:
+        for file, pixels in zip(result.files, (yield from result.compute(arrays, reduction)), strict=True):
+            file.pixels = pixels
+    except ResizeError as error:
+        result.error = error
+
+
+@cache
+def _with_suffix(options: WriteOptions, suffix: str) -> WriteOptions:
+    return replace(options, suffix=suffix.lower() or options.suffix)
+
+
+def pixel_bytes(headers: Sequence[Header]) -> int:
+    return sum(prod(header.shape) * header.dtype.itemsize for header in headers)
+
+
+def displayed_size(headers: Sequence[Header]) -> tuple[int, ...]:
+    """Of the first picture as displayed: x, y and any z."""
+    if not headers:
+        return ()
+    header = headers[0]
+    height, width = header.shape[-3:-1]
+    plane = (height, width) if header.transposed else (width, height)
+    return (*plane, header.shape[header.axes.index("Z")]) if "Z" in header.axes else plane

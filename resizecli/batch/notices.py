@@ -1,0 +1,5 @@
+"""News of a run as a whole."""
+
+
+class Detail(str):
+    """Said only under -v."""

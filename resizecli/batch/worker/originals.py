@@ -1,0 +1,73 @@
+"""Lose nothing that was not asked for: pictures that need no change, and sources that --in-place would damage."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from resizecli.backends.base import Array
+from resizecli.batch.commands.handler import Result
+from resizecli.batch.events import Outcome
+from resizecli.batch.output import delivery
+from resizecli.batch.schedule.job import Output
+from resizecli.batch.worker.config import RunConfig
+from resizecli.batch.worker.state import JobState
+from resizecli.errors import ResizeError
+from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.reader import Reader
+from resizecli.ops.routine import Routine
+
+
+def copy_if_possible(reader: Reader, result: Result, config: RunConfig) -> None:
+    """Have an unchanged picture's coded pixels copied. It is still decoded, at the least size, to prove it whole."""
+    (file,) = result.files
+    # Elsewhere a turned picture is set upright, as its readers expect. An original is not spoilt just for that.
+    as_stored = config.settings.in_place or all(header.orientation == 1 for header in reader.headers)
+    if as_stored and file.format == reader.format and reader.can_copy(config.command.write):
+        file.encode = lambda _, target, options: reader.copy_coded(target, options)  # type: ignore[arg-type]
+        result.compute, result.memory, result.max_reduction = _no_pixels, 0, reader.reductions[-1]
+        result.may_cascade = False
+
+
+def _no_pixels(arrays: Sequence[Array], reduction: int) -> Routine[list[list[Any]]]:
+    yield from ()
+    return [[]]
+
+
+def untouched(state: JobState, result: Result, output: Output, config: RunConfig) -> Outcome | None:
+    """The outcome of a source that --in-place has no reason to rewrite."""
+    read, write = config.command.read, config.command.write
+    reads_as_it_is = replace(read, labels=False) == ReadOptions(max_pixels=read.max_pixels)
+    asks_nothing = write == WriteOptions(metadata=write.metadata, background=write.background, labels=write.labels)
+    if not (result.unchanged and reads_as_it_is and asks_nothing) or write.metadata == "none":
+        return None
+    if config.settings.metadata_given and write.metadata == "safe" and _dropped(state.reader, "safe"):
+        return None
+    pending = state.pending(result.files[0], lambda _: ())._replace(notes=())
+    return delivery.leave_untouched(state.job, output, pending, config.settings)
+
+
+def refuse_losses(reader: Reader, config: RunConfig) -> None:
+    """Raise unless replacing this source loses only what the user has agreed to lose."""
+    settings = config.settings
+    if not settings.discard_extras:
+        unkept = _dropped(reader, "all") if config.command.write.metadata == "all" else []
+        if extras := [*reader.extras(), *unkept]:
+            raise ResizeError(
+                f"it holds {_listed(extras)}, which --in-place would lose for good",
+                "pass -o to keep the original, or --discard-extras",
+            )
+    if not settings.metadata_given and (private := _dropped(reader, "safe")):
+        raise ResizeError(
+            f"it holds {_listed(private)}, which --in-place neither drops nor keeps unasked",
+            "pass --metadata all to keep it, any location included, or --metadata safe to drop it",
+        )
+
+
+def _dropped(reader: Reader, policy: Any) -> list[str]:
+    from resizecli.formats.metadata.losses import dropped_metadata  # Only --in-place needs every metadata parser.
+
+    return dropped_metadata(reader, reader.format, policy)
+
+
+def _listed(things: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(things[:-1]), things[-1]]))

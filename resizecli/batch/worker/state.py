@@ -1,0 +1,38 @@
+"""A job on its way through the pipeline."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from resizecli.backends.base import Array
+from resizecli.batch.commands.handler import OutputFile, Result, displayed_size
+from resizecli.batch.events import Geometry, Outcome
+from resizecli.batch.output.delivery import PendingFile
+from resizecli.batch.schedule.job import Job, Output
+from resizecli.formats.catalog import FORMATS
+from resizecli.formats.reader import Reader
+
+
+@dataclass(slots=True, eq=False)
+class JobState:
+    job: Job
+    reader: Reader
+    outlined: list[Result] = field(default_factory=list)  # The results that are due, and those that are up to date.
+    due: dict[Result, Output] = field(default_factory=dict)  # Those still to be written.
+    reduction: int = 1  # The smallest decode that the reader offers and every result allows.
+    arrays: list[Array] = field(default_factory=list)  # Decoded, on the host or the device.
+    outcomes: list[Outcome] = field(default_factory=list)  # Of results that were given up or left alone.
+
+    def fail(self, error: Exception, result: Result | None = None) -> None:
+        """Give up one result, or all that are due."""
+        for each in list(self.due) if result is None else [result]:
+            self.outcomes.append(Outcome.failure(self.job.source, self.due.pop(each).paths[0], error))
+
+    def geometry(self, file: OutputFile) -> Geometry:
+        return displayed_size(self.reader.headers), displayed_size(file.headers), file.scale, file.offset
+
+    def pending(self, file: OutputFile, encode: Callable[[Any], Sequence[str]]) -> PendingFile:
+        reader = self.reader
+        notes = *reader.notes, *file.notes, *(f"the result leaves out {extra}" for extra in reader.extras())
+        is_folder, orientation = FORMATS[file.format].is_folder, reader.headers[0].orientation
+        return PendingFile(file.path, is_folder, encode, self.geometry(file), orientation, notes)

@@ -1,0 +1,112 @@
+"""Drive routines on lazy arrays, for pictures larger than the memory budget.
+
+A call becomes another lazy array, so little is computed until a writer asks for it. Only extrema, and results that a
+routine keeps, take a pass of their own.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from resizecli.backends.base import Backend
+from resizecli.image.lazy import LazyArray, Region, Shape, Stored, block_shape, extent, tiles, whole
+from resizecli.ops.blocks import Computed, narrow
+from resizecli.ops.routine import Call, Extrema, Pointwise, Routine, Step, T, drive
+
+# Makes room for an array outside memory. It returns the array, and a function that writes a region of it.
+Spool = Callable[[Shape, np.dtype], tuple[LazyArray, Callable[[Region, np.ndarray], None]]]
+
+
+class LazyDriver:
+    """No block needs more than `budget` bytes. `samples` are those that the writers will ask for."""
+
+    def __init__(
+        self, backend: Backend, budget: int, spool: Spool, samples: int, progress: Callable[[float], None]
+    ) -> None:
+        self._backend, self._budget, self._spool = backend, budget, spool
+        self._samples, self._progress = samples, progress
+        self._unallotted = 1.0  # The fraction of the work that no pass has taken.
+        self._written = 0
+        self._extrema: dict[tuple[int, bool], tuple[float, float]] = {}
+
+    def run(self, routine: Routine[T]) -> T:
+        return drive(routine, lambda steps: [self._answer(step) for step in steps])
+
+    def for_writing(self, array: LazyArray) -> LazyArray:
+        """A routine's result, which reports progress as it is read."""
+
+        def count(region: Region) -> None:
+            self._written += math.prod(extent(region))
+            self._progress(1 - self._unallotted * max(0, 1 - self._written / self._samples))
+
+        computed = array if isinstance(array, Computed) else Computed(array, (), self._backend, self._budget)
+        return replace(computed, finished=count)
+
+    def _answer(self, step: Step) -> Any:
+        if isinstance(step, Extrema):
+            if (key := (id(step.array), step.skip_alpha)) not in self._extrema:  # Several sizes ask the same.
+                self._extrema[key] = self._find_extrema(step)
+            return self._extrema[key]
+        if isinstance(step, Pointwise):
+            first = step.arrays[0]
+            return Stored(partial(self._pointwise, step), first.shape, first.dtype, first.grain)
+        # An operand's block is held while the other is computed, and a kept array's while it is written.
+        budget = self._budget // 2 if step.kept or step.operand is not None else self._budget
+        result = Computed(step.array, step.plan, self._backend, budget, step.operand)
+        if not step.kept:
+            return result
+        stored, write = self._spool(result.shape, result.dtype)
+        self._pass_over(result, write)
+        return stored
+
+    def _pointwise(self, step: Pointwise, region: Region) -> np.ndarray:
+        blocks = self._backend.upload([array[(*region[:-1], slice(0, array.shape[-1]))] for array in step.arrays])
+        return self._backend.download([step.function(self._backend, *blocks)])[0][..., region[-1]]
+
+    def _find_extrema(self, step: Extrema) -> tuple[float, float]:
+        ends: list[float] = []
+
+        def note(_: Region, block: np.ndarray) -> None:
+            block = block[..., : -1 if step.skip_alpha else None]
+            if (block := block[np.isfinite(block)] if block.dtype.kind == "f" else block).size:
+                ends.extend((block.min().item(), block.max().item()))
+
+        self._pass_over(step.array, note)
+        return min(ends, default=0), max(ends, default=0)
+
+    def _pass_over(self, array: LazyArray, take: Callable[[Region, np.ndarray], None]) -> None:
+        """How many passes will follow is unknown, so each gets a share of the progress that is left."""
+        samples = math.prod(array.shape)
+        per_sample = self._unallotted / (samples + self._samples)
+        for region in tiles(whole(array.shape), block_shape(array, self._budget // 2)):
+            take(region, array[region])
+            self._unallotted -= per_sample * math.prod(extent(region))
+            self._progress(1 - self._unallotted)
+
+
+class _NeedsPass(Exception):
+    pass
+
+
+def bytes_read(routine: Routine[Any], sources: Sequence[LazyArray], backend: Backend) -> int | None:
+    """What a routine would read of its sources, found without reading. None if it needs a whole pass over an array."""
+    total = 0
+
+    def answer(step: Step) -> LazyArray:
+        nonlocal total
+        if not isinstance(step, Call) or step.kept or step.operand is not None:
+            raise _NeedsPass
+        result = Computed(step.array, step.plan, backend, 0)
+        if any(step.array is source for source in sources):
+            total += step.array.cost(extent(narrow(step.plan, whole(result.shape))[0]))[1]
+        return result
+
+    try:
+        drive(routine, lambda steps: [answer(step) for step in steps])
+    except _NeedsPass:
+        return None
+    return total

@@ -1,0 +1,93 @@
+"""An operation is written once, as a routine: a generator that yields each step it wants and is sent the result.
+
+`run_together` drives routines on arrays in memory, and `lazily.LazyDriver` on arrays that are read in blocks.
+"""
+
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from resizecli.backends.base import Array, Backend
+from resizecli.backends.plan import Plan
+
+
+class Call(NamedTuple):
+    """The result of a plan."""
+
+    plan: Plan
+    array: Array
+    operand: Array = None
+    kept: bool = False  # Later calls build on the result, so it is worth storing even when working in blocks.
+
+
+class Extrema(NamedTuple):
+    """The least and the greatest finite value, or (0, 0) if there is none."""
+
+    array: Array
+    skip_alpha: bool
+
+
+class Pointwise(NamedTuple):
+    """`function(backend, *arrays)`, in which each pixel depends on that pixel alone. It has the first one's form."""
+
+    function: Callable[..., Array]
+    arrays: tuple[Array, ...]
+
+
+Step = Call | Extrema | Pointwise
+T = TypeVar("T")
+Routine = Generator[Step | list[Step], Any, T]  # A list of steps is answered with a list.
+
+
+def together(routines: Sequence[Routine[T]]) -> Routine[list[T]]:
+    """Advance the routines in rounds, so that the steps of each round can share a launch."""
+    if len(routines) == 1:
+        return [(yield from routines[0])]
+    results: dict[int, T] = {}
+    replies: dict[int, Any] = dict.fromkeys(range(len(routines)))
+    while True:
+        asked = {}
+        for index, reply in replies.items():
+            try:
+                asked[index] = routines[index].send(reply)
+            except StopIteration as finished:
+                results[index] = finished.value
+        if not asked:
+            return [results[index] for index in range(len(routines))]
+        answers = iter((yield [step for each in asked.values() for step in _listed(each)]))
+        replies = {
+            i: [next(answers) for _ in each] if type(each) is list else next(answers) for i, each in asked.items()
+        }
+
+
+def drive(routine: Routine[T], answer: Callable[[list[Step]], list[Any]]) -> T:
+    reply = None
+    while True:
+        try:
+            asked = routine.send(reply)
+        except StopIteration as finished:
+            return finished.value
+        reply = answer(asked) if isinstance(asked, list) else answer([asked])[0]
+
+
+def run_together(backend: Backend, routines: Sequence[Routine[T]]) -> list[T]:
+    """Run routines whose arrays are on the back end. It does not wait for the device, except to find extrema."""
+
+    def answer(steps: list[Step]) -> list[Any]:
+        calls = [step for step in steps if isinstance(step, Call)]
+        operands = [call.array if call.operand is None else call.operand for call in calls]
+        if all(call.operand is None for call in calls):
+            operands = []
+        results = iter(calls and backend.run([call.plan for call in calls], [call.array for call in calls], operands))
+        return [next(results) if isinstance(step, Call) else _at_once(backend, step) for step in steps]
+
+    return drive(together(routines), answer)
+
+
+def _at_once(backend: Backend, step: Extrema | Pointwise) -> Any:
+    if isinstance(step, Pointwise):
+        return step.function(backend, *step.arrays)
+    return backend.extrema(backend.upload([step.array[..., :-1]])[0] if step.skip_alpha else step.array)
+
+
+def _listed(asked: Step | list[Step]) -> list[Step]:
+    return asked if isinstance(asked, list) else [asked]
