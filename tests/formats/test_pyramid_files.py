@@ -1,12 +1,16 @@
-"""Files that format version 1 wrote. Every release must open them, so they are never written again."""
+"""Pyramid files. Those that format version 1 wrote must open in every release, so they are never written again."""
 
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from tests.shell import run
+from resizecli.formats.pyramid.listing import level_paths
+from resizecli.formats.pyramid.source import described, header_of
+from tests.shell import picture, run
 
 STORED = Path(__file__).parent / "pyramids"
 
@@ -19,3 +23,66 @@ def test_stored_pyramids_still_give_their_picture(name, tmp_path):
         np.testing.assert_array_equal(again, source, strict=True)
         assert again.info["Copyright"] == source.info["Copyright"]
         assert again.info["dpi"] == pytest.approx(source.info["dpi"])
+
+
+def edited(folder, edit):
+    shutil.copytree(STORED / "v1", folder)
+    manifest = json.loads((folder / "manifest.json").read_text())
+    edit(manifest)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    return folder / "manifest.json"
+
+
+@pytest.mark.parametrize("path", ["../2.png", "a/../../2.png", "../17/2.png", "{}/2.png"])
+def test_a_manifest_cannot_lead_out_of_its_folder(path, tmp_path):
+    (tmp_path / "17").mkdir()
+    for folder in (tmp_path, tmp_path / "17"):
+        shutil.copy(STORED / "v1/2.png", folder)
+    manifest = edited(tmp_path / "16", lambda stated: stated["files"]["low"].update(path=path.format(tmp_path)))
+
+    said = run("reconstruct", manifest, "-o", tmp_path / "out.png", status=1).stderr
+
+    assert "files.low.path" in said
+    assert level_paths(str(manifest)) == []
+    assert not (tmp_path / "out.png").exists()
+
+
+@pytest.mark.parametrize("like", ["opencv", "acl"])
+@pytest.mark.parametrize("template", ["{level}/x.png", "{width}x{height}/{level}.npy", "a/L{level}/{width}/{stem}.tif"])
+def test_a_template_may_give_each_level_a_folder(template, like, tmp_path):
+    pixels = picture(tmp_path / "in.png", 45, 37)
+    run("pyramid --levels 3 --like", like, tmp_path / "in.png", "-o", f"{tmp_path}/{template}")
+    (manifest,) = tmp_path.rglob("*.json")
+
+    run("reconstruct", manifest, "-o", tmp_path / "again.png")
+
+    with Image.open(tmp_path / "again.png") as again:
+        np.testing.assert_array_equal(again, pixels)
+    assert {*level_paths(str(manifest))} == {str(path) for path in tmp_path.glob(f"*/**/*{Path(template).suffix}")}
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda stated: stated.update(levels="3"), 'levels is "3", not a whole number'),
+        (lambda stated: stated["source"]["metadata"].update(dpi="high"), 'source.metadata.dpi is "high"'),
+        (lambda stated: stated["source"].pop("alpha"), "source.alpha is missing"),
+        (lambda stated: stated["files"]["band1"].update(zero=-1), "files.band1.zero is -1, not from 0 to 65535"),
+    ],
+)
+def test_a_wrong_field_is_named(edit, message, tmp_path):
+    assert message in run("reconstruct", edited(tmp_path / "p", edit), "-o", tmp_path / "out.png", status=1).stderr
+
+
+def test_a_manifest_spells_a_header_as_version_1_did():
+    """Each of these was written under `--metadata all`, by the first release."""
+    for manifest in json.loads((STORED / "v1-manifests.json").read_text()):
+        assert without_nulls(json.loads(json.dumps(described(header_of(manifest["source"]))))) == without_nulls(
+            manifest["source"]
+        )
+
+
+def without_nulls(value):
+    if not isinstance(value, dict):
+        return value
+    return {key: without_nulls(item) for key, item in value.items() if item not in (None, False, 0)}

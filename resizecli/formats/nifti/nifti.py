@@ -262,7 +262,11 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
     order = _order(pictures[0].header)
     picture = pictures[0].arranged(order, _AXES[: len(order) - 1][::-1] + "S")
     header = picture.header
-    block = _header_block(header)
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            block = _header_block(header)
+    except (ArithmeticError, HeaderDataError, np.linalg.LinAlgError) as error:
+        raise FormatError(f"a NIfTI header cannot hold the source's numbers: {error}", "write TIFF") from error
     if options.suffix.endswith(".gz"):
         rows = max(1, (1 << 20) // (header.shape[-2] * header.shape[-1] * header.dtype.itemsize))
         parts = map(bytes_of, pieces.bands(picture, rows))

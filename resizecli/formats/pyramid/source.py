@@ -97,6 +97,8 @@ def header_of(description: Any) -> Header:
     )
     if metadata.dpi and not all(0 < dots < 2**32 for dots in metadata.dpi):
         raise wrong("source.metadata.dpi", metadata.dpi, "a resolution")
+    if native.values and not (native.values[0] and all(abs(number) < 1e38 for number in native.values)):
+        raise wrong(f"{_NATIVE}.values", native.values, "a slope and an intercept")
     coding = None
     for name in (row.name for row in PICTURE_FORMATS if row.lossy and row.name in stated):
         own = typed(stated[name], Mapping[str, Any], f"{_NATIVE}.{name}")

@@ -31,6 +31,10 @@ def _escaped(value: object) -> object:
     return "".join(char if " " <= char <= "~" else f"\\u{ord(char):04X}" for char in value)
 
 
+def _whole_characters(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
 def described(header: Header, page: Any, found: dict[str, Any]) -> Header:
     """The header, with what ImageJ's metadata adds."""
     unit = units.unit_symbol(_unescaped(found.get("unit")))
@@ -81,7 +85,9 @@ def can_hold(header: Header) -> bool:
     lead = header.axes[:-3]
     gray = header.shape[-1] == 1 and header.dtype.name in ("uint8", "uint16", "int16", "float32")
     rgb = header.shape[-1] == 3 and header.color == "rgb" and header.dtype == np.uint8
-    return (gray or rgb) and set(lead) <= {*"TZC"}
+    # Its resolution is a ratio of 32-bit integers.
+    fits = not header.grid or all(1e-9 < header.grid.spacing.get(axis, 1) < 1e9 for axis in "XY")
+    return (gray or rgb) and fits and set(lead) <= {*"TZC"}
 
 
 def _lut(channel: Channel) -> np.ndarray:
@@ -124,11 +130,11 @@ def arguments(header: Header) -> dict[str, Any]:
     if channels and same_values and all(channel.window for channel in channels):
         blocks["Ranges"] = [limit for channel in channels for limit in channel.window or ()]
     if len(own.labels) == planes:
-        blocks["Labels"] = list(own.labels)
+        blocks["Labels"] = list(map(_whole_characters, own.labels))
     elif any(channel.name for channel in channels):
-        blocks["Labels"] = [channel.name or "" for channel in channels] * (planes // len(channels))
+        blocks["Labels"] = [_whole_characters(channel.name or "") for channel in channels] * (planes // len(channels))
     if own.info:
-        blocks["Info"] = own.info
+        blocks["Info"] = _whole_characters(own.info)
 
     settings = {key: _escaped(value) for key, value in settings.items()}
     result["description"] = tifffile.imagej_description(

@@ -90,7 +90,7 @@ class Survey:
         inside = (
             [f"{sum(stop - start for start, stop in gaps):,} bytes of unknown data"] if extras.is_content(dead) else []
         )
-        return inside + unknown_bytes(self._file, end + _SLACK)
+        return inside + unknown_bytes(self._file, min(end + _SLACK, self._file.size))
 
     def _read(self, offset: int, length: int) -> bytes:
         if offset >= self._file.size:
