@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from resizecli.backends.base import Backend
+from resizecli.backends.formula_weights import FormulaWeights
 from resizecli.backends.plan import Convert, Gather, Light, Picks, Plan, Precision, Sum, Weights, X, Y
+from resizecli.filters.curves import CURVES, NUMBERS, Formula
 
 Z = -4
 
@@ -35,10 +37,17 @@ def _binomial(length: int, outputs: int, precision: Precision = "float32") -> We
     return Weights(length, first, weights, length / outputs, 1.0)
 
 
+def _halving(name: str, length: int, stretch: int) -> Weights:
+    """A table that the back end works out for itself."""
+    radius = CURVES[name].radius
+    formula = Formula(NUMBERS[name], 0, 0, length, 2.0, 0.5, radius, stretch, -0.5, 0.0)
+    return FormulaWeights(formula, length, length // 2, int(2 * radius * stretch), False)
+
+
 def probe(backend: Backend) -> None:
-    """Shrink a small flat picture with the kernel that photographs use. Raises whatever goes wrong."""
+    """Shrink a small flat picture with the kernels that photographs use. Raises whatever goes wrong."""
     flat = np.full((16, 16, 3), 99, np.uint8)
-    plan = (Sum({Y: _binomial(16, 8), X: _binomial(16, 8)}, flat.dtype),)
+    plan = (Sum(dict.fromkeys((Y, X), _halving("lanczos", 16, 2)), flat.dtype),)
     (result,) = backend.download(backend.run([plan], backend.upload([flat])))
     if (result != 99).any():
         raise RuntimeError("a test picture came out wrong")
@@ -52,6 +61,9 @@ def _cases() -> Iterator[Case]:
         pixels = (noise[0] * scale).astype(name)
         yield Case(f"shrink {name}", (Sum(down, pixels.dtype),), pixels, tolerance)
     yield Case("enlarge", (Sum(up, picture.dtype),), picture[..., :3], 0)
+    for name, stretch in (("linear", 1), ("cubic", 1), ("lanczos", 2)):
+        halving = {Y: _halving(name, 40, stretch), X: _halving(name, 300, stretch)}
+        yield Case(f"{name} filter", (Sum(halving, picture.dtype, "fixed"),), picture[..., :3], 1)
     volume = noise.astype(np.float32)
     yield Case("volume", (Sum({**down, Z: _binomial(6, 3)}, volume.dtype),), volume, 1e-5)
     yield Case("float64", (Sum({X: _binomial(300, 99, "float64")}, noise.dtype, "float64"),), noise[0], 1e-12)

@@ -1,4 +1,8 @@
-"""A Sum as passes of direct_sum.cu, plane_sum.cu and axis_sum.cu. Whichever are chosen, the bits are the same."""
+"""A Sum as passes of direct_sum.cu, plane_sum.cu and axis_sum.cu.
+
+The choice between them never changes a result. The exception is direct_sum's fixed point, which is therefore chosen
+by taps, strides and types alone: a streamed block has the same ones as the whole picture.
+"""
 
 import math
 from functools import cache, lru_cache
@@ -41,6 +45,7 @@ DIRECT_ROWS, DIRECT_THREADS = 16, 128
 ALPHA, LINEAR = 1, 2
 # Samples read as denormals are 2^149 too small. Y's weights make up most of that, and X's the rest.
 DENORMAL_SCALES, DENORMAL_PEAK = (2.0**100, 2.0**49), 2.0**27
+FIXED_SCALES, FIXED_PEAK = (2.0**13, 2.0**100), 3  # direct_sum.cu makes up the other 2^36.
 
 
 class Tiling:
@@ -78,6 +83,7 @@ class Pass(NamedTuple):
     levels: tuple[float, ...]
     as_denormal: bool  # As AS_DENORMAL in sums.cuh.
     is_plain_bytes: bool  # The source is 8-bit, and there is no light and no operand.
+    may_be_fixed: bool
 
 
 @lru_cache(maxsize=256)
@@ -95,7 +101,8 @@ def describe_pass(
     as_denormal = source in (np.uint8, np.uint16) and not load and not store
     levels = light.white, 1 / light.white, bias, sign
     is_plain_bytes = as_denormal and source == UINT8 and operand is None
-    return Pass(f"Pass<{', '.join(types)}, {load}, {store}>", real, target, levels, as_denormal, is_plain_bytes)
+    template = f"Pass<{', '.join(types)}, {load}, {store}>"
+    return Pass(template, real, target, levels, as_denormal, is_plain_bytes, precision == "fixed" and target == UINT8)
 
 
 def sum_work(tables: Tables, step: Sum, shape: Shape, dtype: np.dtype, operand: np.dtype | None) -> list[KernelWork]:
@@ -107,7 +114,7 @@ def sum_work(tables: Tables, step: Sum, shape: Shape, dtype: np.dtype, operand: 
         if len(passes) > 1 and passes[0][0] == Y and passes[1][0] == X:
             kind = describe_pass(dtype, *options, not done, len(passes) == 2)
             y, x = passes[0][1], passes[1][1]
-            if kind.real is FLOAT32 and scales_safely(y) and scales_safely(x):
+            if kind.real is FLOAT32 and peaks_below(DENORMAL_PEAK, y, x):
                 work = direct_work(tables, kind, shape, y, x) or plane_work(tables, kind, shape, y, x)
         if work:
             passes = passes[2:]
@@ -136,9 +143,9 @@ def ordered_passes(step: Sum, shape: Shape) -> list[tuple[int, Weights]]:
     return passes
 
 
-def scales_safely(table: Weights) -> bool:
-    """Whether its sums stay finite under DENORMAL_SCALES. A filter's do, and asking would work its weights out here."""
-    return isinstance(table, FormulaWeights) or table.peak < DENORMAL_PEAK
+def peaks_below(limit: float, y: Weights, x: Weights) -> bool:
+    """A filter's peak is below 3 even for the sharpest cubic, and asking for it would work the weights out here."""
+    return (isinstance(y, FormulaWeights) or y.peak < limit) and (isinstance(x, FormulaWeights) or x.peak < limit)
 
 
 def is_sparse(table: Weights) -> bool:
@@ -161,22 +168,25 @@ def axis_work(tables: Tables, kind: Pass, shape: Shape, axis: int, table: Weight
 
 
 def direct_work(tables: Tables, kind: Pass, shape: Shape, y: Weights, x: Weights) -> KernelWork | None:
-    """None where the kernel's precondition does not hold, or where windows overlap enough for plane_sum to gain."""
+    """None for other pixels and longer windows, and where windows overlap enough for plane_sum to gain."""
     taps = 2 if y.taps <= 2 and x.taps <= 2 else 4
-    if y.taps > 4 or x.taps > 4 or not kind.is_plain_bytes or y.stride * x.stride < taps - 1:
+    if y.taps > 4 or x.taps > 4 or not kind.is_plain_bytes:
         return None
     *leading, source_height, source_width, channels = shape
     height, width, source_pitch = y.outputs, x.outputs, source_width * channels
     planes, strips = math.prod(leading), divide_up(height, DIRECT_ROWS)
     items = planes * strips * width
-    if channels > 4 or source_height < 8 or source_width < 8 or source_height * source_pitch + items >= 2**31:
+    if y.stride * x.stride * min(channels, 3) < 3 * (taps - 1):  # From the two kernels' instruction counts.
         return None
+    if channels > 4 or max(source_pitch, width * channels, items) >= 2**31:
+        return None
+    is_fixed = taps == 4 and kind.may_be_fixed and peaks_below(FIXED_PEAK, y, x)
+    y_scale, x_scale = FIXED_SCALES if is_fixed else DENORMAL_SCALES
     packed = DIRECT_SUM.pack(
-        *tables.bundle(y, 1, 1, taps, FLOAT32, DENORMAL_SCALES[0]),
-        *tables.bundle(x, 1, 1, taps, FLOAT32, DENORMAL_SCALES[1]),
+        *tables.bundle(y, 1, 1, taps, FLOAT32, y_scale), *tables.bundle(x, 1, 1, taps, FLOAT32, x_scale),
         *kind.levels, planes, strips, source_height, source_pitch, height, width,
     )  # fmt: skip
-    kernel, blocks = _direct_kernel(kind.template, channels, taps), divide_up(items, DIRECT_THREADS)
+    kernel, blocks = _direct_kernel(kind.target, channels, taps, is_fixed), divide_up(items, DIRECT_THREADS)
     return KernelWork(kernel, packed, blocks, (*leading, height, width, channels), kind.target)
 
 
@@ -209,8 +219,9 @@ def plane_work(tables: Tables, kind: Pass, shape: Shape, y: Weights, x: Weights)
 
 
 @cache
-def _direct_kernel(kind: str, channels: int, taps: int) -> KernelSetup:
-    return KernelSetup(KernelName("direct_sum", f"{kind}, {channels}, {taps}"), DIRECT_SUM, DIRECT_THREADS)
+def _direct_kernel(target: np.dtype, channels: int, taps: int, is_fixed: bool) -> KernelSetup:
+    name = KernelName("direct_sum", f"{c_type(target)}, {channels}, {taps}, {is_fixed:d}")
+    return KernelSetup(name, DIRECT_SUM, DIRECT_THREADS)
 
 
 @cache

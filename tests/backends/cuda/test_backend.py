@@ -17,6 +17,7 @@ from resizecli.backends.cuda.tables import BUNDLING, Tables
 from resizecli.backends.plan import Gather, Light, Sum, Weights, X, Y
 from resizecli.errors import DeviceError
 from resizecli.filters.curves import CURVES, Formula
+from resizecli.ops.blocks import narrow
 from resizecli.sampling.axis import formula_weights
 from resizecli.sampling.coordinates import Span
 from resizecli.sampling.tables import shifted
@@ -60,7 +61,7 @@ def test_the_direct_kernel_gives_the_same_bits(cuda, monkeypatch, channels, resu
     arrays = [memory[-np.prod(shape) :].reshape(shape) for memory, shape in zip(flat, shapes, strict=True)]
 
     def table(length, flip):
-        return lanczos(length, length * 4 // 9, lobes=lobes, antialias=False, flip=flip)
+        return lanczos(length, length * (4 if channels > 2 else 2) // 9, lobes=lobes, antialias=False, flip=flip)
 
     def plans():
         return [
@@ -73,6 +74,28 @@ def test_the_direct_kernel_gives_the_same_bits(cuda, monkeypatch, channels, resu
     monkeypatch.setattr(sums, "direct_work", lambda *_: None)
     for actual, expected in zip(direct, backend.download(backend.run(plans(), arrays)), strict=True):
         np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize("cubic_a", [-0.5, -3, 1])
+def test_fixed_point_is_within_one_and_the_same_in_any_block(cuda, channels, cubic_a):
+    backend, method = open_backend(cuda), Method("cubic", antialias=False, cubic_a=cubic_a, precision="fixed")
+    for height, width in [(61, 83), (3, 90), (70, 2), (9, 5)]:
+        pixels = rng.choice(np.array([0, 255, 77], np.uint8), (2, height, width, channels))
+        pixels[1] = 201
+        spans = {Y: Span(height, height * 4 // 9, 0, height), X: Span(width, width // 2, 0, width)}
+        tables = {axis: formula_weights(span, method, range(span.outputs)) for axis, span in spans.items()}
+        plan = (Sum(tables, pixels.dtype, "fixed"),)
+        assert kernels_of(plan, pixels) == ["direct_sum"]
+
+        (whole,), (exact,) = (run(each, [plan], [pixels]) for each in (backend, ReferenceBackend()))
+
+        assert abs(whole.astype(int) - exact).max() <= 1
+        assert np.count_nonzero(whole != exact) <= 2 + whole.size / 100
+        assert (whole[1] == 201).all()
+        corner = (slice(0, 1), *(slice(length - 1, length) for length in whole.shape[1:3]), slice(0, channels))
+        needed, part = narrow(plan, corner)
+        np.testing.assert_array_equal(run(backend, [part], [pixels[needed]])[0], whole[corner])
 
 
 def formula_plans(count, dtype, precision):

@@ -43,9 +43,8 @@ FAMILIES = {
     },
     "small tiles": [KernelName("plane_sum", f"Pass<{FLOAT_PASSES[0]}>, {tiling}") for tiling in (WIDE[1], TALL[1])],
     "direct_sum": [
-        KernelName("direct_sum", f"Pass<u8, float, {result}, NoOperand, 0, 0>, {channels}, {taps}")
-        for result, channels in (("u8", 1), ("u8", 2), ("u8", 3), ("u8", 4), ("float", 3), ("__half", 4))
-        for taps in (2, 4)
+        *(KernelName("direct_sum", f"u8, {n}, {taps}") for n in (3, 1, 2, 4) for taps in ("4, 1", "4, 0", "2, 0")),
+        *(KernelName("direct_sum", arguments) for arguments in ("float, 3, 4, 0", "__half, 4, 2, 0")),
     ],
     "bundles": [BUNDLES],
     "axis_sum": [KernelName("axis_sum", f"Pass<{kind}>") for kind in FLOAT_PASSES + DOUBLE_PASSES],

@@ -35,6 +35,7 @@ inline double fabs(double v) { return __builtin_fabs(v); }
 inline double exp(double v) { return __builtin_exp(v); }
 
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __float_as_uint(float v) { return __builtin_bit_cast(unsigned, v); }
 inline unsigned __float2uint_rd(float v) { return v >= 0x1p32f ? ~0u : v > 0 ? unsigned(v) : 0; }
 inline int __float2int_rd(float v) { return v >= 0x1p31f ? 0x7fffffff : v == v ? int(floor(max(v, -0x1p31f))) : 0; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }

@@ -37,7 +37,7 @@ __device__ __forceinline__ i64 first_of(const Bundling& s, i64 output) {
 template <class Real> __device__ __forceinline__ void fill_slot(const Bundling& s, i64 slot, i64 slots) {
   const i64 bundle = slot / s.width, column = slot % s.width, output = bundle * s.size + column;
   const i64 end = min((bundle + 1) * s.size, i64(s.outputs)), step = s.by_tap ? slots : s.width;
-  i64 first = s.source_length - s.span;
+  i64 first = max(s.source_length - s.span, 0);  // Only direct_sum asks for a span longer than the source.
   for (i64 j = bundle * s.size; j < end; j++) first = min(first, first_of(s, j));
   if (column == 0) s.first[bundle] = first;
 
