@@ -51,13 +51,14 @@ class Tables:
         Weights are multiplied by `scale`, and laid out as [bundle][tap][width], or `by_tap` as [tap][bundle][width].
         """
         count, itemsize = -(-table.outputs // size), real.itemsize
-        first = -self._made_bytes - 4 * count & -16
-        weights = first - count * span * width * itemsize & -16
+        first = (-self._made_bytes - 4 * count) // 16 * 16
+        weights = (first - count * span * width * itemsize) // 16 * 16
         self._made_bytes = -weights
+        origin: tuple[float, ...]
         if isinstance(table, FormulaWeights):
             origin = (0, 0, *table.formula)
         else:
-            origin = (self.store(table.first, np.int32), self.store(table.weights, real), *_NO_FORMULA)  # type: ignore[assignment]
+            origin = (self.store(table.first, np.int32), self.store(table.weights, real), *_NO_FORMULA)
         lengths = table.source_length, table.outputs, table.taps
         self._bundlings.append(
             BUNDLING.pack(first, weights, *origin, scale, *lengths, size, width, span, by_tap, itemsize == 8)
