@@ -34,6 +34,7 @@ class Format(NamedTuple):
     pages: bool = False  # Several arrays of different sizes.
     # Fields of `Metadata`; "keywords" if its text has keys, and "calibration" if it keeps a slope and intercept.
     carries: tuple[str, ...] = ()
+    maker_notes: bool = True  # False: writing moves EXIF's tables, and a maker note's offsets would not survive that.
     lossy: bool = False  # Unless asked otherwise.
     lossless: bool = True  # If asked.
     compressions: tuple[str, ...] = ()  # For `--compression`, where the module does not check it.
@@ -77,7 +78,7 @@ FORMATS = {row.name: row for row in (
     Format("tiff", "TIFF", (".tif", ".tiff", ".ome.tif", ".ome.tiff", ".btf", ".ome.btf", ".tf8"), "tiff",
            rb"II[*+]\0|MM\0[*+]", reads_regions=True, writes_regions=True,
            colors=("gray", "rgb", "cmyk", "lab", "palette", "data"), volumes=True, pages=True,
-           carries=("icc", "exif", "xmp", "iptc", "dpi", "text"), bands=True, pyramids=_BOTH_KINDS),
+           carries=("icc", "exif", "xmp", "iptc", "dpi", "text"), maker_notes=False, bands=True, pyramids=_BOTH_KINDS),
     # The lengths of its two headers in either byte order, and gzip, which wraps no other format.
     Format("nifti", "NIfTI", (".nii", ".nii.gz"), "nifti.nifti",
            rb"\x5c\x01\0\0|\0\0\x01\x5c|\x1c\x02\0\0|\0\0\x02\x1c|\x1f\x8b", reads_regions=True, writes_regions=True,

@@ -59,7 +59,7 @@ def dropped_metadata(reader: Reader, format_name: str, policy: Literal["safe", "
     for header in reader.headers:
         source = header.metadata
         kept = set(_items(filtered(row, header, options, False, [])))
-        if format_name == "tiff":  # Its writer moves every table, and a maker note's offsets would not survive that.
+        if not row.maker_notes:
             kept.discard((_MAKER_NOTE, exif.MAKER_NOTE))
         for record in header.records if policy == "safe" else ():
             kept.update(_record_items(records.filtered(record, policy)))

@@ -43,7 +43,7 @@ class Axis:
 
 def displayed_lengths(layout: Layout) -> list[int]:
     height, width = layout.shape[-3:-1]
-    lengths = [height, width] if layout.orientation > 4 else [width, height]
+    lengths = [height, width] if layout.transposed else [width, height]
     return lengths if layout.depth_axis is None else [*lengths, layout.shape[layout.depth_axis]]
 
 
@@ -193,7 +193,7 @@ def _fit(axes: list[Axis], size: Size, resize: Resize, preset: Preset) -> None:
 def _space(axes: list[Axis], targets: tuple[float, ...], resize: Resize, layout: Layout) -> None:
     _needs_depth(axes, len(targets), "--spacing")
     known = list(layout.spacing)
-    if layout.orientation > 4:
+    if layout.transposed:
         known[:2] = known[1], known[0]
     if len(targets) == 1:
         targets *= 3 if len(axes) == 3 and axes[2].length > 1 else 2

@@ -34,7 +34,7 @@ class AxisTables(NamedTuple):
 
 def arrange(parts: list[AxisTables], layout: Layout) -> tuple[Gather | None, dict[int, Weights], Gather | None]:
     """The gather before the sum, the sum's tables, and the gather after it. Fills are left unset."""
-    transposed = layout.orientation > 4
+    transposed = layout.transposed
     displayed = (X, Y, layout.depth_axis or 0)
     stored = (Y, X, displayed[2]) if transposed else displayed
     sums = any(part.weights for part in parts)
