@@ -86,6 +86,7 @@ def gpu() -> Section:
 
 def _ours(pictures: list[np.ndarray], regions: list[Any], as_list: bool) -> float:
     options: dict[str, Any] = {"filter": "linear", "device": "cpu", "threads": 1}
+    resizecli.resize(pictures[0][1:], SHAPE, **options)  # The peer warms up too.
     start = time.perf_counter()
     if as_list:
         resizecli.resize(pictures, SHAPE, roi=regions if regions[0] else None, **options)
@@ -95,15 +96,15 @@ def _ours(pictures: list[np.ndarray], regions: list[Any], as_list: bool) -> floa
     return time.perf_counter() - start
 
 
-def _pillow(shapes: list[Any], regions: list[Any]) -> float:
+def _pillow(shapes: list[Any], regions: list[Any], as_list: bool) -> float:
     if not (python := peer_python("simd", "PIL")):
         return float("nan")
-    request = json.dumps([shapes, regions, SHAPE])
+    request = json.dumps([shapes, regions, SHAPE, as_list])
     return float(subprocess.check_output([python, SCRIPTS / "fresh.py"], input=request, text=True))
 
 
 def cpu() -> Section:
-    """Every round has new sizes, and the figures are medians over the rounds."""
+    """Every round has new sizes, and the figures are medians over the rounds. For a list, both keep every result."""
     section, rng = Section(heading("Row", "resizecli", "Pillow-SIMD", "Speed / peer")), np.random.default_rng(0)
     for work in ("fresh sizes", "fresh regions"):
         for as_list in (False, True):
@@ -111,7 +112,7 @@ def cpu() -> Section:
             for _ in range(ROUNDS):
                 shapes = rng.integers(250, 641, (BATCH, 2)).tolist()
                 regions = _regions(rng, shapes) if work == "fresh regions" else [None] * BATCH
-                peer = _pillow(shapes, regions)
+                peer = _pillow(shapes, regions, as_list)
                 pictures = [rng.integers(0, 256, (*shape, 3), np.uint8) for shape in shapes]
                 rounds.append((_ours(pictures, regions, as_list), peer))
             ours, peer = (statistics.median(seconds) / BATCH for seconds in zip(*rounds, strict=True))

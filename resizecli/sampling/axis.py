@@ -42,7 +42,7 @@ def formula_weights(span: Span, method: Method, rows: range) -> FormulaWeights:
 
 @lru_cache(maxsize=256)
 def sample(span: Span, method: Method, rows: range) -> tuple[Picks | None, Weights | None]:
-    """A gather, then a weighted sum, that give these outputs. Either is None where it would change nothing."""
+    """The tables of a gather and then a sum, which make these outputs. Either is None if it would change nothing."""
     if copies(span, method):
         return _picked(span, method, rows), None
     if has_formula(method):

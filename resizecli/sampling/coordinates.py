@@ -46,7 +46,7 @@ def centres(span: Span, coords: str, rows: range) -> NDArray[np.float64]:
 
 
 def float32_centres(span: Span, coords: str, rows: range) -> NDArray[np.float64]:
-    """As libraries that work in float32 find them. On a long axis the drift shows in 16-bit results."""
+    """The centres as libraries that work in float32 find them. On a long axis their drift shows in 16-bit results."""
     j, ratio = np.arange(rows.start, rows.stop, dtype=float32), float32(line(span, coords)[0])
     result = (j + 0.5) * ratio - 0.5 if _on_half_pixels(span, coords) else j * ratio
     return result.astype(np.float64) + span.lo
@@ -74,7 +74,7 @@ def _exact(span: Span, coords: str, rounding: str) -> NDArray:
 
 
 def _running_sum(span: Span, coords: str, rounding: str) -> NDArray:
-    """Pillow's, which OpenCV's NEAREST_EXACT shares."""
+    """Pillow adds the step up, output by output. So does OpenCV's NEAREST_EXACT."""
     if (coords, rounding) != ("half-pixel", "half-up"):
         return _exact(span, coords, rounding)
     step = float(float32(span.hi) - float32(span.lo)) / span.outputs
@@ -84,7 +84,7 @@ def _running_sum(span: Span, coords: str, rounding: str) -> NDArray:
 
 
 def _float64(span: Span, coords: str, rounding: str) -> NDArray:
-    """Pillow's for 16-bit pictures."""
+    """For 16-bit pictures, Pillow multiplies instead."""
     if (coords, rounding) != ("half-pixel", "half-up"):
         return _exact(span, coords, rounding)
     return np.floor((np.arange(span.outputs) + 0.5) * span.step + span.lo)
@@ -97,7 +97,7 @@ def _opencv(span: Span, coords: str, rounding: str) -> NDArray:
 
 
 def _float32(span: Span, coords: str, rounding: str) -> NDArray:
-    """PyTorch's, TensorFlow's and Arm's."""
+    """PyTorch, TensorFlow and Arm work in float32."""
     if _on_half_pixels(span, coords) and rounding == "half-up":
         return np.floor((np.arange(span.outputs, dtype=float32) + 0.5) * float32(span.step) + float32(span.lo))
     return _rounded(float32_centres(span, coords, range(span.outputs)), rounding, 0)

@@ -39,7 +39,7 @@ class Method(NamedTuple):
 
 
 def windows(span: Span, method: Method, rows: range) -> Windows:
-    """Normalised, with no tap that every window leaves at 0."""
+    """These outputs' windows, normalised, and without any last tap that every window leaves at 0."""
     first, weights = RULES.get(method.filter, _filtered)(span, method, rows)
     if method.sharpening:
         _sharpen(weights, method.sharpening)

@@ -54,7 +54,10 @@ class CpuBackend:
                 is_view = bool(slices)
             results[i] = array.copy() if is_view else array
 
-        threads.each(apply, range(len(arrays)), outer)
+        if len(arrays) == 1:  # Sharing out costs a small picture 5% of its time.
+            apply(0)
+        else:
+            threads.each(apply, range(len(arrays)), outer)
         return results
 
     def mix(self, a: np.ndarray, b: np.ndarray, mask: np.ndarray) -> np.ndarray:

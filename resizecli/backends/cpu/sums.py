@@ -69,7 +69,7 @@ def weighted_sum(step: Sum, array: np.ndarray, operand: np.ndarray | None, cores
 
 
 def _most_bands(table: Weights | None, axis: int, groups: list[tuple[int, ...]], recipe: Recipe) -> int:
-    """Work done before the banded axis is repeated where bands overlap, and a strip needs its rows."""
+    """How many bands the axis may be cut into. Earlier passes are repeated where bands overlap, so bands are thick."""
     if table is None:
         return 1 << 30
     if axis != Y and groups[0] == (axis,) and not recipe.before:
@@ -115,7 +115,7 @@ def _order(tables: dict[int, Weights]) -> list[tuple[int, ...]]:
         return [plane]
     others = sorted(tables.keys() - {Y, X})
     early, late = ([(axis,) for axis in others if (tables[axis].stride >= 1) == shrinks] for shrinks in (True, False))
-    return early + [plane] * bool(plane) + late
+    return [*early, plane, *late] if plane else early + late
 
 
 def _work(step: Sum, source: np.dtype, operand: np.ndarray | None) -> str:

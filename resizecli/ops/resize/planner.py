@@ -49,7 +49,7 @@ def methods(request: Request, layout: Layout) -> list[Method]:
 
 
 def extrema(request: Request, layout: Layout, backend: Backend, array: Array) -> values.Extrema | None:
-    """What `plan` needs to know of this array's values, if anything. Alpha has no part in a range."""
+    """The array's least and greatest values, if `plan` needs them. Alpha has no part in a range."""
     job = _resolve(request, layout)
     if not job.outline.needs_extrema:
         return None
