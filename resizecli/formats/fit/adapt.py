@@ -25,7 +25,7 @@ _AXIS_NAMES = {"T": "frames", "Z": "slices", "C": "channel planes"}
 
 
 def count_kept(row: Format, headers: Sequence[Header], warnings: list[str]) -> int:
-    """How many of a source's pictures go into one file of this format."""
+    """Count the source's pictures that go into one file of this format."""
     if row.pages or len(headers) == 1:
         return len(headers)
     if all(header.secondary for header in headers[1:]):
@@ -74,11 +74,11 @@ def plan(row: Format, header: Header, options: WriteOptions, warnings: list[str]
 def fit_pixels(
     row: Format, header: Header, options: WriteOptions, warnings: list[str]
 ) -> tuple[Header, list[Step], bool]:
-    """All of `plan` that can fail, with the metadata unfiltered. Also says whether a profile was converted away."""
+    """Do the part of `plan` that can fail. The last value says whether a profile was converted away."""
     steps: list[Step] = []
     _check_options(row, header, options)
     if len(header.shape) > 3:
-        header = _settle_axes(row, header, steps, warnings)
+        header = _fit_axes(row, header, steps, warnings)
     if header.calibration and "calibration" not in row.carries:
         steps.append(partial(to_real, header.calibration))
         header = real_header(header)
@@ -89,7 +89,7 @@ def fit_pixels(
     if header.color == "data" and (options.color or (row.colors and "data" not in row.colors)):
         header = _as_picture(row, header, options)
     if header.color == "palette":
-        header = _settle_palette(row, header, options, warnings)
+        header = _fit_palette(row, header, options, warnings)
 
     model = _model(row, header, options)
     flattens = header.alpha and (not row.alpha or options.color is not None)
@@ -101,7 +101,7 @@ def fit_pixels(
     else:
         between = model if header.color == "gray" or model != "gray" else "rgb"
     tagged = header.metadata
-    header = color.settle_space(row, header, options, model if between == header.color else between, steps, warnings)
+    header = color.fit_space(row, header, options, model if between == header.color else between, steps, warnings)
     recolored = header.metadata is not tagged and not header.metadata.icc
     if header.color != between:
         header = color.change_model(header, between, steps)
@@ -110,7 +110,7 @@ def fit_pixels(
     if header.color != model:
         header = color.change_model(header, model, steps)
     if row.dtypes and (header.dtype != _UINT8 or row.dtypes[0] != "uint8"):
-        header = _settle_depth(row, header, options, steps, warnings)
+        header = _fit_depth(row, header, options, steps, warnings)
     return header, steps, recolored
 
 
@@ -132,7 +132,7 @@ def _check_options(row: Format, header: Header, options: WriteOptions) -> None:
         )
 
 
-def _settle_axes(row: Format, header: Header, steps: list[Step], warnings: list[str]) -> Header:
+def _fit_axes(row: Format, header: Header, steps: list[Step], warnings: list[str]) -> Header:
     if row.volumes:
         if header.animation:
             warnings.append(f"{row.title} keeps an animation's frames, but not their delays or the loop count")
@@ -150,7 +150,7 @@ def _settle_axes(row: Format, header: Header, steps: list[Step], warnings: list[
 
 
 def _as_picture(row: Format, header: Header, options: WriteOptions) -> Header:
-    """Plain channels go where their values survive: a second or fourth sits in alpha's place."""
+    """Take plain channels for gray or RGB. A second or fourth channel becomes alpha, which keeps its values."""
     samples = header.shape[-1]
     if samples > 4 or (samples % 2 == 0 and not header.alpha and (options.color or not row.alpha)):
         subject = f"--color {options.color}" if options.color else row.title
@@ -158,7 +158,7 @@ def _as_picture(row: Format, header: Header, options: WriteOptions) -> Header:
     return color.with_samples(header, "gray" if samples < 3 else "rgb", samples % 2 == 0)
 
 
-def _settle_palette(row: Format, header: Header, options: WriteOptions, warnings: list[str]) -> Header:
+def _fit_palette(row: Format, header: Header, options: WriteOptions, warnings: list[str]) -> Header:
     if row.colors and "palette" in row.colors and not options.color and (header.dtype == _UINT8 or row.dtypes is None):
         return header
     if row.colors:
@@ -178,7 +178,7 @@ def _model(row: Format, header: Header, options: WriteOptions) -> Color:
     return header.color if row.colors is None or header.color in row.colors else "rgb"
 
 
-def _settle_depth(row: Format, header: Header, options: WriteOptions, steps: list[Step], warnings: list[str]) -> Header:
+def _fit_depth(row: Format, header: Header, options: WriteOptions, steps: list[Step], warnings: list[str]) -> Header:
     dtype = header.dtype
     if row.dtypes == ("float32",):
         return _to_float(header, options, steps, warnings)

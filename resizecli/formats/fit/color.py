@@ -48,7 +48,7 @@ def _implied_profile(header: Header) -> bytes | None:
     )
 
 
-def settle_space(
+def fit_space(
     row: Format, header: Header, options: WriteOptions, model: Color, steps: list[Step], warnings: list[str]
 ) -> Header:
     """Keep the colour space if the format can state it for pixels of the `model` they will have; else go to sRGB."""
@@ -126,7 +126,7 @@ def _cmyk_to_rgb(pixels: np.ndarray) -> np.ndarray:
 
 
 def change_model(header: Header, model: Color, steps: list[Step]) -> Header:
-    """Gray to RGB, or back."""
+    """Convert gray to RGB, or RGB to gray."""
     from resizecli.backends import open_backend
     from resizecli.ops import channels
 

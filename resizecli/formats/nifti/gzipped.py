@@ -35,7 +35,7 @@ class Inflated:
         self._stream.seek(mark[1])
 
     def _next(self, most: int) -> bytes:
-        """Some more bytes; none only at the end."""
+        """Inflate some more bytes. None are returned only at the end."""
         while True:
             self._pending = self._pending or self._stream.read(_INPUT)
             if self._inflater.eof:
@@ -98,7 +98,7 @@ def states_length(stream: BinaryIO, length: int) -> bool:
 
 
 def inflate_whole(stream: BinaryIO, size: int) -> np.ndarray | None:
-    """All the bytes, by libdeflate, which outruns zlib. None unless one sound member holds exactly these."""
+    """Inflate with libdeflate, which is faster than zlib. Returns None unless the file is one member of this size."""
     import imagecodecs
 
     resume, out = stream.tell(), np.empty(size, np.uint8)

@@ -33,7 +33,7 @@ def _arrangement(scheme: Scheme) -> tuple[tuple[int, int], tuple[int, int], int,
 
 
 def contact_sheet(scheme: Scheme, header: Header, pictures: Sequence[Picture]) -> Picture:
-    """Of the scheme's parts, for a source with this header. A stack or an animation shows its middle plane."""
+    """Draw the scheme's parts, for a source with this header. A stack or an animation shows its middle plane."""
     shown = [(part, picture) for part, picture in zip(scheme.parts, pictures, strict=True) if part.role != "correction"]
     size, cell, columns, _ = _arrangement(scheme)
     described = sheet_header(scheme)
@@ -55,7 +55,7 @@ def contact_sheet(scheme: Scheme, header: Header, pictures: Sequence[Picture]) -
 
 
 def _sample(picture: Picture, size: tuple[int, int]) -> np.ndarray:
-    """At most `size` of the middle plane's pixels. Picked, since averaging would flatten a band to grey."""
+    """Pick at most `size` of the middle plane's pixels. Averaging would flatten a band to grey."""
     *leading, height, width, channels = picture.header.shape
     plane = tuple(slice(length // 2, length // 2 + 1) for length in leading)
     columns, rows = (
@@ -93,7 +93,7 @@ def _level_tile(values: np.ndarray, header: Header) -> Image.Image:
 
 
 def _colours(values: np.ndarray, header: Header) -> np.ndarray:
-    """Three channels or one, greater where brighter."""
+    """Return three channels or one, whose values are greater where the picture is brighter."""
     if header.color == "cmyk":
         return -(values[..., :3] + values[..., 3:4])
     if header.color == "lab":

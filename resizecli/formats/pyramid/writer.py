@@ -63,7 +63,8 @@ def write_level(
 ) -> list[str]:
     header, zero = _level_header(format, scheme, part, picture.header), _zero(format, part)
     if header.dtype != picture.header.dtype:
-        picture = picture.mapped(lambda block: block.astype(header.dtype) + zero, header)  # Wraps round, as it must.
+        # A negative value wraps round twice, in the cast and in the sum, and so ends below `zero`.
+        picture = picture.mapped(lambda block: block.astype(header.dtype) + zero, header)
     return files.write(target, format, [picture._replace(header=header)], _options(scheme, options))
 
 
@@ -76,7 +77,7 @@ def write_manifest(target: BinaryIO, format: str, scheme: Scheme, source: Header
 
 
 def _options(scheme: Scheme, options: WriteOptions) -> WriteOptions:
-    """Colour options were applied to the source. Applied to bands, they would spoil them."""
+    """Drop the colour options for bands, which they would spoil. They were already applied to the source."""
     if scheme.kind == "gaussian":
         return options
     return WriteOptions(compression=options.compression, suffix=options.suffix, lossless=True, metadata="all")

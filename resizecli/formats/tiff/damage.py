@@ -22,14 +22,14 @@ def damaged(detail: str) -> FormatError:
     return FormatError(f"the TIFF is cut short or damaged: {detail}", DAMAGE_HINT)
 
 
-def _divert(record: logging.LogRecord) -> bool:
+def _keep_if_listening(record: logging.LogRecord) -> bool:
     records = getattr(_listening, "records", None)
     if records is not None:
         records.append(record)
     return records is None
 
 
-tifffile.logger().addFilter(_divert)
+tifffile.logger().addFilter(_keep_if_listening)
 
 
 @contextmanager
@@ -45,6 +45,7 @@ def complaints(notes: list[str]) -> Iterator[None]:
         tag = re.search(r"TiffTag (\d+)", message)
         if tag and int(tag[1]) not in _ESSENTIAL_TAGS:
             note = f"TIFF tag {tag[1]} is faulty and was left out"
-            notes.extend([note] if note not in notes else [])
+            if note not in notes:
+                notes.append(note)
         elif record.levelno >= logging.ERROR and "shaped series" not in message:
             raise damaged(f"tag {tag[1]} cannot be read" if tag else re.sub(r"<tifffile\.[^>]*> ?", "", message))

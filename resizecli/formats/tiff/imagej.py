@@ -31,7 +31,7 @@ def _escaped(value: object) -> object:
     return "".join(char if " " <= char <= "~" else f"\\u{ord(char):04X}" for char in value)
 
 
-def _whole_characters(text: str) -> str:
+def _without_surrogates(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
@@ -77,7 +77,7 @@ def described(header: Header, page: Any, found: dict[str, Any]) -> Header:
 
 
 def extras(found: object) -> list[str]:
-    """Of the value of ImageJ's tag."""
+    """Name the content among the values of ImageJ's tag."""
     return [title for key, title in _EXTRAS.items() if key in found] if isinstance(found, dict) else []
 
 
@@ -97,7 +97,7 @@ def _lut(channel: Channel) -> np.ndarray:
 
 
 def arguments(header: Header) -> dict[str, Any]:
-    """For `TiffWriter.write`. The leading axes must be in the order TZC."""
+    """Return the keywords for `TiffWriter.write`. The leading axes must be in the order TZC."""
     own, grid, channels = header.record(ImageJRecord), header.grid, header.known_channels
     same_values = own.dtype == header.dtype.name or own not in header.records
     settings: dict[str, Any] = {key: value for key, value in own.settings.items() if same_values or key in _KEPT[:3]}
@@ -130,11 +130,11 @@ def arguments(header: Header) -> dict[str, Any]:
     if channels and same_values and all(channel.window for channel in channels):
         blocks["Ranges"] = [limit for channel in channels for limit in channel.window or ()]
     if len(own.labels) == planes:
-        blocks["Labels"] = list(map(_whole_characters, own.labels))
+        blocks["Labels"] = list(map(_without_surrogates, own.labels))
     elif any(channel.name for channel in channels):
-        blocks["Labels"] = [_whole_characters(channel.name or "") for channel in channels] * (planes // len(channels))
+        blocks["Labels"] = [_without_surrogates(channel.name or "") for channel in channels] * (planes // len(channels))
     if own.info:
-        blocks["Info"] = _whole_characters(own.info)
+        blocks["Info"] = _without_surrogates(own.info)
 
     settings = {key: _escaped(value) for key, value in settings.items()}
     result["description"] = tifffile.imagej_description(

@@ -72,13 +72,13 @@ class Planes:
 
     @property
     def grain(self) -> Shape:
-        """Along Y and X."""
+        """The rows and columns that are decoded together."""
         if self.run or self.key.is_final:
             return RawArray(None, 0, self.shape, self._stored).grain()[3:5]
         return tuple(map(min, self._segment[1:], self.shape[3:5]))
 
     def read_into(self, out: np.ndarray, page: int, region: Region) -> None:
-        """Part of one page, along its five axes. `out` is contiguous."""
+        """Read a region of one page, given along its five axes. `out` must be contiguous."""
         if self.run:
             self.run.read((slice(page, page + 1), *region), out)
         elif self._raw[page]:

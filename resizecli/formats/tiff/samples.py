@@ -90,7 +90,7 @@ def meaning_of(page: Any, samples: int, labels: bool, measured: bool) -> Meaning
 
 
 def color_table(page: Any, bits: int) -> np.ndarray:
-    """8-bit RGB, a row for each index."""
+    """Return the palette as 8-bit RGB, with a row for each index."""
     table = page.colormap
     if table is None or table.ndim != 2 or table.shape[1] < 2**bits:
         raise damaged("its palette is missing or too short")
@@ -129,7 +129,7 @@ def _from_ycbcr(block: np.ndarray) -> np.ndarray:
 
 
 def flip_lab_signs(block: np.ndarray) -> np.ndarray:
-    """Between TIFF's signed a and b and ICC's, which are offset by half and so can be filtered."""
+    """Convert between TIFF's signed a and b and ICC's, which are offset by half and so can be filtered."""
     signs = np.zeros(block.shape[-1], block.dtype)
     signs[1:3] = 1 << (block.itemsize * 8 - 1)
     return block ^ signs

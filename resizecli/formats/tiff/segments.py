@@ -53,7 +53,7 @@ class Encoding:
         )
 
     def arguments(self, header: Header) -> dict[str, Any]:
-        """For `TiffWriter.write`."""
+        """Return the keywords for `TiffWriter.write`."""
         if self.raw:  # Some programs load a strip whole.
             return {"rowsperstrip": self.rows(header) * 64}
         shape = {"tile": (_TILE, _TILE)} if self.tiled else {"rowsperstrip": self.rows(header)}
@@ -61,7 +61,7 @@ class Encoding:
 
 
 def encoding_for(header: Header, options: WriteOptions, may_tile: bool = True) -> Encoding:
-    """As asked, or else as the source was stored. Nothing lossy is chosen unasked."""
+    """Choose the encoding that was asked for, or else the source's. Nothing lossy is chosen unasked."""
     stored = header.record(TiffRecord)
     name = options.compression or _AS_SOURCE.get(stored.compression, "deflate")
     if name not in _CODECS:

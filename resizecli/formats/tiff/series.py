@@ -79,7 +79,7 @@ def _was_copied_to_levels(tiff: Any, notes: list[str]) -> bool:
 
 
 def _is_extra(series: Any) -> bool:
-    """An instrument's preview, or its photograph of a slide's label."""
+    """Whether a series is an instrument's preview, or its photograph of a slide's label."""
     own = series.kind in ("shaped", "ome")
     return not own and bool(series.name in _SLIDE_EXTRAS or series.keyframe.subfiletype & _PREVIEW_OR_MASK)
 
@@ -94,7 +94,7 @@ def _described(series: Any, stream: Any, size: int) -> Series:
     _, separate, depth, height, width, interleaved = planes.shape
     # What is left of the series' shape without the page's.
     lead, letters, stated = list(shape), list(axes), None
-    plane = [height, width] + [interleaved] * (interleaved > 1)
+    plane = [height, width, interleaved] if interleaved > 1 else [height, width]
     for _ in shape[2:]:  # tifffile leaves the last axes out of its pages while they are 1 long.
         if lead[-1] == 1 and (lead[-len(plane) :] != plane or letters[-1] in "SC"):
             length, letter = lead.pop(), letters.pop()
@@ -104,7 +104,8 @@ def _described(series: Any, stream: Any, size: int) -> Series:
         return _stacked(planes, series.kind)
     if {*"YX"} <= {*letters} and len({*letters}) == len(letters) and letters[-len(plane) :][:2] != ["Y", "X"]:
         # Only a C that the file itself puts last means interleaved channels.
-        stated = "".join(letters) + "S" * (letters[-1] == "C" != axes[-1] and interleaved == 1)
+        planar_channels = letters[-1] == "C" and axes[-1] != "C" and interleaved == 1
+        stated = "".join(letters) + ("S" if planar_channels else "")
     elif interleaved > 1 and letters[-1] not in "SCQ":
         return _stacked(planes, series.kind)
     del lead[-len(plane) :], letters[-len(plane) :]
@@ -119,21 +120,20 @@ def _described(series: Any, stream: Any, size: int) -> Series:
 
 
 def _named(letters: list[str], stated: str | None) -> str:
-    """A letter of its own for each axis. One axis that the file leaves unnamed is depth, as in a bare array."""
+    """Give each axis a letter of its own. One axis that the file leaves unnamed is depth, as in a bare array."""
     unnamed = [number for number, letter in enumerate(letters) if letter in "QIYXS" or letter in letters[:number]]
-    depth = len(unnamed) == 1 and "Z" not in letters and not stated
-    spare = (letter for letter in "Z" * depth + "IJKLMNOUVWABDFG" if letter not in letters)
+    may_be_depth = len(unnamed) == 1 and not stated
+    spare = (letter for letter in ("Z" if may_be_depth else "") + "IJKLMNOUVWABDFG" if letter not in letters)
     return "".join(next(spare) if number in unnamed else letter for number, letter in enumerate(letters))
 
 
 def _stacked(planes: Planes, kind: str) -> Series:
-    """Pages that say nothing of their axes. Gray ones are slices, unless they are marked as a document's."""
+    """Stack pages that say nothing of their axes. Gray ones are slices, unless they are marked as a document's."""
     key = planes.key
     document = key.subfiletype & _DOCUMENT_PAGE or _PAGE_NUMBER in key.tags
     slices = key.samplesperpixel == 1 and key.photometric == 1 and key.bitspersample >= 8 and not document
-    lead = {"Z" if slices and key.imagedepth == 1 else "I": planes.shape[0]} | (
-        {"Z": key.imagedepth} if key.imagedepth > 1 else {}
-    )
+    lead = {"Z" if slices and key.imagedepth == 1 else "I": planes.shape[0]}
+    lead.setdefault("Z", key.imagedepth)
     lead = {letter: length for letter, length in lead.items() if length > 1}
     return Series(planes, kind, tuple(lead.values()), "".join(lead))
 

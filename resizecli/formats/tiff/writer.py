@@ -107,7 +107,7 @@ def write_pyramid(
 
 
 def _most_bytes(header: Header, options: WriteOptions) -> float:
-    """Noise grows under compression, by half under LZW."""
+    """Bound the file's size. Noise grows when it is compressed, by half under LZW."""
     compression = segments.encoding_for(header, options).compression
     growth = {COMPRESSION.NONE: 1, COMPRESSION.LZW: 1.5}.get(compression, 1.02)
     return math.prod(header.shape) * header.dtype.itemsize * growth + 1024 * math.prod(header.shape[:-3])
@@ -161,7 +161,7 @@ def _page_arguments(header: Header) -> dict[str, Any]:
 
 
 def _json_description(header: Header, further: dict[str, Any]) -> str:
-    """tifffile's own way to state any axes."""
+    """Describe the array in tifffile's own way, which can state any axes."""
     axes = _array_axes(header)
     stated: dict[str, Any] = {"shape": list(axes.values()), "axes": "".join(axes)}
     if grid := header.grid:
