@@ -115,7 +115,7 @@ def _order(tables: dict[int, Weights]) -> list[tuple[int, ...]]:
         return [plane]
     others = sorted(tables.keys() - {Y, X})
     early, late = ([(axis,) for axis in others if (tables[axis].stride >= 1) == shrinks] for shrinks in (True, False))
-    return [*early, plane, *late] if plane else early + late
+    return [*early, plane, *late] if plane else [*early, *late]
 
 
 def _work(step: Sum, source: np.dtype, operand: np.ndarray | None) -> str:
