@@ -35,7 +35,7 @@ def statuses(command, *more, **options):
 
 def start(command, prelude="", **options):
     """In a process group of its own, after `prelude`, which may plant a fault."""
-    script = f"{prelude}\nfrom resizecli.cli import main\nmain()"
+    script = f"{prelude}\nfrom resizecli.__main__ import program\nprogram()"
     defaults = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": ENVIRONMENT}
     return subprocess.Popen([sys.executable, "-c", script, *command.split()], process_group=0, **defaults | options)
 

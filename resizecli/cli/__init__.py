@@ -1,9 +1,7 @@
 """The command line: commands parse, delegate and report. Importing this imports no array library."""
 
 import gc
-import os
 import signal
-import sys
 from typing import Any
 
 import click
@@ -56,12 +54,6 @@ def cli() -> None:
 
 
 def main() -> None:
-    # No matrix product here is large enough for threads, which are slow to start and unsafe to fork.
-    os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
-    gc.set_threshold(40_000)  # Importing makes many objects and no garbage.
-    for stream in ("stdin", "stdout", "stderr"):
-        if getattr(sys, stream) is None:  # Closed, as by 2>&-.
-            setattr(sys, stream, open(os.devnull, "r+"))  # noqa: SIM115
     ending = 0  # The signal to end by.
     signals.install()
     try:

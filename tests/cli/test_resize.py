@@ -16,6 +16,7 @@ from tests.shell import ENVIRONMENT, picture, pictures, records, run, size_of, s
 
 HEAVY = {"numpy", "PIL", "rich", "numba", "cupy", "tifffile", "imagecodecs", "multiprocessing", "concurrent.futures"}
 LIST_IMPORTS = f"import atexit, sys; atexit.register(lambda: print('heavy:', *sorted({HEAVY} & set(sys.modules))))"
+LIST_IMPORTS += "\nfrom resizecli.cli import main; main()"  # The program itself would end before that handler.
 
 
 @pytest.fixture(autouse=True)

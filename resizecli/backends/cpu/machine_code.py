@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import functools
-import hashlib
 import importlib.util
 import os
 import struct
@@ -11,6 +10,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
+
+from xxhash import xxh3_128
 
 from resizecli.backends.cpu import target
 from resizecli.backends.cpu.specs import KernelSpec
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
     from llvmlite.binding import LLJIT
 
-DIGEST_BYTES = 32
+DIGEST_BYTES = 16
 HERE = os.path.dirname(__file__)
 
 
@@ -89,7 +90,7 @@ def _toolchain() -> bytes:
     paths.append(os.path.join(HERE, "specs.py"))
     if numba and numba.origin:
         paths.append(os.path.join(os.path.dirname(numba.origin), "_version.py"))
-    digest = hashlib.sha256(repr((__version__, binding.get_process_triple(), target.current())).encode())
+    digest = xxh3_128(repr((__version__, binding.get_process_triple(), target.current())).encode())
     for path in paths:
         with open(path, "rb") as file:
             digest.update(file.read())
@@ -97,7 +98,7 @@ def _toolchain() -> bytes:
 
 
 def _digest(spec: KernelSpec, code: bytes = b"") -> bytes:
-    return hashlib.sha256(_toolchain() + repr(spec).encode() + code).digest()
+    return xxh3_128(_toolchain() + repr(spec).encode() + code).digest()
 
 
 def _path(spec: KernelSpec) -> str:

@@ -30,7 +30,7 @@ def _encode_pictures(file: "OutputFile", target: BinaryIO | str, options: WriteO
     return files.write(target, file.format, file.pictures, options)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class OutputFile:
     """Most results are one file. A pyramid may have one for each level, a manifest and a preview."""
 
@@ -57,7 +57,7 @@ class OutputFile:
         return _with_suffix(given, split_suffix(self.path[self.path.rfind("/") + 1 :])[1])
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Result:
     """What one request gives for one source. Its files are all encoded first, and then put in place in order."""
 

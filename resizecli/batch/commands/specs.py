@@ -11,7 +11,6 @@ from resizecli.formats.options import WriteOptions
 from resizecli.ops.pyramid.request import PyramidRequest
 
 
-@dataclass(frozen=True, kw_only=True)
 class ResizeCommand(Command):
     """`resize` and `crop`, which differ only in their requests."""
 

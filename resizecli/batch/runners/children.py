@@ -12,6 +12,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, Literal, Protocol
 from weakref import WeakSet
 
@@ -98,6 +99,15 @@ class Child:
         for end in far:
             end.close()
 
+    @classmethod
+    def start(cls, start: Start, channels: int, function: Callable[..., None], *arguments: Any) -> "Child":
+        """Like making one, but it uses the child that was started ahead, if that will do."""
+        if not (_ahead and start == "fork" and channels == 2):
+            return cls(start, channels, function, *arguments)
+        with suppress(OSError):  # If it is dead, listening will tell.
+            _ahead[0].channels[1].send((function, arguments))
+        return _ahead.pop()
+
     def end(self) -> int:
         """Kill it if it is alive, and return its exit status, which is negative for a signal."""
         for channel in self.channels:
@@ -112,6 +122,30 @@ class Child:
             os.kill(self._pid, signal.SIGKILL)
             return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         return 0
+
+
+_ahead: list[Child] = []
+
+
+def start_ahead(module: str) -> None:
+    """Fork a child that imports a module, while this process finds out what there is for it to do."""
+    with suppress(OSError):
+        _ahead.extend([Child("fork", 2, _await_function, module)] if START == "fork" else [])
+
+
+def end_unused() -> None:
+    while _ahead:
+        _ahead.pop().end()
+
+
+def _await_function(channels: Sequence[Channel], is_process: bool, module: str) -> None:
+    with suppress(Exception):  # The function will meet the same fault, and report it.
+        import_module(module)
+    try:
+        function, arguments = channels[1].recv()
+    except EOFError:
+        return
+    function(channels, is_process, *arguments)
 
 
 def readable(channels: Sequence[Channel], seconds: float) -> list[Channel]:

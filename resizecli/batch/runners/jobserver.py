@@ -13,10 +13,11 @@ class Slots:
         self._descriptor: int | None = None
         self._tokens = b""
         for fifo, inherited in re.findall(r"--jobserver-(?:auth|fds)=(?:fifo:(\S+)|(\d+),\d+)", makeflags)[-1:]:
-            # Before 4.4, make closes its pipe for a recipe that does not start with +. Opening it anew, rather than
-            # using the inherited descriptor, leaves it blocking for make.
+            # Before 4.4, make closes its pipe for a recipe that does not start with +, and a pipe of our own may
+            # then have its number. Opening it anew, rather than using that descriptor, leaves it blocking for make.
             with suppress(OSError):
-                if stat.S_ISFIFO(os.stat(path := fifo or f"/proc/self/fd/{inherited}").st_mode):
+                path = fifo or f"/proc/self/fd/{inherited}"
+                if (fifo or os.get_inheritable(int(inherited))) and stat.S_ISFIFO(os.stat(path).st_mode):
                     self._descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK)
 
     @property

@@ -1,6 +1,7 @@
 """A run on this machine: on its GPUs where they are wanted, and then on its CPUs for whatever is left."""
 
 from collections.abc import Generator, Iterator, Sequence
+from functools import partial
 
 from resizecli import machine, signals
 from resizecli.batch.events import Event
@@ -62,8 +63,15 @@ def _on_cpu(config: RunConfig, jobs: Sequence[Job], slots: Slots) -> Iterator[Ev
     start = children.START
     if start == "spawn" and len(jobs) == 1:  # A second interpreter would double the time of one file.
         start = "thread"
-    if start == "fork" and workers > 1:  # What is imported now is shared by every worker.
-        from resizecli.batch.worker.opening import import_for
+    shared = partial(_import_for, config, jobs[0]) if start == "fork" and workers > 2 else None
+    spec = PoolSpec(start, {"cpu": workers}, import_shared=shared)
+    return Pool(config, batches(jobs, _BATCH_BYTES, workers=workers), spec, slots).events()
 
-        import_for(config, jobs[0])
-    return Pool(config, batches(jobs, _BATCH_BYTES, workers=workers), PoolSpec(start, {"cpu": workers}), slots).events()
+
+def _import_for(config: RunConfig, job: Job) -> None:
+    """Import what such a job needs, so that the workers that are forked next share it."""
+    from resizecli.backends.cpu.machine_code import preload
+    from resizecli.batch.worker.admission import dry_run
+
+    preload()
+    dry_run(config, job)

@@ -3,7 +3,7 @@
 import signal
 import time
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ class PoolSpec(NamedTuple):
     children: dict[str, int]  # The most for each device.
     workers_per_child: int = 1
     trial: Sequence[Job] = ()  # Files that a GPU must get right before it is given any work.
+    import_shared: Callable[[], None] | None = None  # Called once the first child is at work.
 
 
 class _Worker:
@@ -93,8 +94,7 @@ class Pool:
             if idle is None and (idle := self._start_child()) is None:
                 return
             (idle.batch, idle.is_retry), idle.holds = self._again.popleft(), self._share
-            if idle.started:  # A batch may be larger than a pipe holds, and starting may take seconds.
-                idle.send(idle.batch)
+            idle.send(idle.batch)
 
     def _fits(self, need: int) -> bool:
         held = sum(worker.holds for worker in self._workers.values())
@@ -105,9 +105,12 @@ class Pool:
         if not room or (self._children and not self._slots.take(len(self._children) + 1)):
             return None
         device, spec = max(room, key=room.__getitem__), self._spec
+        if self._children and spec.import_shared:
+            spec.import_shared()
+            self._spec = spec._replace(import_shared=None)
         try:
             config = self._config._replace(device=device)
-            child = Child(spec.start, 1 + spec.workers_per_child, serve, config, self._share, spec.trial)
+            child = Child.start(spec.start, 1 + spec.workers_per_child, serve, config, self._share, spec.trial)
         except OSError as error:
             self._allowed[device] -= room[device]
             if not self._children:
@@ -131,8 +134,6 @@ class Pool:
         match message:
             case Started():
                 worker.started = True
-                if worker.batch:
-                    worker.send(worker.batch)
             case Reserve(need):
                 worker.holds, worker.wants = 0, need
                 self._waiting.append(worker)

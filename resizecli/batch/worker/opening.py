@@ -7,21 +7,14 @@ import numpy as np
 
 from resizecli import machine
 from resizecli.backends import open_backend
-from resizecli.backends.cpu.machine_code import preload
 from resizecli.batch.schedule.job import Job
-from resizecli.batch.worker.admission import dry_run, open_job
+from resizecli.batch.worker.admission import open_job
 from resizecli.batch.worker.codecs import HostCodecs
 from resizecli.batch.worker.config import RunConfig
 from resizecli.batch.worker.pipeline import Worker, device_error
 from resizecli.errors import DeviceError, Unsuited
 
 _TOLERATED_ERROR = 4 / 255  # Root mean square, of the range. A GPU's decoder differs from libjpeg by a few levels.
-
-
-def import_for(config: RunConfig, job: Job) -> None:
-    """Import what jobs like this one need."""
-    preload()
-    dry_run(config, job)
 
 
 def open_worker(config: RunConfig, trial: Sequence[Job] = ()) -> Worker:

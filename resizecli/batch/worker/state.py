@@ -13,7 +13,7 @@ from resizecli.formats.catalog import FORMATS
 from resizecli.formats.reader import Reader
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class JobState:
     job: Job
     reader: Reader
