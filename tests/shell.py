@@ -13,14 +13,16 @@ from PIL import Image
 from resizecli.cli import cli
 
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1]), "RESIZECLI_DEVICE": "cpu"}
+ENVIRONMENT.pop("MAKELEVEL", None)  # Under make, outputs that are up to date are touched.
 
 
 def run(command, *more, status=0, stdin=None):
-    """In this process, with one worker. `command` is split at spaces, and `more` is not."""
+    """In this process, with one worker unless -j is given. `command` is split at spaces, and `more` is not."""
     name, *arguments = command.split()
-    result = CliRunner().invoke(
-        cli, [name, "-j1", *arguments, *map(str, more)], stdin, {"RESIZECLI_DEVICE": "cpu"}, catch_exceptions=False
-    )
+    arguments += map(str, more)
+    jobs = [] if any(word.startswith(("-j", "--jobs")) for word in arguments) else ["-j1"]
+    environment = {"RESIZECLI_DEVICE": "cpu", "MAKELEVEL": None}
+    result = CliRunner().invoke(cli, [name, *jobs, *arguments], stdin, environment, catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result
 

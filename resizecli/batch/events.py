@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from resizecli.errors import ResizeError
 
-Status = Literal["written", "skipped", "planned", "failed"]
+Status = Literal["written", "skipped", "planned", "pruned", "failed"]
 # The source's size as displayed, the output's size, scale and offset; each x first.
 Geometry = tuple[Sequence[int], Sequence[int], Sequence[float], Sequence[float]]
 
@@ -29,12 +29,14 @@ _WAYS_OUT = {
 class Outcome(NamedTuple):
     """What became of one output file, or of a source that gave none."""
 
-    source: str
+    source: str  # Empty for a pruned output.
     output: str | None
     status: Status
     device: str | None = None
     geometry: Geometry | None = None
     notes: Sequence[str] = ()
+    orientation: int | None = None  # The source's.
+    size: int | None = None  # The output's, in bytes.
     error: str | None = None
     hint: str | None = None
 

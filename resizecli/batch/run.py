@@ -1,91 +1,140 @@
-"""One run of a writing command: plan it, choose where it runs, and yield what happens."""
+"""One run of a writing command: schedule it, choose where it runs, and yield what happens."""
 
 import gc
 import sys
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from resizecli.batch.commands.base import Command
 from resizecli.batch.events import Event, Outcome
-from resizecli.batch.output import journal
+from resizecli.batch.output import access, journal
+from resizecli.batch.output.prune import prune
+from resizecli.batch.output.records import Record
 from resizecli.batch.runners import choice
-from resizecli.batch.schedule.builder import NamedRequests, Planner
-from resizecli.batch.schedule.in_place import InPlacePlanner
+from resizecli.batch.schedule.builder import Requests, ScheduleBuilder
+from resizecli.batch.schedule.in_place import InPlaceBuilder
 from resizecli.batch.schedule.naming import Destination
+from resizecli.batch.schedule.outputs import OutputsBuilder
 from resizecli.batch.settings import Selection, Settings
-from resizecli.errors import RequestError
+from resizecli.errors import RequestError, ResizeError
+from resizecli.formats.catalog import format_for_suffix
 
 
 class Run:
-    """Making one plans it, and raises if it must be refused. Nothing is written until `events` is read."""
+    """Making a run schedules it, and raises if it must be refused. No result is written until `events` is read."""
 
     def __init__(
-        self, task: Command, variants: NamedRequests, selection: Selection, settings: Settings, numbered: bool = False
+        self, command: Command, requests: Requests, selection: Selection, settings: Settings, numbered: bool = False
     ) -> None:
         """`numbered` puts {index} in the names that a folder OUT gives."""
         self.settings, self.began = settings, time.monotonic()
-        _check(task, variants, settings)
         fields: frozenset[str] = frozenset()
-        if settings.output is None:
-            planner: Planner = InPlacePlanner(task, variants, settings, selection.root)
+        if settings.in_place:
+            _check_in_place(command, requests, settings)
+            builder: ScheduleBuilder = InPlaceBuilder(command, requests, settings, selection.root)
         else:
-            destination = _destination(task, variants, selection, settings, numbered)
-            planner, fields = Planner(task, variants, settings, destination), destination.template.fields
+            destination = _destination(command, requests, selection, settings, numbered)
+            builder, fields = OutputsBuilder(command, requests, settings, destination), destination.template.fields
             if settings.output == "-":
-                task = replace(task, write=replace(task.write, suffix=destination.kind("")[0]))
+                command = replace(command, write=replace(command.write, suffix=destination.kind("")[0]))
 
-        gc.disable()  # Planning makes millions of objects and no garbage.
+        gc.disable()  # Scheduling makes millions of objects and no garbage.
         try:
-            self.schedule = planner.plan(selection)
+            self.schedule = builder.build(selection)
         finally:
             gc.freeze()
             gc.enable()
+        # --prune needs the claims. A rerun keeps them too, since freeing 100,000 would take it 10 ms.
+        self._claims = builder.claims if settings.prune or not self.schedule.jobs else None
         self.total = sum(len(output.paths) for job in self.schedule.jobs for output in job.outputs)
-
-        self._command, self._fields = task, fields
+        self._command, self._fields = command, fields
 
     def skipped(self) -> Iterator[Outcome]:
-        for source, output, entry in self.schedule.up_to_date:
-            yield Outcome(source, output, "skipped", None, None if entry is None else journal.geometry_of(entry))
+        for source, output, line in self.schedule.up_to_date:
+            outcome = Outcome(source, output, "skipped")
+            if record := Record.parse(line):
+                outcome = outcome._replace(geometry=record.geometry, orientation=record.orientation, size=record.size)
+            yield outcome
 
     def events(self) -> Generator[Event, None, None]:
         """Closing this stops the workers."""
-        return choice.events(self._command, self._fields, self.settings, self.schedule.jobs)
+        schedule, settings = self.schedule, self.settings
+        failed = bool(schedule.failures)
+        with closing(choice.events(self._command, self._fields, settings, schedule.jobs)) as events:
+            for event in events:
+                if isinstance(event, list):
+                    if settings.in_place and settings.dry_run:
+                        event = list(map(_if_replaceable, event))
+                    failed = failed or (settings.prune and any(outcome.error for outcome in event))
+                yield event
+        pruned = False
+        if settings.prune and self._claims and not failed:
+            for outcome in prune(schedule.journals[0], self._claims.is_needed, settings.dry_run):
+                pruned = True
+                yield [outcome]
+        if not settings.dry_run:
+            for each in schedule.journals:
+                each.close(compact=pruned)
 
 
-def _check(task: Command, variants: NamedRequests, settings: Settings) -> None:
-    if not settings.in_place:
-        if settings.output is None:
-            raise RequestError("no output is given", "pass -o with a file or a folder, or --in-place")
-        if settings.output == "-" and not settings.dry_run:
-            if sys.stdout.isatty():
-                raise RequestError("standard output is a terminal", "redirect it, or give -o a file's name")
-            if settings.scheduler or task.names_parts() or settings.format in ("zarr", "ome.zarr"):
-                raise RequestError("standard output takes only one file, made on this machine", "give -o a name")
-        return
+def _if_replaceable(outcome: Outcome) -> Outcome:
+    """Turn a planned replacement into the failure that delivery would give."""
+    try:
+        if outcome.status == "planned" and outcome.output:
+            access.check_replaceable(outcome.output)
+    except (OSError, ResizeError) as error:
+        return Outcome.failure(outcome.source, outcome.output, error)
+    return outcome
+
+
+def _check_in_place(command: Command, requests: Requests, settings: Settings) -> None:
     if settings.output is not None:
         raise RequestError("--in-place and -o both say where results go", "give one of them")
-    if settings.format or task.default_suffix or task.names_parts():
+    if settings.format or command.default_suffix or command.names_parts():
         raise RequestError("--in-place keeps each file's name, and so its kind", "pass -o instead")
     if settings.overwrite:
         raise RequestError(
             "--overwrite would make --in-place work on files that it has already changed",
             f"leave it out; to do that on purpose, delete {journal.IN_PLACE_NAME} in the source folder",
         )
-    if any(len(each) > 1 for each in (variants.values() if isinstance(variants, Mapping) else [variants])):
+    if settings.prune:
+        raise RequestError("--prune deletes old outputs, and --in-place has none", "leave it out")
+    if any(len(each) > 1 for each in (requests.values() if isinstance(requests, Mapping) else [requests])):
         raise RequestError("--in-place has room for one result of each source, but several are asked for", "pass -o")
 
 
 def _destination(
-    task: Command, variants: NamedRequests, selection: Selection, settings: Settings, numbered: bool
+    command: Command, requests: Requests, selection: Selection, settings: Settings, numbered: bool
 ) -> Destination:
-    assert settings.output is not None
-    sample: Sequence = next(iter(variants.values()), ()) if isinstance(variants, Mapping) else variants
-    several_sizes = len({variant.fields.get("size") for variant in sample}) > 1
-    mirror = "{size}/" * several_sizes + "{dir}/{stem}" + "-{index}" * numbered + ".{ext}"
+    if settings.output is None:
+        raise RequestError("no output is given", "pass -o with a file or a folder, or --in-place")
+    if settings.output == "-" and not settings.dry_run:
+        if sys.stdout.isatty():
+            raise RequestError("standard output is a terminal", "redirect it, or give -o a file's name")
+        row = format_for_suffix(settings.format or "")
+        if settings.scheduler or command.names_parts() or (row and row.is_folder):
+            raise RequestError("standard output takes only one file, made on this machine", "give -o a name")
+
+    sample: Sequence = next(iter(requests.values()), ()) if isinstance(requests, Mapping) else requests
+    mirror = "{dir}/{stem}-{index}.{ext}" if numbered else "{dir}/{stem}.{ext}"
+    if len({request.fields.get("size") for request in sample}) > 1:
+        mirror = "{size}/" + mirror
     offered = sample[0].fields if sample else ()
-    destination = Destination(settings.output, settings.format, task, offered, mirror, selection.sources)
+    destination = Destination(settings.output, settings.format, command, offered, mirror, selection.sources)
     if "-" in selection.sources and destination.kind("")[1] is None:
         raise RequestError("standard input has no suffix to give the output's format", "add --format png, or another")
+    if settings.prune:
+        _check_prune(selection, settings, destination)
     return destination
+
+
+def _check_prune(selection: Selection, settings: Settings, destination: Destination) -> None:
+    if destination.root is None:
+        raise RequestError("--prune goes by a journal, and one file has none", "make OUT a folder or a template")
+    partial = {"--shard": settings.shard, "--files-from": selection.files_from, "--include": selection.include}
+    if flag := next((flag for flag, value in partial.items() if value), None):
+        raise RequestError(
+            f"--prune would delete the outputs of the sources that {flag} leaves out", "prune in a run over them all"
+        )

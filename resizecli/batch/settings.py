@@ -26,6 +26,7 @@ class Settings(NamedTuple):
     prune: bool = False
     keep_times: bool = False
     dry_run: bool = False
+    json: bool = False
     shard: tuple[int, int] | None = None
     scheduler: str | None = None
     device: str = "auto"

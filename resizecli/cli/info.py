@@ -10,7 +10,7 @@ import click
 from resizecli.batch.events import Outcome
 from resizecli.batch.settings import Selection
 from resizecli.cli import options, usage
-from resizecli.cli.report import complain, printable
+from resizecli.cli.report import complain, showable
 from resizecli.errors import ResizeError
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _ROWS_AT_ONCE = 1000  # Columns are fitted to this many rows, so that a huge fol
     ],
 )
 @options.sources
-@usage.option("--json", group=options.EVERYDAY, is_flag=True, help="One line of JSON for each series.")
+@usage.option("--json", group=usage.EVERYDAY, is_flag=True, help="One line of JSON for each series.")
 @options.reading
 @options.max_pixels
 def info(**flags: Any) -> None:
@@ -55,21 +55,21 @@ def info(**flags: Any) -> None:
 
 
 def _survey(selection: Selection, read: "ReadOptions") -> Iterator[dict[str, Any] | Outcome]:
-    from resizecli.batch.schedule.sources import find
+    from resizecli.batch.schedule.sources import Finder
     from resizecli.formats.files import open_source
     from resizecli.formats.summary import summaries
 
-    for source in find(selection, stack=read.stack):
+    for source in Finder(selection, read.stack).find():
         if isinstance(source, Outcome):
             yield source
             continue
         try:
-            with open_source(source.path if source.data is None else source.data, read) as reader:
+            with open_source(getattr(source.location, "content", source.location.path), read) as reader:
                 found = summaries(reader)
         except Exception as error:
-            yield Outcome.failure(source.path, None, error)
+            yield Outcome.failure(source.location.path, None, error)
         else:
-            yield from ({"source": source.path, **summary} for summary in found)
+            yield from ({"source": source.location.path, **summary} for summary in found)
 
 
 def _row(found: dict[str, Any]) -> Any:
@@ -77,7 +77,7 @@ def _row(found: dict[str, Any]) -> Any:
     spacing = "x".join("?" if step is None else f"{step:.6g}" for step in found["spacing"] or ())
     dpi = "x".join(dict.fromkeys(f"{value:.4g}" for value in found["dpi"] or ()))
     return tuple(
-        printable(cell)
+        showable(cell)
         for cell in (
             found["source"] + (f" (series {found['series']})" if found["series_count"] > 1 else ""),
             found["format"] + (f" ({found['dialect']})" if found["dialect"] else ""),

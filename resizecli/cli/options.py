@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 import click
 
 from resizecli.batch.settings import Selection, Settings
-from resizecli.cli.usage import Choice, Parsed, option
+from resizecli.cli.usage import ENCODING, EVERYDAY, OUTPUTS, READING, RUNNING, SOURCES, Choice, Parsed, option
 from resizecli.errors import RequestError
 from resizecli.formats.catalog import PICTURE_FORMATS
 from resizecli.formats.options import ReadOptions, WriteOptions
@@ -24,10 +24,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Decorator = Callable[[Any], Any]
-
-# Groups of --help. A command's own come after EVERYDAY and before the rest.
-EVERYDAY = "Everyday"
-SOURCES, READING, ENCODING, OUTPUTS, RUNNING = "Sources", "Reading", "Encoding", "Outputs", "Running and reporting"
 
 
 def combine(*decorators: Decorator) -> Decorator:
@@ -176,12 +172,12 @@ def write_options(flags: Mapping[str, Any]) -> WriteOptions:
 
 
 def execute(
-    task: "Command",
+    command: "Command",
     flags: Mapping[str, Any],
-    variants: "Sequence[NamedRequest] | Mapping[str, Sequence[NamedRequest]] | None" = None,
+    requests: "Sequence[NamedRequest] | Mapping[str, Sequence[NamedRequest]] | None" = None,
     numbered: bool = False,
 ) -> NoReturn:
-    """Run the task over the sources, report, and exit. `variants` are for every source, or by its relative path."""
+    """Run the command over the sources, report, and exit. `requests` are for every source, or by its relative path."""
     from resizecli.batch.run import Run
     from resizecli.batch.schedule.job import NamedRequest
     from resizecli.cli.report import report
@@ -190,5 +186,5 @@ def execute(
     settings = gather(Settings, {**flags, "metadata_given": flags["metadata"] is not None})
     if settings.output == "-" and flags["json"] and not settings.dry_run:
         raise click.UsageError("--json and -o - would share standard output; write the picture to a file")
-    run = Run(task, [NamedRequest()] if variants is None else variants, selection, settings, numbered)
+    run = Run(command, [NamedRequest()] if requests is None else requests, selection, settings, numbered)
     click.get_current_context().exit(report(run, flags["json"], flags["quiet"], flags["verbose"]))

@@ -10,9 +10,9 @@ import click
 from resizecli.batch.commands.specs import BlendCommand, PyramidCommand, ReconstructCommand, check_output
 from resizecli.batch.schedule.naming import Template
 from resizecli.cli import options
-from resizecli.cli.options import EVERYDAY
-from resizecli.cli.usage import Choice, Command, Parsed, option
+from resizecli.cli.usage import EVERYDAY, Choice, Command, Parsed, option
 from resizecli.formats.catalog import format_for_suffix, split_suffix
+from resizecli.locations import refuse_url
 from resizecli.ops.pyramid.request import BORDERS, KINDS, PRESETS, PyramidRequest
 
 PRESET = "Reproducing a library"
@@ -30,6 +30,7 @@ def _gains(text: str) -> tuple[float, ...]:
 
 def _preview(text: str) -> str:
     """A file's name or a template; a folder mirrors the sources."""
+    refuse_url(text)
     suffix = split_suffix(os.path.basename(text))[1]
     if not suffix or os.path.isdir(text):
         return os.path.join(text, "{dir}", "{stem}.png")
@@ -103,8 +104,10 @@ def reconstruct(gains: tuple[float, ...] | None, **flags: Any) -> None:
 
     A SOURCE is the .tif, the .npz or the .json manifest that `pyramid` wrote, edited or not.
     """
-    task = ReconstructCommand(read=options.read_options(flags), write=options.write_options(flags), gains=gains or ())
-    options.execute(task, flags)
+    command = ReconstructCommand(
+        read=options.read_options(flags), write=options.write_options(flags), gains=gains or ()
+    )
+    options.execute(command, flags)
 
 
 @click.command(
@@ -129,5 +132,5 @@ def blend(a: str, b: str, mask: str, **flags: Any) -> None:
     if flags["scheduler"]:  # Workers have working directories of their own.
         b, mask = os.path.abspath(b), os.path.abspath(mask)
     read, write = options.read_options(flags), options.write_options(flags)
-    task = BlendCommand(read=read, write=write, b=b, mask=mask, request=options.gather(PyramidRequest, flags))
-    options.execute(task, {**flags, "sources": (a,)})
+    command = BlendCommand(read=read, write=write, b=b, mask=mask, request=options.gather(PyramidRequest, flags))
+    options.execute(command, {**flags, "sources": (a,)})

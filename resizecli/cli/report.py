@@ -22,12 +22,19 @@ if TYPE_CHECKING:
     from resizecli.cli.progress import Bar
 
 _PATIENCE = 0.3  # Seconds before the bar appears. A shorter run never loads the library that draws it.
+_SUFFIXES_SHOWN = 6
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """The text as it is, but with escapes for what a terminal would obey and for bytes that are not UTF-8."""
+    """Escape what a terminal would obey, and bytes that are not UTF-8."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1].replace("\\udc", "\\x"), text)
+
+
+def showable(text: str) -> str:
+    """Make text `printable`, and also escape what standard output's encoding lacks. Standard error does so itself."""
+    encoding = sys.stdout.encoding or "ascii"
+    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def complain(name: str | None, error: ResizeError) -> None:
@@ -59,6 +66,7 @@ class _Reporter:
         self.counts: Counter[str] = Counter()
         self.devices: set[str | None] = set()
         self.said: set[str] = set()
+        self.notes: dict[str, set[str]] = {}  # The sources that each concerns.
         self.fractions: dict[str, float] = {}  # Of large sources under way.
         self.lists = run.settings.dry_run and not as_json and not quiet
         self.bar: Bar | None = None
@@ -68,6 +76,8 @@ class _Reporter:
     def follow(self) -> None:
         run = self.run
         self.take(run.schedule.failures)
+        for source, text in run.schedule.notes:
+            self.note(source, text)
         if self.as_json or self.verbose:
             self.take(run.skipped())
         else:
@@ -100,17 +110,19 @@ class _Reporter:
                 self.say(_complaint(outcome.source, outcome.error, outcome.hint), once=True)
             if self.as_json:
                 sys.stdout.write(_as_json(outcome) + "\n")
-            if self.lists and outcome.status == "planned":
-                sys.stdout.write(_as_line(outcome) + "\n")
+            if self.lists and outcome.status in ("planned", "pruned"):
+                sys.stdout.write(showable(_as_line(outcome)) + "\n")
             elif self.verbose and not outcome.error:
                 self.say(_as_line(outcome))
         if self.as_json or self.lists:
             sys.stdout.flush()
 
     def note(self, source: str | None, text: str) -> None:
-        if not self.quiet and (self.verbose or text not in self.said):
-            self.said.add(text)
-            self.say(remark(source, text))
+        """Say a note about the run at once. One about a file waits for the summary, which counts the files."""
+        if source is not None and not self.verbose:
+            self.notes.setdefault(text, set()).add(source)
+        elif not self.quiet:
+            self.say(remark(source, text), once=True)
 
     def say(self, text: str, once: bool = False) -> None:
         if once:
@@ -135,13 +147,27 @@ class _Reporter:
     def summarise(self, prefix: str = "") -> None:
         if self.quiet:
             return
-        words = {"written": "written", "planned": "to write", "skipped": "up to date", "failed": "failed"}
+        for text, sources in self.notes.items():
+            more = f" and {len(sources) - 1:,} more" if len(sources) > 1 else ""
+            self.say(remark(min(sources) + more, text))
+        pruned = "to prune" if self.run.settings.dry_run else "pruned"
+        words = {"written": "written", "planned": "to write", "skipped": "up to date", "pruned": pruned}
+        words["failed"] = "failed"
         parts = [f"{self.counts[status]:,} {word}" for status, word in words.items() if self.counts[status]]
         seconds = time.monotonic() - self.run.began
         took = f"{seconds:.1f} s" if seconds < 60 else f"{seconds // 60:.0f} min {int(seconds % 60)} s"
         devices = ", ".join(sorted(filter(None, self.devices)))
         where = f" on {devices}" if devices else ""
-        self.say(f"resizecli: {prefix}{', '.join(parts) or 'nothing written'} ({took}{where})")
+        passed_over = _passed_over(self.run.schedule.passed_over)
+        self.say(f"resizecli: {prefix}{', '.join(parts) or 'nothing written'}{passed_over} ({took}{where})")
+
+
+def _passed_over(counts: Counter[str]) -> str:
+    commonest = counts.most_common(_SUFFIXES_SHOWN)
+    parts = [f"{count:,} {printable(suffix) or 'without a suffix'}" for suffix, count in commonest]
+    if rest := counts.total() - sum(count for _, count in commonest):
+        parts.append(f"{rest:,} more")
+    return f"; passed over {', '.join(parts)}" if parts else ""
 
 
 def _styled(text: str, color: str) -> str:
@@ -155,6 +181,8 @@ def _complaint(name: str | None, message: str, hint: str | None) -> str:
 
 
 def _as_line(outcome: Outcome) -> str:
+    if outcome.status == "pruned":
+        return printable(f"{outcome.output} (pruned)")
     details = ["x".join(map(str, outcome.geometry[1])) if outcome.geometry else "", outcome.device or ""]
     details.append("up to date" if outcome.status == "skipped" else "")
     detail = ", ".join(filter(None, details))
@@ -164,7 +192,7 @@ def _as_line(outcome: Outcome) -> str:
 def _as_json(outcome: Outcome) -> str:
     source_size, output_size, scale, offset = (each or None for each in outcome.geometry or [None] * 4)
     line = {
-        "source": outcome.source,
+        "source": outcome.source or None,
         "output": outcome.output,
         "status": outcome.status,
         "device": outcome.device,
@@ -172,6 +200,8 @@ def _as_json(outcome: Outcome) -> str:
         "output_size": output_size,
         "scale": scale,
         "offset": offset,
+        "orientation": outcome.orientation,
+        "bytes": outcome.size,
         "notes": list(dict.fromkeys(outcome.notes)),
     }
     return json.dumps(line | {"error": outcome.error, "hint": outcome.hint} if outcome.error else line)

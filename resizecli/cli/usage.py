@@ -1,14 +1,20 @@
 """Click, taught grouped help with examples, suggestions for mistyped values, and commands that load when used."""
 
 import importlib
+import os
+import re
 from collections.abc import Callable, Sequence
+from itertools import pairwise, takewhile
 from typing import Any
 
 import click
 
 from resizecli.errors import ResizeError
 
-_SHARED_GROUPS = ("Sources", "Reading", "Encoding", "Outputs", "Running and reporting")
+# Groups of --help. A command's own come after EVERYDAY and before the rest.
+EVERYDAY = "Everyday"
+SOURCES, READING, ENCODING, OUTPUTS, RUNNING = "Sources", "Reading", "Encoding", "Outputs", "Running and reporting"
+_SHARED_GROUPS = (SOURCES, READING, ENCODING, OUTPUTS, RUNNING)
 
 
 class GroupedOption(click.Option):
@@ -32,6 +38,19 @@ class Command(click.Command):
         super().__init__(*args, **kwargs)
         self.examples = examples
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Refuse two slips that Click would accept: a quality after -q, and an option that is given twice."""
+        if not ctx.resilient_parsing:
+            for word, following in pairwise([*takewhile("--".__ne__, args), ""]):
+                quality = re.fullmatch(r"-q=?(\d\d?|100)", word + following if word == "-q" else word)
+                if quality and word != "-q0" and not (word == "-q" and os.path.lexists(following)):
+                    ctx.fail(f"-q means --quiet, and takes no value. Did you mean --quality {quality[1]}?")
+            given = self.make_parser(ctx).parse_args(list(args))[2]
+            for parameter in given:
+                if isinstance(parameter, click.Option) and not parameter.multiple and given.count(parameter) > 1:
+                    ctx.fail(f"{max(parameter.opts, key=len)} is given twice. Give it once.")
+        return super().parse_args(ctx, args)
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         _write_examples(formatter, self.examples)
         groups: dict[str, list[tuple[str, str]]] = {}
@@ -39,7 +58,7 @@ class Command(click.Command):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
                 groups.setdefault(getattr(parameter, "group", "Options"), []).append(record)
         own = [name for name in groups if name not in (*_SHARED_GROUPS, "Options")]
-        for name in [*sorted(own, key=lambda name: name != "Everyday"), *_SHARED_GROUPS, "Options"]:
+        for name in [*sorted(own, key=lambda name: name != EVERYDAY), *_SHARED_GROUPS, "Options"]:
             if name in groups:
                 with formatter.section(name):
                     formatter.write_dl(groups[name], col_max=26)

@@ -1,7 +1,9 @@
 """Where sources are. A kind of location is a module here, and a line of `locate` or of a folder's `child`."""
 
+import os
 import re
 import sys
+from stat import S_ISFIFO
 
 from resizecli.errors import RequestError
 from resizecli.locations import local
@@ -19,7 +21,7 @@ def locate(name: str) -> Location:
         return Piped.read(name, sys.stdin.buffer)
     refuse_url(name)
     location = local.at(name)
-    if location.is_pipe:
+    if isinstance(location, local.LocalStream) and S_ISFIFO(os.stat(name).st_mode):
         with location.open() as pipe:
             return Piped.read(name, pipe)
     return location

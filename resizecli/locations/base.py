@@ -19,11 +19,7 @@ class Location:
     identity: Hashable  # The same under each of a file's names.
 
     is_folder = False
-
-    @property
-    def is_file(self) -> bool:
-        """Whether it is a regular file."""
-        return False
+    is_file = False  # A regular one.
 
     @property
     def stamp(self) -> str:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from copy import copy
-from stat import S_ISDIR, S_ISFIFO, S_ISREG
+from stat import S_IFDIR, S_IFMT, S_IFREG
 from typing import BinaryIO, Self
 
 from xxhash import xxh3_64_hexdigest
@@ -12,23 +12,16 @@ from resizecli.locations.base import Location
 
 
 class LocalFile(Location):
-    __slots__ = ("changed", "mode")
+    __slots__ = ("changed",)
+    is_file = True
 
     def __init__(self, path: str, status: os.stat_result) -> None:
-        self.path, self.mode, self.identity = path, status.st_mode, status.st_dev << 64 | status.st_ino
+        self.path, self.identity = path, status.st_dev << 64 | status.st_ino
         self.size, self.modified, self.changed = status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
     @property
     def stamp(self) -> str:
         return f"{self.size}/{self.modified}/{self.changed}"
-
-    @property
-    def is_file(self) -> bool:
-        return S_ISREG(self.mode)
-
-    @property
-    def is_pipe(self) -> bool:
-        return S_ISFIFO(self.mode)
 
     def open(self, buffered: bool = True) -> BinaryIO:
         return open(self.path, "rb", buffering=-1 if buffered else 0)
@@ -45,11 +38,18 @@ class LocalFile(Location):
         return os.path.realpath(self.path)
 
 
+class LocalStream(LocalFile):
+    """A named pipe or a device."""
+
+    __slots__ = ()
+    is_file = False
+
+
 class LocalFolder(LocalFile):
     """Once `stamped`, it has the total size and the latest times of the files within it."""
 
     __slots__ = ("prefix",)
-    is_folder = True
+    is_folder, is_file = True, False
 
     def __init__(self, path: str, status: os.stat_result) -> None:
         super().__init__(path.rstrip("/") or "/", status)
@@ -87,10 +87,13 @@ class LocalFolder(LocalFile):
         return xxh3_64_hexdigest(ascii(sorted((name, file.digest()) for name, file in self.files())).encode())
 
 
+_KINDS = {S_IFREG: LocalFile, S_IFDIR: LocalFolder}
+
+
 def at(path: str) -> LocalFile:
     """Find the file or folder at a path, through any link."""
     status = os.stat(path)
-    return LocalFolder(path, status) if S_ISDIR(status.st_mode) else LocalFile(path, status)
+    return _KINDS.get(S_IFMT(status.st_mode), LocalStream)(path, status)
 
 
 def whole(path: str) -> LocalFile | None:

@@ -99,22 +99,23 @@ def test_without_the_journal_nothing_is_replaced(command):
     assert by_source(command, status=1) == ["failed"] * 3
 
 
-def test_the_journal_holds_no_source_path_and_only_grows():
+def test_the_journal_holds_no_source_path():
     picture("private/secret-name.jpg")
     run("resize private -s 20 -o out/{size}.jpg")
     first = Path("out/.resizecli-journal").read_text()
 
     run("resize private -s 10 -o out/{size}.jpg")
 
-    assert re.fullmatch(r"\n1\t20\.jpg\t\d+\t\d+\t[0-9a-f]{20} \[\[40,30],\[20,15],\[0.5,0.5],\[0.0,0.0]]\n", first)
-    assert Path("out/.resizecli-journal").read_text().startswith(first)
+    shape = re.sub(r"\b[0-9a-f]{8,19}\b", "#", first.replace(f"\t{os.path.getsize('out/20.jpg')}\t", "\tSIZE\t"))
+    assert shape == "\n2\t20.jpg\tSIZE\t#\t# # # # out,#,# [[40,30],[20,15],[0.5,0.5],[0.0,0.0],1] #\n"
+    assert first.strip() in Path("out/.resizecli-journal").read_text()
 
 
 def test_a_torn_last_line_costs_only_its_own_record(command):
     run(command)
     journal, outputs = Path("out/.resizecli-journal"), tree("out")
     whole = journal.read_bytes()
-    start = whole.rindex(b"\n1\t")
+    start = whole.rindex(b"\n2\t")
 
     for end in range(start, len(whole) - 1, 7):
         journal.write_bytes(whole[:end])
@@ -145,7 +146,10 @@ def test_a_dry_run_creates_nothing_and_foresees_the_run(command):
     assert os.listdir() == ["in"]
     assert re.match(r"in/000.jpg -> out/000(20)?.jpg \(20x15\)\n", listing)
     done = records(command, status=1)
-    assert [r | {"status": "written", "device": "cpu"} if r["status"] == "planned" else r for r in planned] == done
+    unknown = {"status": "planned", "device": None, "bytes": None, "orientation": None}
+    assert [r | unknown if r["status"] == "written" else r for r in done] == [
+        r | {"orientation": None} for r in planned
+    ]
 
 
 def test_in_place_shrinks_once_however_the_files_are_reached(monkeypatch):
@@ -218,7 +222,7 @@ def test_stored_records_of_in_place_work_still_prevent_a_second_shrink():
 
 
 def test_a_newer_format_is_refused():
-    Path("in/.resizecli-in-place").write_text("2\tsomething new\n")
+    Path("in/.resizecli-in-place").write_text("3\tsomething new\n")
 
     assert "upgrade resizecli" in run("resize in -s 50% --in-place", status=1).stderr
     assert size_of("in/000.jpg") == (40, 30)

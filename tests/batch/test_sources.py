@@ -199,7 +199,7 @@ def test_a_zarr_store_is_one_file():
     np.testing.assert_array_equal(np.load("back.npy").squeeze(), volume)
     assert [record["output"] for record in records("resize in/v.ome.zarr/0 -s 50% -o inner")] == ["inner/0.zarr"]
     picture("own.zarr/keep.png")
-    assert "no Zarr store" in run("resize v.npy -s 50% -o own.zarr", status=1).stderr
+    assert "no Zarr store" in run("resize v.npy -s 50% -o own.zarr", status=2).stderr
     assert "holds the input" in run("resize own.zarr/keep.png -s 50% -o own.zarr", status=2).stderr
     assert list(tree("own.zarr")) == ["keep.png"]
 

@@ -1,18 +1,25 @@
 """Put a result in place: encode under hidden names, append to the journal, rename. So it is whole or absent."""
 
 import os
-import stat
+import shutil
 import sys
+import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from math import prod
 from typing import BinaryIO, NamedTuple
 
 from resizecli.batch.events import ClosedPipe, Geometry, Outcome, explain
-from resizecli.batch.output import journal, temporaries
-from resizecli.batch.schedule.job import Job, Output, Stamp
-from resizecli.batch.schedule.sources import STORE_MARKS, status_of
+from resizecli.batch.output import access, journal, stores, temporaries
+from resizecli.batch.output.records import LARGEST_HASHED, UNKNOWN, Record, details_of, fingerprint
+from resizecli.batch.schedule.job import Job, Output
 from resizecli.batch.settings import Settings
 from resizecli.errors import ResizeError
+from resizecli.locations import local
+from resizecli.locations.local import LocalFile, LocalFolder
+
+_SECTOR = 512  # A power cut loses whole sectors.
+_ALWAYS_HASHED = 64 << 20  # Bytes. A larger source is not read to its end for the sake of a small crop.
 
 
 class PendingFile(NamedTuple):
@@ -26,63 +33,67 @@ class PendingFile(NamedTuple):
     notes: Sequence[str]
 
 
+class _Staged(NamedTuple):
+    file: PendingFile
+    target: str  # Its path, or where a link of that name leads.
+    new: LocalFile
+
+
 def deliver(job: Job, output: Output, files: Sequence[PendingFile], settings: Settings, device: str) -> list[Outcome]:
-    warnings = _put_in_place(job, output, files, settings)
-    return [Outcome(job.source, f.path, "written", device, f.geometry, (*f.notes, *warnings)) for f in files]
-
-
-def leave_untouched(job: Job, output: Output, file: PendingFile, settings: Settings) -> Outcome:
-    """For a source that --in-place would not change. `file.encode` is never called."""
-    return Outcome(job.source, file.path, "skipped", None, file.geometry, file.notes)
-
-
-def _put_in_place(job: Job, output: Output, files: Sequence[PendingFile], settings: Settings) -> list[str]:
-    """Returns the encoders' warnings."""
+    """Encode every file of a result, and then put them all in place."""
     warnings: list[str] = []
-    staged: list[str] = []
-    root, path = job.root, files[0].path
+    names: list[str] = []
+    staged: list[_Staged] = []
+    sizes, path = [], files[0].path
     try:
-        if path == "-":
-            return _to_standard_output(files[0])
-        for part in files:
-            path = part.path
-            staged.append(name := temporaries.name_beside(path))
-            if part.is_folder:
-                os.makedirs(os.path.dirname(name) or ".", exist_ok=True)
-                warnings += part.encode(name)
-            else:
-                with temporaries.create(name) as file:
-                    warnings += part.encode(file)
+        if settings.in_place:
+            access.check_replaceable(path)
+        for file in files:
+            path = file.path
+            if job.root is None and (path == "-" or is_stream(path)):
+                sizes.append(_into_stream(file, warnings))
+                continue
+            target = os.path.realpath(path) if job.root is None and os.path.islink(path) else path
+            names.append(temporaries.name_beside(target))
+            warnings += _encode(file, names[-1], target, settings)
+            if settings.keep_times and job.location.modified:
+                os.utime(names[-1], ns=(time.time_ns(), job.location.modified))
+            new = local.at(names[-1])
+            staged.append(_Staged(file, target, new.stamped() if file.is_folder else new))
+            sizes.append(staged[-1].new.size)
 
-        if settings.in_place and not _ready_to_replace(job, output, staged[0]):
-            return warnings
-        if root is not None:
-            records = ""
-            for part, name in zip(files, staged, strict=True):
-                if not (settings.overwrite or settings.in_place):
-                    _check_ours(root, part.path)
-                known_as, stamp = journal.name_of(root, part.path), stamp_of(name)
-                records += journal.record(known_as, stamp, output.key, part.geometry)
-                if settings.in_place:
-                    content = stamp[0], journal.digest_of(name)
-                    records += journal.record(known_as, content, output.key, part.geometry)
-            path = root + (journal.IN_PLACE_NAME if settings.in_place else journal.NAME)
-            journal.append(path, records, lock=bool(settings.shard or settings.scheduler), sync=settings.in_place)
-        for part in files:
-            path = part.path
-            (_replace_store if part.is_folder else os.replace)(staged[0], path)
-            temporaries.forget(staged.pop(0))
+        if job.root is None:
+            for each in staged:
+                path = each.file.path
+                _rename(each)
+        elif records := _records(job, output, staged, settings):
+            path = job.root + (journal.IN_PLACE_NAME if settings.in_place else journal.NAME)
+            with journal.Locked(path, exclusive=bool(settings.shard or settings.scheduler)) as descriptor:
+                journal.append(descriptor, records, sync=settings.in_place)
+                for each in staged:
+                    path = each.file.path
+                    _rename(each)
     except OSError as error:
         raise explain(error, f"cannot write {path}: ") from error
     finally:
-        for name in staged:
-            temporaries.remove(name)
-    return warnings
+        temporaries.remove_unless_forgotten(names)
+    return [
+        Outcome(job.source, it.path, "written", device, it.geometry, (*it.notes, *warnings), it.orientation, size)
+        for it, size in zip(files, sizes, strict=True)
+    ]
 
 
-def stamp_of(path: str) -> Stamp:
-    status = status_of(path)
-    return status.st_size, status.st_mtime_ns
+def leave_untouched(job: Job, output: Output, file: PendingFile, settings: Settings) -> Outcome:
+    """Record a source that --in-place would not change, so that a rerun need not open it. `encode` is never called."""
+    assert job.root is not None
+    source, details = job.location, details_of(file.geometry, file.orientation)
+    with suppress(OSError):
+        record = Record(journal.name_of(job.root, file.path), source.size, source.modified, "", "", output.keys)
+        record = record._replace(quick=UNKNOWN, content=source.digest(), details=details)
+        if source.stamped().stamp == source.stamp:
+            with journal.Locked(job.root + journal.IN_PLACE_NAME, exclusive=True) as descriptor:
+                journal.append(descriptor, [record])
+    return Outcome(job.source, file.path, "skipped", None, file.geometry, file.notes, file.orientation, source.size)
 
 
 def not_ours(path: str) -> ResizeError:
@@ -92,60 +103,108 @@ def not_ours(path: str) -> ResizeError:
     )
 
 
-def _check_ours(root: str, path: str) -> None:
-    """Planning saw to this, but a file may have appeared since."""
-    if os.access(path, os.F_OK) and not journal.shared(root).wrote(path, stamp_of(path)):
-        raise not_ours(path)
+def is_stream(path: str) -> bool:
+    """Whether a path leads to a named pipe or a device."""
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
 
 
-def _ready_to_replace(job: Job, output: Output, staged: str) -> bool:
-    """Make the new file durable and as accessible as the original. False if another worker has already replaced it."""
+def _encode(file: PendingFile, name: str, target: str, settings: Settings) -> Sequence[str]:
+    if file.is_folder:
+        temporaries.make_folders(os.path.dirname(name))
+        warnings = file.encode(name)
+        if os.path.isdir(target):
+            access.copy_mode(target, name)
+        return warnings
+    replaces = os.access(target, os.F_OK)
+    with temporaries.create(name, private=replaces) as stream:
+        warnings = file.encode(stream)
+        if replaces:
+            stream.flush()
+            (access.copy_access if settings.in_place else access.copy_mode)(target, name)
+        if settings.in_place:
+            os.fsync(stream.fileno())
+    return warnings
+
+
+def _rename(staged: _Staged) -> None:
+    (stores.replace if staged.file.is_folder else os.replace)(staged.new.path, staged.target)
+    temporaries.forget(staged.new.path)
+
+
+def _records(job: Job, output: Output, staged: list[_Staged], settings: Settings) -> list[Record]:
+    """Check that the targets may be replaced, and describe the new files. None are left if the work is already done."""
     assert job.root is not None
-    original = os.stat(output.paths[0])
-    if (original.st_size, original.st_mtime_ns) != job.stamp:
-        done = journal.Journal(job.root, journal.IN_PLACE_NAME).stamped_keys()
-        if f"{original.st_size}\t{original.st_mtime_ns}\t{output.key}" in done:
-            return False
-        raise ResizeError("it changed during the run, and was left alone", "run again")
-    with open(staged, "rb+") as file:
-        with suppress(OSError, AttributeError):
-            os.chown(staged, original.st_uid, original.st_gid)
-        with suppress(PermissionError):  # FAT has no modes.
-            os.chmod(staged, stat.S_IMODE(original.st_mode))
-        os.fsync(file.fileno())
+    keys = f"{output.keys},{output.step}" if output.step else output.keys
+    source = UNKNOWN if settings.in_place else _source_fingerprint(job, staged[0].file.geometry)
+    records = []
+    for file, target, new in staged:
+        name = journal.name_of(job.root, file.path)
+        content = new.digest() if new.size <= LARGEST_HASHED or settings.in_place else UNKNOWN
+        details = details_of(file.geometry, file.orientation)
+        records.append(Record(name, new.size, new.modified, output.quick, content, keys, source, job.origin, details))
+        old = local.whole(target) if os.access(target, os.F_OK) else None
+        if settings.in_place:
+            if old is None or (old.size, old.modified) != (job.location.size, job.location.modified):
+                done = old and journal.Journal(job.root, journal.IN_PLACE_NAME).record_of(name, old)
+                if done and done.keys == keys:  # By another run, or by a worker that was taken for dead.
+                    return []
+                raise ResizeError("it changed during the run, and was left alone", "run again")
+        elif old:
+            if not (settings.overwrite or old.stamp in output.replaces or _is_part_of(old, new)):
+                # Another run may have written it since this one was scheduled.
+                found = None if output.doubted else journal.Journal(job.root).record_of(name, old)
+                if found is None or found.origin != job.origin:
+                    raise not_ours(file.path)
+            if (old.size, old.modified) == (new.size, new.modified) and not old.is_folder:
+                with suppress(OSError):
+                    os.utime(target)  # If the rename never came, the old file would pass for the new one.
+    return records
+
+
+def _source_fingerprint(job: Job, geometry: Geometry) -> str:
+    inputs = job.location, *job.inputs
+    size = sum(each.size for each in inputs)
+    by_content = size <= _ALWAYS_HASHED or (size <= LARGEST_HASHED and _share_shown(geometry) > 1 / 4)
+    with suppress(OSError):
+        found = fingerprint(inputs, by_content)
+        if not by_content or all(each.stamped().stamp == each.stamp for each in inputs):
+            return found
+    return UNKNOWN
+
+
+def _share_shown(geometry: Geometry) -> float:
+    """Estimate how much of the source a result shows."""
+    axes = zip(*geometry[:3], strict=False)
+    return prod(result / abs(scale * source) for source, result, scale in axes if scale)
+
+
+def _is_part_of(old: LocalFile, new: LocalFile) -> bool:
+    """Whether replacing a file loses nothing: it is the new one, perhaps cut short or with zeros for lost sectors."""
+    if isinstance(old, LocalFolder) and isinstance(new, LocalFolder):
+        new_files = dict(new.files())
+        return all(name in new_files and _is_part_of(file, new_files[name]) for name, file in old.files())
+    if not (old.is_file and new.is_file):
+        return False
+    with old.open() as first, new.open() as second:
+        while sector := first.read(_SECTOR):
+            if not second.read(_SECTOR).startswith(sector.rstrip(b"\0")):
+                return False
     return True
 
 
-def _replace_store(staged: str, path: str) -> None:
-    if not os.path.lexists(path):
-        os.rename(staged, path)
-        return
-    if os.path.isdir(path) and (names := os.listdir(path)) and STORE_MARKS.isdisjoint(names):
-        raise ResizeError(f"{path} is a folder, but no Zarr store, so it was left alone", "choose another OUT")
-    old = temporaries.name_beside(path)
-    temporaries.forget(old)  # An interruption must not remove the only copy.
-    os.rename(path, old)
-    try:
-        os.rename(staged, path)
-    except OSError:
-        os.rename(old, path)
-        raise
-    temporaries.remove(old)
-
-
-def _to_standard_output(part: PendingFile) -> list[str]:
-    """Encoders need to seek, and a failure must leave nothing in the pipe, so the file is finished first."""
-    import shutil
+def _into_stream(file: PendingFile, warnings: list[str]) -> int:
+    """Return the size. The file is finished first: encoders seek, and a failure must leave nothing in the pipe."""
     import tempfile
 
     name = temporaries.name_beside(os.path.join(tempfile.gettempdir(), ""))
-    with temporaries.create(name) as file:
+    with temporaries.create(name, private=True) as finished:
         temporaries.remove(name)  # The open file lives on, and keeps the name that some encoders ask for.
-        warnings = part.encode(file)
-        file.seek(0)
+        warnings += file.encode(finished)
+        finished.seek(0)
         try:
-            shutil.copyfileobj(file, sys.stdout.buffer)
-            sys.stdout.buffer.flush()
+            with nullcontext(sys.stdout.buffer) if file.path == "-" else open(file.path, "wb") as stream:
+                shutil.copyfileobj(finished, stream)
+                stream.flush()
         except BrokenPipeError:
             raise ClosedPipe from None
-    return list(warnings)
+        return finished.tell()

@@ -1,121 +1,223 @@
-"""The hidden, append-only record of what was written. docs/files.md gives its format."""
+"""The hidden file that records what was written in a folder.
 
-import hashlib
-import json
+A writer holds a shared lock from appending a record until it has renamed its file. So under the exclusive lock of a
+compaction, the journal agrees with the disk.
+"""
+
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import fields, is_dataclass
-from functools import lru_cache
-from itertools import islice
-from threading import Lock
-from typing import Any
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
-from resizecli.batch.events import Geometry, explain
-from resizecli.batch.schedule.job import Stamp
+from resizecli.batch.events import explain
+from resizecli.batch.output import temporaries
+from resizecli.batch.output.records import UNKNOWN, VERSION, Record, is_intact, label, name_in
 from resizecli.errors import ResizeError
+from resizecli.locations import local
+from resizecli.locations.local import LocalFile
+
+if os.name == "posix":
+    import fcntl
 
 NAME = ".resizecli-journal"
 IN_PLACE_NAME = ".resizecli-in-place"
-_lock = Lock()
+_UNFLUSHED = 300 * 10**9  # Nanoseconds for which a file may be only in memory. Linux takes 30 seconds.
 
 
 class Journal:
-    """`entries` maps a file as it was written (see `label`) to its keys and geometry. The latest record wins."""
+    """A journal as one run reads it. The records that it adds are kept in memory until `save`."""
 
-    def __init__(self, root: str, name: str = NAME) -> None:
-        self.root, self.path = root, root + name
-        self.entries: dict[str, str] = {}
-        self._read = 0
-        self._by_key: dict[str, set[str]] | None = None
-        self._by_folder: dict[str, set[str]] = {}
-        self._in_folders = 0  # How many entries that covers.
+    def __init__(self, root: str, name: str = NAME, check_all: bool = False) -> None:
+        """Without `check_all`, a line's checksum is tested only when more than its start is needed."""
+        self.root, self.path, self._check_all = root, root + name, check_all
+        self.exists = False
+        self.lines: list[str] = []
+        self._latest: dict[str, str] = {}  # Lines by their label.
+        self._by_name: dict[str, list[str]] = {}
+        self._by_quick: dict[str, list[Record]] | None = None
+        self._indexed = self._bytes_read = self._inode = 0
+        self._unsaved: list[Record] = []
+        self._written = 0  # When it was last written. A file that has changed since then is checked by its content.
+        self._needs_touch = False
         self.refresh()
 
     def refresh(self) -> None:
         """Take in what other processes have added."""
         try:
-            with _lock, open(self.path, "rb") as file:
-                file.seek(self._read)
+            with open(self.path, "rb") as file:
+                status = os.fstat(file.fileno())
+                file.seek(self._bytes_read if status.st_ino == self._inode else 0)
                 content = file.read()
-                content = content[: content.rfind(b"\n") + 1]
-                self._read += len(content)
-                self._take(content)
+                end = content.rfind(b"\n") + 1
+                self._bytes_read = file.tell() - len(content) + end
         except (FileNotFoundError, NotADirectoryError):
-            pass
+            return
         except OSError as error:
             raise explain(error, f"cannot read {self.path}: ") from error
+        self.exists, self._inode, self._written = True, status.st_ino, status.st_mtime_ns
+        lines = list(filter(None, os.fsdecode(content[:end]).split("\n")))
+        others = [line for line in lines if line[:2] != "2\t"]
+        self._refuse_later_versions(others, alone=len(others) == len(lines))
+        self._take([line for line in lines if Record.parse(line)] if self._check_all else lines)
 
-    def _take(self, content: bytes) -> None:
-        if newer := re.search(rb"\n([2-9]|[1-9]\d+)\t", b"\n" + content):
-            raise ResizeError(
-                f"{self.path} has records of format {int(newer[1])}, and this release reads only format 1",
-                "upgrade resizecli",
-            )
-        # A record that a crash or a full disk cut short lacks its closing brackets.
-        lines = os.fsdecode(content).split("\n")
-        for line in lines:
-            if line[-2:] == "]]" and line.count("\t") == 4:
-                mark, _, entry = line.rpartition("\t")
-                self.entries[mark] = entry
-        if content:
-            self._by_key = None
+    def _refuse_later_versions(self, lines: list[str], alone: bool) -> None:
+        """A damaged line may start with any number, so a later version is known by its checksum or by being alone."""
+        later = [line for line in lines if line[:2] != "1\t" and re.match(r"[1-9]\d{0,3}\t", line)]
+        for line in later:
+            if is_intact(line) or (alone and len(later) == len(lines) and not is_intact("2" + line[1:])):
+                found = line.partition("\t")[0]
+                message = f"{self.path} has records of version {found}, and this release reads up to {VERSION}"
+                raise ResizeError(message, "upgrade resizecli")
 
-    def wrote(self, path: str, stamp: Stamp) -> bool:
-        """Whether the file is as some run left it."""
-        mark = label(name_of(self.root, path), stamp)
-        if mark not in self.entries:
-            self.refresh()
-        return mark in self.entries
+    def _take(self, lines: list[str]) -> None:
+        self.lines += lines
+        self._latest.update({line.rpartition("\t")[0]: line for line in lines})
 
-    def recall(self, key: str) -> Iterator[tuple[str, Stamp, int, str]]:
-        """The files ever written for a key: path, stamp, the number of files that make up the result, and entry."""
-        if self._by_key is None:
-            self._by_key = {}
-            for mark, entry in self.entries.items():
-                for token in entry.partition(" ")[0].split(","):
-                    self._by_key.setdefault(token.partition("/")[0], set()).add(mark)
-        for mark in sorted(self._by_key.get(key, ())):
-            _, name, size, modified = mark.split("\t")
-            entry = self.entries[mark]
-            count = entry.partition(" ")[0].rpartition("/")[2]
-            path = os.path.join(self.root, _unescape(name))
-            yield (
-                os.path.normpath(path) if name.startswith("../") else path,
-                (int(size), int(modified)),
-                int(count),
-                entry,
-            )
+    def add(self, record: Record) -> str:
+        self._unsaved.append(record)
+        self._take([line := record.line()])
+        return line
 
-    def names_in(self, folder: str) -> Collection[str]:
-        """The outputs in a folder, which is given relative to the root: "" or "a/b"."""
-        self.refresh()
-        for mark in islice(reversed(self.entries), len(self.entries) - self._in_folders):
-            parent, _, name = _unescape(mark.split("\t")[1]).rpartition("/")
-            self._by_folder.setdefault(parent, set()).add(name)
-        self._in_folders = len(self.entries)
-        return self._by_folder.get(folder, ())
+    def latest(self, name: str, size: int, modified: int, changed: int) -> str:
+        """The quick path: find the line for a file that has not been touched since. Empty if there is none."""
+        return self._latest.get(label(name, size, modified), "") if changed <= self._written else ""
 
-    def stamped_keys(self) -> set[str]:
-        """For in-place work, which follows a file through a change of name: size, then time, digest or "", and key."""
-        found = set()
-        for mark, entry in self.entries.items():
-            size, version = mark.split("\t")[2:]
-            key = entry.partition(" ")[0]
-            found |= {f"{size}\t{version}\t{key}", f"{size}\t\t{key}"}
-        return found
+    def by_name(self) -> dict[str, list[str]]:
+        for line in self.lines[self._indexed :]:
+            self._by_name.setdefault(name_in(line), []).append(line)
+        self._indexed = len(self.lines)
+        return self._by_name
+
+    def records(self, name: str) -> list[Record]:
+        """Find the records of a name, latest first."""
+        return list(filter(None, map(Record.parse, reversed(self.by_name().get(name, ())))))
+
+    def record_of(self, name: str, file: LocalFile) -> Record | None:
+        """Find the record of a file's present content. None if it was edited, or never written by a run."""
+        records = self.records(name)
+        with suppress(OSError):
+            if found := next((record for record in records if record.describes(file)), None):
+                return found
+        self._distrust(self._latest.get(label(name, file.size, file.modified), ""))
+        return None
+
+    def with_quick(self, quick: str) -> list[Record]:
+        """Find the records that have this quick key, for outputs whose names depend on headers."""
+        if self._by_quick is None:
+            self._by_quick = {}
+            for record in filter(None, map(Record.parse, self._latest.values())):
+                for token in record.quick.split(","):
+                    self._by_quick.setdefault(token.partition("/")[0], []).append(record)
+        return self._by_quick.get(quick, [])
+
+    def files(self) -> Iterator[tuple[str, LocalFile]]:
+        """Yield each recorded name that exists, with its file."""
+        for name in list(self.by_name()):
+            if name and "\0" not in name and (file := local.whole(os.path.join(self.root, name))):
+                yield name, file
+
+    def check_after_restart(self) -> None:
+        """Check the last files written before a restart: a power cut may leave only their sizes and times."""
+        if self.exists and self._written < time.time_ns() - time.monotonic_ns():
+            self._needs_touch = True
+            for name, file in self.files():
+                if file.changed > self._written - _UNFLUSHED:
+                    self.record_of(name, file)
+
+    def _distrust(self, line: str) -> None:
+        """Keep a file off the quick path: it has a record's size and time, but other content."""
+        if (record := Record.parse(line)) and record.quick != UNKNOWN:
+            self.add(record._replace(quick=UNKNOWN))
+
+    def save(self) -> None:
+        """Append the added records. They only spare work, so a journal that cannot be written is no error here."""
+        if self._unsaved:
+            with suppress(OSError, ResizeError):
+                self.make_writable()
+                with Locked(self.path, exclusive=True) as descriptor:
+                    append(descriptor, self._unsaved)
+            self._unsaved, self._needs_touch = [], True
+
+    def make_writable(self) -> None:
+        """Replace a colleague's journal with a copy that all who can write in its folder can write."""
+        if not self.exists:
+            return
+        self._needs_touch = True
+        try:
+            try:
+                os.close(os.open(self.path, os.O_RDWR))
+            except PermissionError:
+                with Locked(self.path, exclusive=True, flags=os.O_RDONLY):
+                    shared = os.stat(self.root or ".").st_mode & 0o066
+                    _rewrite(self.path, Journal(self.root, os.path.basename(self.path)).lines, 0o600 | shared)
+        except OSError as error:
+            hint = "ask its owner to let you write it, or choose another OUT"
+            raise ResizeError(f"cannot write the journal {self.path}: {error.strerror}", hint) from error
+
+    def close(self, compact: bool = False) -> None:
+        """End a run. Touch the journal, to cover the run's renames. Compact it if its size passed a power of two."""
+        with suppress(OSError, ResizeError):
+            if self._needs_touch or not self.exists:
+                os.utime(self.path)
+            grown = self._bytes_read.bit_length() < os.path.getsize(self.path).bit_length()
+            if os.name == "posix" and self.exists and (compact or (grown and self._needs_touch)):
+                with (lock := Locked(self.path, exclusive=True)):
+                    if lock.is_held:
+                        _rewrite(self.path, list(Journal(self.root, os.path.basename(self.path))._live_lines()))
+
+    def _live_lines(self) -> Iterator[str]:
+        if self.path.endswith(IN_PLACE_NAME):  # Its files may have been renamed, so only repeats can go.
+            parsed = [(line, record) for line in self.lines if (record := Record.parse(line))]
+            kept = {(it.name, it.content, it.keys) if it.version > 1 else line: line for line, it in parsed}
+            yield from kept.values()
+            return
+        for name, file in self.files():
+            parsed = [(line, record) for line in self._by_name[name] if (record := Record.parse(line))]
+            if current := [line for line, it in parsed if (it.size, it.modified) == (file.size, file.modified)]:
+                yield current[-1]
+            else:  # It was copied or edited.
+                yield from {
+                    it.content: line for line, it in parsed if it.size == file.size or it is parsed[-1][1]
+                }.values()
 
 
-def digest_of(path: str) -> str:
-    """What stands for the time of modification in a file that was copied or touched."""
-    with open(path, "rb") as file:
-        return "#" + hashlib.file_digest(file, "sha256").hexdigest()[:32]
+class Locked:
+    """A context that gives a journal's descriptor. Over NFS, only an exclusive lock keeps appends apart."""
+
+    def __init__(self, path: str, exclusive: bool, flags: int = os.O_RDWR | os.O_APPEND | os.O_CREAT) -> None:
+        self._path, self._exclusive, self._flags = path, exclusive, flags
+        self.is_held = False  # Some cluster file systems have no locks, and make appends atomic themselves.
+
+    def __enter__(self) -> int:
+        while True:
+            self._descriptor = descriptor = os.open(self._path, self._flags, 0o666)
+            if os.name != "posix":
+                return descriptor
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX if self._exclusive else fcntl.LOCK_SH)
+                self.is_held = os.fstat(descriptor).st_ino == os.stat(self._path).st_ino
+            except FileNotFoundError:
+                pass
+            except OSError:
+                return descriptor
+            if self.is_held:
+                return descriptor
+            os.close(descriptor)  # It was compacted during the wait.
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
 
 
-def label(name: str, stamp: tuple[int, int | str]) -> str:
-    if "\\" in name or "\n" in name or "\t" in name:
-        name = name.replace("\\", "\\\\").replace("\n", "\\n").replace("\t", "\\t")
-    return f"1\t{name}\t{stamp[0]}\t{stamp[1]}"
+def append(descriptor: int, records: Iterable[Record], sync: bool = False) -> None:
+    """Make one write, which a local file system never mingles with another."""
+    # The empty line parts these from a torn record before them.
+    content = os.fsencode("\n" + "\n".join(map(Record.line, records)) + "\n")
+    while os.write(descriptor, content) < len(content):
+        pass  # The disk is nearly full: the next attempt says so, or succeeds whole.
+    if sync:
+        os.fsync(descriptor)
 
 
 def name_of(root: str, path: str) -> str:
@@ -123,54 +225,17 @@ def name_of(root: str, path: str) -> str:
     return os.path.relpath(path, root) if root and name == path else name
 
 
-def record(name: str, stamp: tuple[int, int | str], keys: str, geometry: Geometry) -> str:
-    return f"{label(name, stamp)}\t{keys} {_compact(geometry)}\n"
-
-
-def geometry_of(entry: str) -> Geometry:
-    return tuple(json.loads(entry.partition(" ")[2]))
-
-
-def append(path: str, records: str, lock: bool, sync: bool) -> None:
-    """One write, which a local file system never mingles with another. NFS needs `lock` for that."""
-    content = os.fsencode("\n" + records)  # The empty line parts these from a torn record before them.
-    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+def _rewrite(path: str, lines: list[str], more_rights: int = 0) -> None:
+    old, name = os.stat(path), temporaries.name_beside(path)
     try:
-        if lock:
-            _wait_for_lock(descriptor)
-        while os.write(descriptor, content) < len(content):
-            pass  # The disk is nearly full: the next attempt says so, or succeeds whole.
-        if sync:
-            os.fsync(descriptor)
+        with temporaries.create(name) as file:
+            file.write(os.fsencode("".join(line + "\n" for line in lines)))
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(OSError):
+            os.chmod(name, stat.S_IMODE(old.st_mode) | more_rights)
+            os.chown(name, -1, os.stat(os.path.dirname(path) or ".").st_gid if more_rights else old.st_gid)
+            os.chown(name, old.st_uid, -1)  # Only root can, and it must not take a user's journal away.
+        os.replace(name, path)
     finally:
-        os.close(descriptor)
-
-
-def describe(options: Any) -> str:
-    """A frozen dataclass as text to hash. Defaults are left out, so a later release's new option changes nothing."""
-    pairs = []
-    for field in fields(options) if is_dataclass(options) else ():
-        value = getattr(options, field.name)
-        if field.compare and value != field.default:
-            pairs.append(f"{field.name}={_describe_part(value) if is_dataclass(value) else repr(value)}")
-    return f"({','.join(sorted(pairs))})" if is_dataclass(options) else repr(options)
-
-
-# A table's boxes share their other options.
-_describe_part: Callable[[Any], str] = lru_cache(maxsize=16)(describe)
-shared = lru_cache(maxsize=16)(Journal)  # A forked worker inherits what planning has read.
-_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-
-
-def _unescape(name: str) -> str:
-    return (
-        re.sub(r"\\(.)", lambda match: {"n": "\n", "t": "\t"}.get(match[1], match[1]), name) if "\\" in name else name
-    )
-
-
-def _wait_for_lock(descriptor: int) -> None:
-    import fcntl
-    from contextlib import suppress
-
-    with suppress(OSError):  # Some cluster file systems have no locks, and make appends atomic themselves.
-        fcntl.lockf(descriptor, fcntl.LOCK_EX)
+        temporaries.remove(name)

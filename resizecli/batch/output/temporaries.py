@@ -2,10 +2,11 @@
 
 import os
 import re
+import shutil
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from threading import Lock
 from typing import BinaryIO
@@ -13,7 +14,7 @@ from zlib import crc32
 
 PREFIX = ".resizecli-"
 _NAME = re.compile(rf"{re.escape(PREFIX)}([0-9a-f]{{8}})-(\d+)-\d+\.tmp")
-_PATIENCE = 24 * 3600  # Seconds until another machine's untouched temporary counts as left behind.
+_LONGEST_IDLE = 24 * 3600  # Seconds until another machine's untouched temporary counts as left behind.
 
 _serial = count()
 _live: set[str] = set()
@@ -21,21 +22,34 @@ _creating = Lock()
 
 
 def name_beside(path: str) -> str:
-    """A fresh name, which says what process on what machine it belongs to."""
+    """Make a fresh name, which says what process on what machine it belongs to."""
     name = f"{path[: path.rfind('/') + 1]}{PREFIX}{_machine()}-{os.getpid()}-{next(_serial)}.tmp"
     _live.add(name)
     return name
 
 
-def create(name: str) -> BinaryIO:
+def create(name: str, private: bool = False) -> BinaryIO:
+    """Create a file, and any missing folders. Only its owner can open a `private` one."""
+    opener = partial(os.open, mode=0o600) if private else None
     with _creating:
         try:
-            return open(name, "xb+", buffering=8192)
+            return open(name, "xb+", buffering=8192, opener=opener)
         except FileNotFoundError:
-            os.makedirs(os.path.dirname(name), exist_ok=True)
+            make_folders(os.path.dirname(name))
         except FileExistsError:  # From a killed process that had this one's id.
             os.remove(name)
-        return open(name, "xb+", buffering=8192)
+        return open(name, "xb+", buffering=8192, opener=opener)
+
+
+def make_folders(path: str) -> None:
+    """Do as `os.makedirs`, whose recursion fails a thousand folders down."""
+    missing = []
+    while path and not os.path.exists(path):
+        missing.append(path)
+        path = os.path.dirname(path)
+    for folder in reversed(missing):
+        with suppress(FileExistsError):
+            os.mkdir(folder)
 
 
 def forget(name: str) -> None:
@@ -44,13 +58,16 @@ def forget(name: str) -> None:
 
 def remove(name: str) -> None:
     if os.path.isdir(name) and not os.path.islink(name):
-        import shutil
-
         shutil.rmtree(name, ignore_errors=True)
     else:
         with suppress(OSError):
             os.remove(name)
     forget(name)
+
+
+def remove_unless_forgotten(names: Iterable[str]) -> None:
+    for name in _live.intersection(names):
+        remove(name)
 
 
 def abandon() -> None:
@@ -66,12 +83,11 @@ def sweep(prefix: str, names: Iterable[str]) -> None:
     for name in names:
         if name[0] == "." and (match := _NAME.fullmatch(name)):
             with suppress(OSError):
-                here = match[1] == _machine()
-                if (
-                    not _is_running(int(match[2]))
-                    if here
-                    else time.time() - os.stat(prefix + name).st_mtime > _PATIENCE
-                ):
+                if match[1] == _machine():
+                    is_left_behind = not _is_running(int(match[2]))
+                else:
+                    is_left_behind = time.time() - os.stat(prefix + name).st_ctime > _LONGEST_IDLE
+                if is_left_behind:
                     remove(prefix + name)
 
 

@@ -1,111 +1,171 @@
 """Who writes where. Every output is claimed before anything is written, so that a clash can be refused."""
 
 import os
-import stat
-import sys
+import unicodedata
+from collections.abc import Container
 from contextlib import suppress
-from typing import NamedTuple
+from functools import cached_property
 
 from resizecli.batch.output import temporaries
 from resizecli.batch.schedule.job import NamedRequest
-from resizecli.batch.schedule.sources import status_of
 from resizecli.errors import RequestError
+from resizecli.locations import Location, local
+from resizecli.locations.local import LocalFile
 
-_IGNORES_CASE = sys.platform in ("darwin", "win32")
+Claim = tuple[str, str, NamedRequest]  # The output's path, the source's path and the request.
 
 
-class Folder(NamedTuple):
-    real: str
-    present: set[str]  # What it held when it was first met.
-    claimed: dict[str, tuple[str, NamedRequest]]
+class OutputFolder:
+    def __init__(self, prefix: str) -> None:
+        self.real = os.path.join(os.path.realpath(prefix), "")
+        self.names: list[str] = []  # What it held when it was first met.
+        with suppress(OSError):  # It is missing, or unusable in a way that writing will report.
+            self.names = os.listdir(self.real)
+
+    @cached_property
+    def folded_names(self) -> set[str]:
+        return set(map(_fold, self.names))
 
 
 class Claims:
     def __init__(self, one_file: bool) -> None:
         self._one_file = one_file
-        self._spelled: dict[str, Folder] = {}
-        self._real: dict[str, Folder] = {}
-        # By device and inode, which see through links.
-        self._inputs: dict[int, str] = {}
-        self._existing: dict[int, str] = {}
-        self._stores: list[str] = []
+        self._folders: dict[str, OutputFolder] = {}
+        # By the hash of the folded real path, which takes less memory; or, where that is taken, by the real path.
+        self._claims: dict[int | str, Claim] = {}
+        self._merges: dict[tuple[str, bool], bool] = {}
+        self._replaced: list[LocalFile] = []
+        self.inputs: list[Location] = []
 
-    def add_input(self, path: str, status: os.stat_result) -> None:
-        self._inputs[status.st_dev << 64 | status.st_ino] = path
+    def folder(self, prefix: str) -> OutputFolder:
+        if prefix not in self._folders:
+            self._folders[prefix] = OutputFolder(prefix)
+        return self._folders[prefix]
 
-    def add_slices(self, folder: str) -> None:
-        with suppress(OSError), os.scandir(folder) as entries:  # Reading the stack will report a failure.
-            for entry in entries:
-                if entry.is_file():
-                    self.add_input(entry.path, entry.stat())
-
-    def folder(self, prefix: str) -> Folder:
-        if prefix not in self._spelled:
-            real = os.path.realpath(prefix)
-            if real not in self._real:
-                try:
-                    names = os.listdir(real)
-                except OSError:  # Missing, or unusable in a way that writing will report.
-                    names = []
-                self._real[real] = Folder(real, {*map(str.casefold, names)} if _IGNORES_CASE else set(names), {})
-            self._spelled[prefix] = self._real[real]
-        return self._spelled[prefix]
-
-    def claim(self, path: str, source: str, variant: NamedRequest) -> os.stat_result | bool:
-        """The status of the file already there; else True; or False if this very result is claimed already."""
+    def claim(self, path: str, source: str, request: NamedRequest) -> bool:
+        """Claim a path. False if this very result has it already; raises if another has."""
         parent, slash, name = path.rpartition("/")
-        if _IGNORES_CASE:
-            name = name.casefold()
-        _, present, claimed = self._spelled.get(parent + slash) or self.folder(parent + slash)
-        if name in claimed:
-            self._refuse_unless_same(path, claimed[name], (source, variant))
-            return False
-        claimed[name] = source, variant
-        if name not in present or path == "-":
-            return True
-        try:
-            status = os.stat(path)
-            if stat.S_ISDIR(status.st_mode):
-                self._stores.append(path)
-                status = status_of(path)
-        except OSError:
-            return True
-        self._existing[status.st_dev << 64 | status.st_ino] = path
-        return status
+        real = (self._folders.get(parent + slash) or self.folder(parent + slash)).real + name
+        claim = path, source, request
+        first = self._claims.setdefault(hash(_fold(real)), claim)
+        if first is not claim and not self._is_one_path(self._real(first[0]), real):
+            first = self._claims.setdefault(real, claim)
+        if first is not claim:
+            self._refuse_unless_same(path, first, claim)
+        return first is claim
 
-    def refuse_inputs(self) -> None:
-        hint = "choose another OUT, or pass --in-place instead of -o to replace the sources"
-        for node in sorted(self._existing.keys() & self._inputs.keys())[:1]:
-            raise RequestError(f"the output {self._existing[node]} is the input {self._inputs[node]}", hint)
-        if self._stores:
-            stores = {os.path.realpath(path): path for path in self._stores}
-            for path in {os.path.dirname(path): path for path in self._inputs.values()}.values():
-                folder = os.path.realpath(path)
-                while folder != (folder := os.path.dirname(folder)):
-                    if folder in stores:
-                        raise RequestError(f"the output {stores[folder]} holds the input {path}", "choose another OUT")
+    def existing(self, path: str) -> LocalFile | None:
+        """Find the file at an output's path, and note that it must not be an input."""
+        prefix = local.prefix_of(path)
+        folder = self.folder(prefix)
+        found = folder.names and _fold(path[len(prefix) :]) in folder.folded_names and path != "-" and local.whole(path)
+        if found:
+            self._replaced.append(found)
+        return found or None
+
+    def is_needed(self, file: LocalFile) -> bool:
+        """Whether a file is an output or an input of this run."""
+        real = self._real(file.path)
+        claim = self._claims.get(real) or self._claims.get(hash(_fold(real)))
+        return bool(claim and self._is_one_path(self._real(claim[0]), real)) or self._input_at(file) is not None
+
+    def refuse_inputs(self, spared: Container[str]) -> None:
+        """Raise if an output would replace an input. The `spared` outputs fail by themselves."""
+        for output in self._replaced:
+            if output.path not in spared and (found := self._input_at(output)):
+                hint = "choose another OUT, or pass --in-place instead of -o to replace the sources"
+                if found.resolved().startswith(output.resolved() + "/"):
+                    raise RequestError(f"the output {output.path} holds the input {found.path}", "choose another OUT")
+                raise RequestError(f"the output {output.path} is the input {found.path}", hint)
 
     def sweep(self) -> None:
         """Clear what killed runs left in the output folders."""
-        for folder in self._real.values():
-            temporaries.sweep(os.path.join(folder.real, ""), folder.present)
+        for folder in self._folders.values():
+            temporaries.sweep(folder.real, folder.names)
 
-    def _refuse_unless_same(self, path: str, first: tuple[str, NamedRequest], second: tuple[str, NamedRequest]) -> None:
-        same_source = first[0] == second[0] or os.path.realpath(first[0]) == os.path.realpath(second[0])
-        if same_source and (first[1].request, first[1].page) == (second[1].request, second[1].page):
+    def _input_at(self, file: LocalFile) -> Location | None:
+        """Find the input that a file is, or that a store holds."""
+        if found := self._inputs_by_identity.get(file.identity):
+            return found
+        real = self._real(file.path)
+        if file.is_folder:
+            return self._inputs_by_ancestor.get(file.resolved())
+        # exFAT and SMB may give each spelling of a name an inode of its own.
+        alike = self._inputs_by_size_and_time.get((file.size, file.modified, _fold(os.path.basename(real))), ())
+        return next((each for each in alike if self._is_one_path(each.resolved(), real)), None)
+
+    @cached_property
+    def _inputs_by_identity(self) -> dict[object, Location]:
+        return {each.identity: each for each in self.inputs}
+
+    @cached_property
+    def _inputs_by_size_and_time(self) -> dict[tuple[int, int, str], list[Location]]:
+        found: dict[tuple[int, int, str], list[Location]] = {}
+        for each in self.inputs:
+            found.setdefault((each.size, each.modified, _fold(each.path.rpartition("/")[2])), []).append(each)
+        return found
+
+    @cached_property
+    def _inputs_by_ancestor(self) -> dict[str, Location]:
+        found = {}
+        for each in {local.prefix_of(each.path): each for each in self.inputs}.values():
+            folder = os.path.dirname(each.resolved())
+            while folder not in found:
+                found[folder], folder = each, os.path.dirname(folder)
+        return found
+
+    def _real(self, path: str) -> str:
+        prefix = local.prefix_of(path)
+        return self.folder(prefix).real + path[len(prefix) :]
+
+    def _is_one_path(self, first: str, second: str) -> bool:
+        """Ask the file system whether two real paths are one, where only letter case or composition differs."""
+        if first == second or _fold(first) != _fold(second):
+            return first == second
+        folder = os.path.commonpath([first, second])
+        one, other = (path[len(folder) :].lstrip("/").partition("/")[0] for path in (first, second))
+        while not os.path.isdir(folder):
+            folder = os.path.dirname(folder)
+        question = folder, one.lower() == other.lower()
+        if question not in self._merges:
+            self._merges[question] = _merges(folder, one, other)
+        return self._merges[question]
+
+    def _refuse_unless_same(self, path: str, first: Claim, second: Claim) -> None:
+        (_, source, request), (_, other_source, other) = first, second
+        same_source = source == other_source or os.path.realpath(source) == os.path.realpath(other_source)
+        if same_source and (request.request, request.page) == (other.request, other.page):
             return
-        differing = [name for name, value in first[1].fields.items() if value != second[1].fields.get(name)]
+        differing = [name for name, value in request.fields.items() if value != other.fields.get(name)]
         if self._one_file:
             hint = "for several results, make OUT a folder or a template such as 'out/{stem}-{width}.jpg'"
         elif same_source:
             hint = f"put {' or '.join(f'{{{name}}}' for name in differing or ['width'])} in OUT"
-        elif os.path.basename(first[0]) == os.path.basename(second[0]):
+        elif os.path.basename(source) == os.path.basename(other_source):
             hint = "keep their folders apart with --root, and with {dir} in a template"
         else:
             hint = "rename one, leave one out with --exclude, or use both {stem} and {ext} in a template"
-        a, b = (
-            source + "".join(f" ({name} {variant.fields[name]})" for name in differing[:1] if same_source)
-            for source, variant in (first, second)
-        )
+        if same_source and differing:
+            source += f" ({differing[0]} {request.fields[differing[0]]})"
+            other_source += f" ({differing[0]} {other.fields[differing[0]]})"
         where = "standard output" if path == "-" else path
-        raise RequestError(f"{a} and {b} would both be written to {where}", hint)
+        raise RequestError(f"{source} and {other_source} would both be written to {where}", hint)
+
+
+def _fold(path: str) -> str:
+    return path.lower() if path.isascii() else unicodedata.normalize("NFC", path.casefold())
+
+
+def _merges(folder: str, one: str, other: str) -> bool:
+    """Whether a folder takes two names for one. If neither is there, a hidden folder is made to find out."""
+    with suppress(OSError):
+        if listed := {one, other} & set(os.listdir(folder)):
+            return any(os.path.lexists(os.path.join(folder, name)) for name in {one, other} - listed)
+    probe = temporaries.name_beside(os.path.join(folder, ""))
+    try:
+        os.makedirs(os.path.join(probe, one))
+        return os.path.lexists(os.path.join(probe, other))
+    except OSError:
+        return False  # Nothing can be written there either.
+    finally:
+        temporaries.remove(probe)

@@ -1,62 +1,133 @@
-"""Planning for --in-place, where doing a file twice would shrink it twice."""
+"""The schedule of --in-place, where doing a file twice would shrink it twice."""
 
 import os
+from contextlib import suppress
+from functools import cached_property
 
 from resizecli.batch.commands.base import Command
-from resizecli.batch.output import journal
-from resizecli.batch.schedule import sources
-from resizecli.batch.schedule.builder import Described, NamedRequests, Planner
-from resizecli.batch.schedule.job import Output
+from resizecli.batch.output.journal import IN_PLACE_NAME, Journal
+from resizecli.batch.output.records import UNKNOWN, Record, digest_of, version_1_digest
+from resizecli.batch.schedule.builder import Keyed, Requests, ScheduleBuilder
+from resizecli.batch.schedule.claims import Claims
+from resizecli.batch.schedule.job import NamedRequest, Output
+from resizecli.batch.schedule.keys import hash_of
 from resizecli.batch.schedule.sources import Source
 from resizecli.batch.settings import Settings
 from resizecli.errors import RequestError
-from resizecli.formats.catalog import format_for_suffix
+from resizecli.locations.local import LocalFile, as_prefix, prefix_of
+
+_DONE_OTHERWISE = "it was already resized in place like this, with other options; -s 100% applies only those"
 
 
-class InPlacePlanner(Planner):
-    """Each source is its own output. It is up to date if a journal in a folder above it records these options."""
+class _History:
+    """An in-place journal, which knows a file by its content, whatever its name and time."""
 
-    def __init__(self, task: Command, variants: NamedRequests, settings: Settings, root: str | None) -> None:
-        super().__init__(task, variants, settings, None)
-        self.listed_root = None if root is None else sources.as_prefix(root)
-        self.done: dict[str, list[set[str]]] = {}
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
 
-    def add(self, source: Source, identity: str, described: Described) -> None:
-        if source.data is not None or os.path.isdir(source.path):
-            raise RequestError(f"--in-place replaces only files, and {source.path} is not one", "pass -o instead")
-        path = os.path.realpath(source.path) if os.path.islink(source.path) else source.path
-        prefix = path[: path.rfind("/") + 1]
-        for variant, key in described:
-            if not self.claims.claim(path, source.path, variant) or not self.ours:
-                continue
-            real = self.claims.folder(prefix).real
-            if self._is_done(path, source.status, key, real):
-                self.schedule.up_to_date.append((source.path, path, None))
-                continue
-            root = self.listed_root if source.base is None else source.base
-            if root is None or not os.path.join(real, "").startswith(os.path.join(self.claims.folder(root).real, "")):
-                root = prefix
-            row = format_for_suffix(source.suffix)
-            self.add_job(source, [Output(variant, (path,), row.name if row else None, key)], root)
+    @cached_property
+    def _records(self) -> dict[int, dict[str, list[Record]]]:
+        """By size, and then by hash; or by time, for version 1's records that have none."""
+        found: dict[int, dict[str, list[Record]]] = {}
+        for record in filter(None, map(Record.parse, self.journal.lines)):
+            known_by = str(record.modified) if record.content == UNKNOWN else record.content
+            found.setdefault(record.size, {}).setdefault(known_by, []).append(record)
+        return found
+
+    @cached_property
+    def _has_version_1(self) -> bool:
+        return any(line.startswith("1\t") for line in self.journal.lines)
+
+    def keys_of(self, name: str, file: LocalFile) -> set[str]:
+        """Find the keys of all the work that a file has been through."""
+        if not (records := self._records.get(file.size)):
+            return set()
+        versions = [digest_of(file), *([str(file.modified), version_1_digest(file)] if self._has_version_1 else [])]
+        matches = [record for version in versions for record in records.get(version, ())]
+        keys = {key for record in matches for key in record.keys.split(",")}
+        for record in matches:
+            keys |= self._earlier_steps(record) if record.version == 1 else set()
+        if matches and not self.journal.latest(name, file.size, file.modified, file.changed):
+            content, listed = digest_of(file), ",".join(sorted(keys))
+            self.journal.add(Record(name, file.size, file.modified, UNKNOWN, content, listed))
+        return keys
+
+    def _earlier_steps(self, last: Record) -> set[str]:
+        """Version 1 recorded only a file's last step. An earlier one has its name, and gave the size it took."""
+        records = [record for record in self.journal.records(last.name) if record.version == 1]
+        keys = set()
+        for record in records[records.index(last) + 1 :]:
+            if record.geometry and last.geometry and record.geometry[1] == last.geometry[0]:
+                keys.add(record.keys)
+                last = record
+        return keys
+
+
+class InPlaceBuilder(ScheduleBuilder):
+    """Each source is its own output. It is up to date if a journal in or above its folder records this work."""
+
+    def __init__(self, command: Command, requests: Requests, settings: Settings, root: str | None) -> None:
+        super().__init__(command, requests, settings, Claims(one_file=False), None)
+        self._listed_root = None if root is None else as_prefix(root)
+        self._histories: dict[str, list[_History]] = {}
+        self._journals: dict[str, Journal] = {}
+        self._to_write: set[str] = set()
+        self._steps: dict[str, str] = {}  # By key, as are the next.
+        self._version_1: dict[str, set[str]] = {}
+
+    def key(self, request: NamedRequest) -> str:
+        return hash_of(f"{self.keys.work(request)}{self.settings.metadata_given}")
+
+    def add(self, source: Source, requests: Keyed) -> None:
+        file = source.location
+        if not (isinstance(file, LocalFile) and file.is_file):
+            raise RequestError(f"--in-place replaces only files, and {file.path} is not one", "pass -o instead")
+        path = file.resolved() if os.path.islink(file.path) else file.path
+        request, key = requests[0]
+        if not (self.claims.claim(path, file.path, request) and self.in_shard):
+            return
+        prefix = prefix_of(path)
+        folder = self.claims.folder(prefix).real
+        real, done = folder + path[len(prefix) :], set()
+        for history in self._histories_above(folder):
+            name = real[len(history.journal.root) :]
+            if key in history.journal.latest(name, file.size, file.modified, file.changed):
+                self.schedule.up_to_date.append((file.path, path, ""))
+                return
+            with suppress(OSError):  # Its job will say why.
+                done |= history.keys_of(name, file)
+        if key not in self._steps:
+            self._steps[key] = self.keys.step(request)
+        if done and key not in self._version_1:
+            self._version_1[key] = self.keys.of_version_1(request)
+        step = self._steps[key]
+        if done and done & {key, step, *self._version_1[key]}:
+            self.schedule.up_to_date.append((file.path, path, ""))
+            if key not in done and step in done:
+                self.schedule.notes.append((file.path, _DONE_OTHERWISE))
+            return
+        root = self._listed_root if source.place.base is None else source.place.base
+        if root is None or not folder.startswith(self.claims.folder(root).real):
+            root = prefix
+        self._to_write.add(self.claims.folder(root).real)
+        output = Output(request, (path,), None, keys=",".join(sorted({*done, key})), quick=UNKNOWN, step=step)
+        self.add_job(file, [output], root, UNKNOWN)
 
     def finish(self) -> None:
-        if not self.settings.dry_run:
-            self.claims.sweep()
+        for folder, journal in self._journals.items():
+            if folder in self._to_write and not self.settings.dry_run:
+                journal.make_writable()
+            if folder in self._to_write or journal.exists:
+                self.schedule.journals.append(journal)
 
-    def _is_done(self, path: str, status: os.stat_result, key: str, folder: str) -> bool:
-        """The file is read only if it has a result's size but not its time."""
-
-        def recorded(version: int | str) -> bool:
-            return any(f"{status.st_size}\t{version}\t{key}" in marks for marks in self._done_above(folder))
-
-        try:
-            return recorded(status.st_mtime_ns) or (recorded("") and recorded(journal.digest_of(path)))
-        except OSError:  # Its job will say why.
-            return False
-
-    def _done_above(self, folder: str) -> list[set[str]]:
-        if folder not in self.done:
-            parent = os.path.dirname(folder)
-            marks = journal.Journal(os.path.join(folder, ""), journal.IN_PLACE_NAME).stamped_keys()
-            self.done[folder] = ([] if parent == folder else self._done_above(parent)) + [marks] * bool(marks)
-        return self.done[folder]
+    def _histories_above(self, folder: str) -> list[_History]:
+        unread = []
+        above = folder
+        while above and above not in self._histories:
+            unread.append(above)
+            above = prefix_of(above[:-1])
+        for each in reversed(unread):
+            journal = self._journals[each] = Journal(each, IN_PLACE_NAME)
+            own = [_History(journal)] if journal.exists else []
+            self._histories[each], above = own + self._histories.get(above, []), each
+        return self._histories[folder]

@@ -4,25 +4,28 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from resizecli.batch.events import Outcome
-
-Stamp = tuple[int, int]  # A size, and a time of modification in nanoseconds.
+from resizecli.locations import Location
 
 
 class NamedRequest(NamedTuple):
-    """One thing asked of a source, known before its header is read: a size, a box."""
+    """One thing that is asked of a source, and is known before its header is read: a size, a box."""
 
-    request: Any = None  # A frozen dataclass, or None. The journal hashes it.
+    request: Any = None  # A frozen dataclass, or None.
     fields: Mapping[str, str] = {}  # For templates: size, index, name.
-    page: int | None = None  # NamedRequests of different pages go to different jobs.
+    page: int | None = None  # Requests for different pages go to different jobs.
 
 
 class Output(NamedTuple):
-    """Where a variant goes."""
+    """Where the result of a request goes, and what the journal is to record of it."""
 
     variant: NamedRequest
     paths: tuple[str, ...]  # One for each OutputFile; none when it is up to date. "-" is standard output.
     format: str | None  # None: the source's own.
-    key: str  # What the journal knows it by.
+    keys: str = ""  # As in a journal's Record.
+    quick: str = ""  # Likewise.
+    step: str = ""  # In place: one more key, which is recorded only if the source is replaced.
+    replaces: tuple[str, ...] = ()  # The stamps of the files at these paths that are known to be earlier outputs.
+    doubted: bool = False  # Some file at these paths is not, and may be replaced only if it is part of the result.
 
 
 class Job(NamedTuple):
@@ -30,14 +33,17 @@ class Job(NamedTuple):
 
     source: str
     outputs: tuple[Output, ...]
-    stamp: Stamp  # The source's, when the job was planned.
+    stamp: tuple[int, int]  # The source's, when the job was planned.
     root: str | None = None  # The journal's folder, as a prefix of the paths. None: no journal.
     data: bytes | None = None  # The content, where the source is a pipe.
+    location: Location = None  # type: ignore[assignment]
+    inputs: tuple[Location, ...] = ()  # The other files that its results depend on.
+    origin: str = ""  # As in a journal's Record.
 
     @property
     def paths(self) -> list[str]:
         return [path for output in self.outputs for path in output.paths]
 
     def failures(self, error: Exception) -> list[Outcome]:
-        """One for each output that was to be written."""
+        """Make a failure for each output that was to be written."""
         return [Outcome.failure(self.source, output.paths[0], error) for output in self.outputs if output.paths]

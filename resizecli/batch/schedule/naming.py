@@ -6,9 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NoReturn
 
 from resizecli.batch.commands.base import Command, OutputFile
-from resizecli.batch.schedule.sources import IMAGE_SUFFIXES, Source, as_prefix
+from resizecli.batch.output.delivery import is_stream
+from resizecli.batch.schedule.sources import IMAGE_SUFFIXES, Source
 from resizecli.errors import RequestError
-from resizecli.formats.catalog import FORMATS, format_for_suffix, split_suffix, suffix_for
+from resizecli.formats.catalog import FOLDER_SUFFIXES, format_for_suffix, split_suffix, suffix_for
+from resizecli.locations import refuse_url
+from resizecli.locations.local import as_prefix
 
 FIELDS = ("dir", "stem", "ext", "size", "width", "height", "index", "name", "level")
 _ALWAYS = frozenset({"dir", "stem", "ext", "width", "height"})
@@ -53,18 +56,25 @@ class Destination:
     """`root` is the journal's folder as a prefix, and None where OUT is one file."""
 
     def __init__(
-        self, out: str, format: str | None, task: Command, offered: Collection[str], mirror: str, named: Sequence[str]
+        self,
+        out: str,
+        format: str | None,
+        command: Command,
+        offered: Collection[str],
+        mirror: str,
+        named: Sequence[str],
     ) -> None:
-        """`offered` are the variants' fields, `mirror` the template within a folder, and `named` the SOURCEs."""
-        self._task, self._format = task, format
+        """`offered` are the requests' fields, `mirror` the template within a folder, and `named` the SOURCEs."""
+        self._command, self._format = command, format
         self._kinds: dict[str, tuple[str, str | None]] = {}
         self._others: dict[str, Template] = {}
         self._suffix = None if format is None else suffix_for(format) or f".{format}"
         self._spelled = ""  # The suffix that OUT itself ends in.
-        self._offered = _ALWAYS | {*offered, *task.part_fields}
+        self._offered = _ALWAYS | {*offered, *command.part_fields}
         if not out:
             raise RequestError("OUT is empty", "name a file or a folder, such as -o out/")
 
+        refuse_url(out)
         template = Template(out)
         if template.unknown and not os.path.lexists(out):
             self._check_braces(template, named)
@@ -74,9 +84,10 @@ class Destination:
             template = Template(out := out.rstrip("/"))
             suffix = split_suffix(os.path.basename(out))[1]
 
-        if out == "-":
+        if out == "-" or (not suffix and is_stream(out)):
             if format is None:
-                raise RequestError("standard output has no suffix to give the format", "add --format png, or another")
+                name = "standard output" if out == "-" else out
+                raise RequestError(f"{name} has no suffix to give the format", "add --format png, or another")
         elif "{" in suffix and template.fields:
             template = template if last.endswith("{ext}") else Template(out + ".{ext}")
         elif suffix:
@@ -91,7 +102,7 @@ class Destination:
 
         self.template = self._checked(template)
         self.root = template.root if template.fields else None
-        self.needs_headers = bool(template.fields & _FROM_HEADERS) or task.names_parts()
+        self.needs_headers = bool(template.fields & _FROM_HEADERS) or command.names_parts()
         if self.root and os.path.exists(self.root.rstrip("/") or "/") and not os.path.isdir(self.root):
             raise RequestError(f"{self.root[:-1]} is a file, but results need a folder there", "choose another OUT")
 
@@ -99,10 +110,10 @@ class Destination:
         """What {ext} stands for, with its dot, and the format of the results of a source with this suffix."""
         if source_suffix not in self._kinds:
             own = self._format_of(source_suffix)
-            suffix = self._suffix or self._task.default_suffix or source_suffix
-            if own and own == self._format and self._task.default_suffix is None and "ext" in self.template.fields:
+            suffix = self._suffix or self._command.default_suffix or source_suffix
+            if own and own == self._format and self._command.default_suffix is None and "ext" in self.template.fields:
                 suffix = source_suffix  # --format jpeg leaves .JPG and .jpeg as they are.
-            elif not suffix and self._task.read.stack:
+            elif not suffix and self._command.read.stack:
                 suffix = ".tif"
             # OUT has a suffix of its own, so {ext} can only be there to tell a.jpg from a.png.
             tells_apart = self._spelled and "ext" in self.template.fields
@@ -110,27 +121,27 @@ class Destination:
             self._kinds[source_suffix] = source_suffix if tells_apart else suffix, format
         return self._kinds[source_suffix]
 
-    def name_part(self, source: Source, fields: Mapping[str, str], part: OutputFile) -> str:
+    def name_file(self, source: Source, fields: Mapping[str, str], file: OutputFile) -> str:
         template = self.template
-        if part.template is not None:
-            if part.template not in self._others:
-                self._others[part.template] = self._checked(Template(part.template))
-            template = self._others[part.template]
-        height, width = part.headers[0].shape[-3:-1] if part.headers else ("", "")
-        fields = {**fields, "width": str(width), "height": str(height), **(part.fields or {})}
-        path = source.stem.join(template.around_stem(source.folder, self.kind(source.suffix)[0], fields))
-        if part.suffix is None:
+        if file.template is not None:
+            if file.template not in self._others:
+                self._others[file.template] = self._checked(Template(file.template))
+            template = self._others[file.template]
+        height, width = file.headers[0].shape[-3:-1] if file.headers else ("", "")
+        fields = {**fields, "width": str(width), "height": str(height), **(file.fields or {})}
+        path = source.stem.join(template.around_stem(source.place.folder, self.kind(source.suffix)[0], fields))
+        if file.suffix is None:
             return path
         folder, name = os.path.split(path)
-        return os.path.join(folder, split_suffix(name)[0] + part.suffix)
+        return os.path.join(folder, split_suffix(name)[0] + file.suffix)
 
     def _format_of(self, suffix: str) -> str | None:
         row = format_for_suffix(suffix)
-        return self._task.output_suffixes.get(suffix.lower()) or (row.name if row else None)
+        return self._command.output_suffixes.get(suffix.lower()) or (row.name if row else None)
 
     def _fix_suffix(self, out: str, suffix: str) -> None:
         if self._format_of(suffix) is None:
-            _refuse_suffix(out, suffix, [*IMAGE_SUFFIXES, *self._task.output_suffixes])
+            _refuse_suffix(out, suffix, [*IMAGE_SUFFIXES, *self._command.output_suffixes])
         if self._suffix and self._format_of(self._suffix) != self._format_of(suffix):
             raise RequestError(f"--format {self._format} disagrees with the suffix of {out}", "leave --format out")
         self._suffix = self._spelled = suffix
@@ -158,7 +169,7 @@ def safe_name(text: str) -> str:
 
 
 def _is_store(path: str) -> bool:
-    return path.rstrip("/").lower().endswith(FORMATS["zarr"].suffixes)
+    return path.rstrip("/").lower().endswith(FOLDER_SUFFIXES)
 
 
 def _tidy(path: str) -> str:

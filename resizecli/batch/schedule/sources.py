@@ -1,236 +1,253 @@
-"""Find the files that a run takes: folders walked in sorted order, lists, globs and pipes."""
+"""Find the files that a run takes: folders walked in sorted order, lists, patterns and pipes."""
 
 import os
 import re
-import stat
 import sys
-from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
-from fnmatch import translate
-from operator import attrgetter
-from typing import BinaryIO, NamedTuple
+from collections import Counter
+from collections.abc import Collection, Iterator
+from functools import cache
+from glob import glob
+from typing import NamedTuple
 
 from resizecli.batch.events import Outcome
+from resizecli.batch.output import journal
+from resizecli.batch.output.stores import MARKERS
+from resizecli.batch.schedule.earlier import EarlierOutputs, Recorded
 from resizecli.batch.settings import Selection
 from resizecli.errors import RequestError, ResizeError
-from resizecli.formats.catalog import FOLDER_FORMATS, FOLDER_SUFFIXES, PICTURE_FORMATS, split_suffix
+from resizecli.formats.catalog import FOLDER_SUFFIXES, PICTURE_FORMATS, split_suffix
+from resizecli.locations import Location, Piped, locate, refuse_url
+from resizecli.locations.globs import Globs
+from resizecli.locations.local import as_prefix, prefix_of
 
 IMAGE_SUFFIXES = frozenset(suffix for row in PICTURE_FORMATS for suffix in row.suffixes)
-STORE_SUFFIXES = FOLDER_SUFFIXES  # Folders that count as one file.
-STORE_MARKS = frozenset(marker for row in FOLDER_FORMATS for marker in row.markers)
+EARLIER_OUTPUTS = "from earlier runs"  # Counted beside the suffixes of the files passed over.
 _ENDINGS_OF_DOUBLES = {suffix.rpartition(".")[2] for suffix in IMAGE_SUFFIXES if suffix.count(".") > 1}
+# Thumbnail caches, snapshots and recycle bins: Synology's, QNAP's, NetApp's, Windows's and those in a Mac's zip files.
+_SYSTEM_FOLDERS = frozenset({
+    "@eadir", "#recycle", "#snapshot", "@sharesnap", "@recycle", "@recently-snapshot", "@transcode", "~snapshot",
+    "$recycle.bin", "recycler", "system volume information", "__macosx", "lost+found",
+})  # fmt: skip
+
+
+class Place(NamedTuple):
+    """Where the sources of one folder are."""
+
+    folder: str  # From the source folder: "" or "a/b/".
+    real: str  # Without links, as a prefix. Empty for a pipe.
+    base: str | None = None  # The source folder, if they were found in one.
 
 
 class Source(NamedTuple):
-    path: str
-    folder: str  # Relative to the source folder: "" or "a/b/".
+    location: Location
+    place: Place
     stem: str
     suffix: str
-    status: os.stat_result  # Of a folder: its files' total size and latest times.
-    base: str | None = None  # The source folder, if it was found in one.
-    data: bytes | None = None  # The content of a pipe.
 
 
 Found = Source | Outcome
-# Given a folder's real path, the names in it to pass over. It is called after the folder is listed.
-Unwanted = Callable[[str], Collection[str]]
 
 
-def find(
-    selection: Selection,
-    stack: bool = False,
-    suffixes: Collection[str] = IMAGE_SUFFIXES,
-    unwanted: Unwanted = lambda _: (),
-) -> Iterator[Found]:
-    """Each source in order, or the failure to reach it. With `stack`, a folder that holds pictures is one source."""
-    if not selection.sources and selection.files_from is None:
-        raise RequestError("no SOURCE is given", "name a file or a folder, or pass --files-from")
-    if [*selection.sources, selection.files_from].count("-") > 1:
-        raise RequestError("standard input is asked for twice", "give - only once")
+class _Visit(NamedTuple):
+    """A folder that a walk is in."""
 
-    finder = _Finder(selection, stack, suffixes, unwanted)
-    for name in selection.sources:
-        if name == "-":
-            yield _piped("-", "stdin", sys.stdin.buffer)
-        elif re.search(r"[*?[]", name) and not os.path.lexists(name):
-            yield from finder.expand(name)
-        else:
-            yield from finder.take(name)
-    if selection.files_from is not None:
-        for name in _listed(selection.files_from, selection.null):
-            yield from finder.take(name)
+    location: Location
+    place: Place
+    entries: Iterator[tuple[str, bool]]  # Those still to come: a name, and whether it is a folder.
+    journals: list[Recorded]
 
 
-def status_of(path: str) -> os.stat_result:
-    """`os.stat`, but a folder has the total size and the latest times of the files within it."""
-    status = os.stat(path)
-    if not stat.S_ISDIR(status.st_mode):
-        return status
-    size = modified = changed = 0
-    for folder, _, names in os.walk(path):
-        for name in names:
-            if name.startswith(".") and not name.startswith(".z"):  # Zarr 2 keeps its metadata in .zarray and the like.
-                continue
-            inner = os.stat(os.path.join(folder, name))
-            size += inner.st_size
-            modified, changed = max(modified, inner.st_mtime_ns), max(changed, inner.st_ctime_ns)
-    return os.stat_result((*status[:6], size, 0, 0, 0), {"st_mtime_ns": modified, "st_ctime_ns": changed})
+class Finder:
+    """With `stack`, a folder that holds pictures is one source."""
 
+    def __init__(
+        self,
+        selection: Selection,
+        stack: bool = False,
+        suffixes: Collection[str] = IMAGE_SUFFIXES,
+        earlier: EarlierOutputs | None = None,
+    ) -> None:
+        self._selection, self._stack, self._suffixes, self._earlier = selection, stack, suffixes, earlier
+        self._included, self._excluded = Globs(selection.include), Globs(selection.exclude)
+        self._place_of = cache(self._place)
+        self.passed_over: Counter[str] = Counter()  # Files, by suffix.
 
-def as_prefix(folder: str) -> str:
-    """A folder in the form that a name can be added to."""
-    folder = os.path.dirname(os.path.join(folder, ""))
-    return "" if folder in ("", ".") else os.path.join(folder, "")
+    def find(self) -> Iterator[Found]:
+        """Yield each source in order, or the failure to reach it."""
+        selection = self._selection
+        if not selection.sources and selection.files_from is None:
+            raise RequestError("no SOURCE is given", "name a file or a folder, or pass --files-from")
+        if [*selection.sources, selection.files_from].count("-") > 1:
+            raise RequestError("standard input is asked for twice", "give - only once")
+        for name in (*selection.sources, selection.files_from or ""):
+            refuse_url(name)
+        for name in selection.sources:
+            is_pattern = re.search(r"[*?[]", name) and not os.path.lexists(name)
+            yield from self._expand(name) if is_pattern else self._take(name)
+        if selection.files_from is not None:
+            for name in _listed(selection.files_from, selection.null):
+                yield from self._take("./-" if name == "-" else name)
 
-
-class _Finder:
-    def __init__(self, selection: Selection, stack: bool, suffixes: Collection[str], unwanted: Unwanted) -> None:
-        self.root, self.stack, self.suffixes, self.unwanted = selection.root, stack, suffixes, unwanted
-        self.included, self.excluded = _Globs(selection.include), _Globs(selection.exclude)
-        self.filters = bool(selection.include or selection.exclude)
-        self.relative: dict[str, str] = {}
-
-    def expand(self, pattern: str) -> Iterator[Found]:
-        from glob import glob
-
-        matches = sorted(glob(pattern, recursive=True))
+    def _expand(self, pattern: str) -> Iterator[Found]:
+        """Take what a pattern matches, but not what a walk would pass over."""
+        matches = sorted(path.rstrip("/") or "/" for path in glob(pattern, recursive=True))
         if not matches:
             error = ResizeError("no file has that name or matches that pattern", "check the path")
             yield Outcome.failure(pattern, None, error)
+        top = prefix_of(re.split(r"[*?[]", pattern)[0])
+
+        @cache
+        def journals_for(prefix: str) -> list[Recorded]:
+            parent, name = os.path.split(prefix[:-1])
+            above = _below(journals_for(as_prefix(parent)), name) if len(prefix) > len(top) else None
+            return self._journals_for(_real_prefix(prefix), os.path.exists(prefix + journal.NAME), above)
+
         walked: set[str] = set()
         for path in matches:
-            folder, name = os.path.split(path.rstrip("/"))
-            if folder in walked:  # `**` gives a folder and then all that is in it.
-                walked.add(path.rstrip("/"))
-            elif name not in self.unwanted(os.path.realpath(folder)):
-                if os.path.isdir(path):
-                    walked.add(path.rstrip("/"))
-                elif split_suffix(name)[1].lower() not in self.suffixes:
-                    continue
-                yield from self.take(path)
-
-    def take(self, path: str) -> Iterator[Found]:
-        """A path that the user named. Such a file is tried whatever its suffix."""
-        try:
-            status, implied = os.stat(path), ""
-            if stat.S_ISDIR(status.st_mode):
-                # An image within a store, such as plate.zarr/A/1/0, has no suffix of its own.
-                implied = "" if path.rstrip("/").lower().endswith(STORE_SUFFIXES) else STORE_SUFFIXES[0]
-                if implied and not any(os.path.isfile(os.path.join(path, mark)) for mark in STORE_MARKS):
-                    folder = "" if self.root is None else self._under_root(path)
-                    base = as_prefix(path)
-                    yield from self._walk(base, os.path.realpath(path), folder, base, ())
-                    return
-                path, status = path.rstrip("/"), status_of(path)
             parent, name = os.path.split(path)
-            folder = "" if self.root is None else self._under_root(parent)
-            if self.filters and not (self._wanted(folder + name) and not self.excluded("/" + path)):
+            is_folder = os.path.isdir(path)
+            if is_folder:
+                walked.add(path)
+            # `**` gives a folder and then all that is in it.
+            if parent in walked or not _SYSTEM_FOLDERS.isdisjoint(path[len(top) :].lower().split("/")):
+                continue
+            if not is_folder and (suffix := split_suffix(name)[1].lower()) not in self._suffixes:
+                self.passed_over[suffix] += 1
+            elif not (is_folder and self._is_output_folder(_real_prefix(path))):
+                yield from self._take(path, journals_for(prefix_of(path)) if len(path) > len(top) else None)
+
+    def _take(self, path: str, journals: list[Recorded] | None = None) -> Iterator[Found]:
+        """Take a path that the user named, whatever its suffix. `journals` are given for the match of a pattern."""
+        try:
+            location = locate(path)
+            parent, name = os.path.split(location.path)
+            if location.is_folder and not name.lower().endswith(FOLDER_SUFFIXES):
+                if MARKERS.isdisjoint(location.listing()):
+                    place = Place(self._under_root(path), _real_prefix(path), as_prefix(path))
+                    yield from self._walk(location, place, None if journals is None else _below(journals, name))
+                    return
+                name += FOLDER_SUFFIXES[0]  # An image within a store, such as plate.zarr/A/1/0, has no suffix.
+            if isinstance(location, Piped):
+                yield Source(location, Place("", ""), *split_suffix("stdin" if path == "-" else name))
                 return
-            if stat.S_ISFIFO(status.st_mode):
-                with open(path, "rb") as pipe:
-                    yield _piped(path, name, pipe)
-            else:
-                yield Source(path, folder, *split_suffix(name + implied), status)
+            place = self._place_of(parent)
+            if self._is_wanted(place.folder + name) and not self._excluded.match(location.path):
+                location = location.stamped() if location.is_folder else location
+                if not (journals and self._is_earlier_output(journals, name, location)):
+                    yield Source(location, place, *split_suffix(name))
         except (OSError, RequestError) as error:
             yield Outcome.failure(path, None, error)
 
-    def _walk(self, prefix: str, real: str, folder: str, base: str, above: tuple[str, ...]) -> Iterator[Found]:
-        try:
-            with os.scandir(prefix or ".") as listing:
-                entries = sorted(listing, key=attrgetter("name"))
-        except OSError as error:
-            yield Outcome.failure(prefix or ".", None, error)
+    def _walk(self, top: Location, place: Place, journals: list[Recorded] | None) -> Iterator[Found]:
+        """A rerun spends much of its time here. There is no recursion, since a tree may be a thousand deep."""
+        visits: list[_Visit] = []
+        yield from self._enter(top, place, journals, visits)
+        filters = bool(self._included or self._excluded)
+        known: dict[str, str] = {}  # The wanted suffixes met so far, by what follows their last dot.
+        while visits:
+            folder, place, entries, journals = visits[-1]
+            for name, is_folder in entries:
+                stem, _, ending = name.rpartition(".")
+                if not (stem and (suffix := known.get(ending))):
+                    stem, suffix = split_suffix(name)
+                    if suffix.lower() not in self._suffixes:
+                        if not is_folder:
+                            self.passed_over[suffix.lower()] += 1
+                            continue
+                        suffix = ""
+                    elif ending.lower() not in _ENDINGS_OF_DOUBLES:
+                        known[ending] = suffix
+                try:
+                    if is_folder and suffix.lower() not in FOLDER_SUFFIXES:
+                        yield from self._descend(name, visits)
+                        break
+                    if filters and not self._is_wanted(place.folder + name):
+                        continue
+                    location = folder.child(name).stamped() if is_folder else folder.child(name)
+                    if (is_folder or location.is_file) and not (
+                        journals and self._is_earlier_output(journals, name, location)
+                    ):
+                        yield tuple.__new__(Source, (location, place, stem, suffix))  # 0.3 µs less than Source().
+                except OSError as error:
+                    yield Outcome.failure(as_prefix(folder.path) + name, None, error)
+            else:
+                visits.pop()
+
+    def _descend(self, name: str, visits: list[_Visit]) -> Iterator[Found]:
+        parent, place, _, journals = visits[-1]
+        if name.lower() in _SYSTEM_FOLDERS or self._excluded.match(place.folder + name):
             return
-        unwanted, suffixes, filters = self.unwanted(real), self.suffixes, self.filters
-        single: dict[str, str] = {}  # The wanted suffixes met so far, by what follows the last dot.
-        entries = [entry for entry in entries if (name := entry.name)[0] != "." and name not in unwanted]
-        if self.stack:
-            slices = [folder + e.name for e in entries if split_suffix(e.name)[1].lower() in suffixes and e.is_file()]
-            if slices := [name for name in slices if not self.excluded("/" + name)]:
-                yield from self._stack(prefix, folder, base, slices)
+        folder, real = parent.child(name), f"{place.real}{name}/"
+        if os.path.islink(folder.path):
+            real = _real_prefix(folder.path)
+            if any(visit.place.real.startswith(real) for visit in visits):  # It would go round for ever.
                 return
+        if not self._is_output_folder(real):
+            inner = Place(f"{place.folder}{name}/", real, place.base)
+            yield from self._enter(folder, inner, _below(journals, name), visits)
 
-        entries.reverse()
-        while entries:
-            entry = entries.pop()  # Each keeps its status once asked, which a million of them must not.
-            name = entry.name
-            stem, _, ending = name.rpartition(".")
-            if not (stem and (suffix := single.get(ending))):
-                stem, suffix = split_suffix(name)
-                if suffix.lower() not in suffixes:
-                    suffix = ""
-                elif ending.lower() not in _ENDINGS_OF_DOUBLES:
-                    single[ending] = suffix
-            try:
-                if suffix:
-                    if filters and not self._wanted(folder + name):
-                        continue
-                    status = entry.stat()
-                    if stat.S_ISREG(status.st_mode):
-                        # Source(...), less the call that a rerun over a million files would feel.
-                        yield tuple.__new__(Source, (prefix + name, folder, stem, suffix, status, base, None))
-                        continue
-                    if suffix.lower() in STORE_SUFFIXES:
-                        yield Source(prefix + name, folder, stem, suffix, status_of(prefix + name), base)
-                        continue
-            except OSError as error:
-                yield Outcome.failure(prefix + name, None, error)
-                continue
-            if _is_folder(entry) and not self.excluded(f"/{folder}{name}"):
-                inner = os.path.realpath(entry) if entry.is_symlink() else os.path.join(real, name)
-                # A link to a folder that is being walked, or to one above it, would go round for ever.
-                if not any(os.path.join(seen, "").startswith(os.path.join(inner, "")) for seen in (*above, real)):
-                    yield from self._walk(f"{prefix}{name}/", inner, f"{folder}{name}/", base, (*above, real))
-
-    def _stack(self, prefix: str, folder: str, base: str, slices: list[str]) -> Iterator[Found]:
-        path = prefix.rstrip("/") or "."
-        parent, name = as_prefix(os.path.dirname(folder.rstrip("/"))), os.path.basename(os.path.abspath(path))
+    def _enter(
+        self, folder: Location, place: Place, above: list[Recorded] | None, visits: list[_Visit]
+    ) -> Iterator[Found]:
+        """Add a visit of the folder, or yield it as a stack of slices."""
         try:
-            if not self.excluded(f"/{parent}{name}") and any(map(self._wanted, [parent + name, *slices])):
-                yield Source(path, parent, name, "", status_of(path), base)
+            listing = folder.listing()
+            journals = self._journals_for(place.real, journal.NAME in listing, above)
+            names = sorted([name for name in listing if name[0] != "."])
+            slices = (
+                self._slices(folder, place, [it for it in names if not listing[it]], journals) if self._stack else []
+            )
+            if not slices:
+                visits.append(_Visit(folder, place, zip(names, map(listing.__getitem__, names), strict=True), journals))
+                return
+            parent, name = prefix_of(place.folder[:-1]), os.path.basename(os.path.abspath(folder.path))
+            if not self._excluded.match(parent + name) and any(map(self._is_wanted, [parent + name, *slices])):
+                yield Source(folder.stamped(), Place(parent, prefix_of(place.real[:-1]), place.base), name, "")
         except OSError as error:
-            yield Outcome.failure(path, None, error)
+            yield Outcome.failure(os.path.join(folder.path, ""), None, error)
 
-    def _wanted(self, relative: str) -> bool:
-        return not self.excluded("/" + relative) and (self.included.pattern is None or self.included("/" + relative))
+    def _slices(self, folder: Location, place: Place, names: list[str], journals: list[Recorded]) -> list[str]:
+        return [
+            place.folder + name
+            for name in names
+            if split_suffix(name)[1].lower() in self._suffixes
+            and not self._excluded.match(place.folder + name)
+            and not (journals and self._is_earlier_output(journals, name, folder.child(name)))
+        ]
+
+    def _journals_for(self, real: str, has_journal: bool, above: list[Recorded] | None) -> list[Recorded]:
+        return self._earlier.journals_for(real, has_journal, above) if self._earlier else []
+
+    def _is_output_folder(self, real: str) -> bool:
+        return self._earlier is not None and real == self._earlier.own_folder
+
+    def _is_earlier_output(self, journals: list[Recorded], name: str, file: Location) -> bool:
+        found = self._earlier is not None and self._earlier.includes(journals, name, file)
+        self.passed_over[EARLIER_OUTPUTS] += found
+        return found
+
+    def _is_wanted(self, relative: str) -> bool:
+        return not self._excluded.match(relative) and (not self._included or self._included.match(relative))
+
+    def _place(self, folder: str) -> Place:
+        return Place(self._under_root(folder), _real_prefix(folder))
 
     def _under_root(self, folder: str) -> str:
-        if folder not in self.relative:
-            assert self.root is not None
-            relative = os.path.relpath(folder or ".", self.root)
-            if relative.split(os.sep)[0] == "..":
-                relative = os.path.relpath(os.path.realpath(folder), os.path.realpath(self.root))
-            if relative.split(os.sep)[0] == "..":
-                raise RequestError(f"it is outside --root {self.root}", "give a --root that holds every source")
-            self.relative[folder] = as_prefix(relative)
-        return self.relative[folder]
+        if (root := self._selection.root) is None:
+            return ""
+        for form in (os.path.abspath, os.path.realpath):
+            relative = os.path.relpath(form(folder), form(root))
+            if relative.split(os.sep)[0] != "..":
+                return as_prefix(relative)
+        raise RequestError(f"it is outside --root {root}", "give a --root that holds every source")
 
 
-class _Globs:
-    """Globs that match a path's last components, in any letter case."""
-
-    def __init__(self, globs: tuple[str, ...]) -> None:
-        tails = [translate("*/" + glob.removeprefix("./").removeprefix("**/").strip("/")) for glob in globs]
-        self.pattern = re.compile("|".join(tails), re.IGNORECASE) if globs else None
-
-    def __call__(self, path: str) -> bool:
-        return self.pattern is not None and self.pattern.match(path) is not None
+def _below(journals: list[Recorded], name: str) -> list[Recorded]:
+    return [each._replace(folder=f"{each.folder}{name}/") for each in journals]
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
-
-
-def _piped(path: str, name: str, stream: BinaryIO) -> Source:
-    from zlib import crc32
-
-    data, node = stream.read(), (0, 0)
-    with suppress(OSError):  # `< a.jpg` makes that file an input, which no output may replace.
-        opened = os.fstat(stream.fileno())
-        node = opened.st_ino, opened.st_dev
-    # A pipe has no times, so a checksum stands for them in the journal.
-    status = os.stat_result((0, *node, 0, 0, 0, len(data), 0, 0, 0), {"st_mtime_ns": 0, "st_ctime_ns": crc32(data)})
-    return Source(path, "", *split_suffix(name), status, data=data)
+def _real_prefix(folder: str) -> str:
+    return os.path.join(os.path.realpath(folder), "")
 
 
 def _listed(path: str, null: bool) -> Iterator[str]:
