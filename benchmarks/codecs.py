@@ -19,6 +19,7 @@ from resizecli.formats.heif import avif
 from resizecli.formats.jpeg import codec as jpeg
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.image.header import Header, Picture
+from resizecli.locations import Piped
 
 Call = Callable[[], object]
 Settings = dict[str, Any]
@@ -67,7 +68,7 @@ def _photo(folder: Path) -> Image.Image:
 
 
 def _read(data: bytes) -> np.ndarray:
-    with files.open_source(data, ReadOptions()) as reader:
+    with files.open_source(Piped(data), ReadOptions()) as reader:
         return reader.read()
 
 

@@ -12,8 +12,13 @@ from resizecli.formats import files
 from resizecli.formats.fit import profiles
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.image.header import Animation, Header, Metadata, Picture
+from resizecli.locations import Piped, locate
 
 DISPLAY_P3 = profiles.from_cicp((12, 13, 0, 1), "rgb")
+
+
+def location(source):
+    return Piped(source) if isinstance(source, bytes) else locate(str(source))
 
 
 def noise(*shape, dtype=np.uint8, seed=0):
@@ -53,7 +58,7 @@ def encode(format, picture, warnings=None, **options):
 
 
 def decode(source, notes=None, **options):
-    with files.open_source(source if isinstance(source, bytes) else str(source), ReadOptions(**options)) as reader:
+    with files.open_source(location(source), ReadOptions(**options)) as reader:
         picture = Picture(reader.headers[0], reader.read())
         if notes is not None:
             notes += reader.notes

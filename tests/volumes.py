@@ -6,6 +6,7 @@ from click.testing import CliRunner
 from resizecli.cli import cli
 from resizecli.formats.files import open_source
 from resizecli.formats.options import ReadOptions
+from tests.pictures import location
 
 
 def run(*arguments, status=0):
@@ -28,7 +29,7 @@ def noise(shape, dtype="uint16", seed=0):
 
 def load(source, **options):
     """The headers and arrays of a path, or of bytes."""
-    with open_source(source if isinstance(source, bytes) else str(source), ReadOptions(**options)) as reader:
+    with open_source(location(source), ReadOptions(**options)) as reader:
         return reader.headers, [reader.read(series) for series in range(len(reader.headers))]
 
 

@@ -64,7 +64,7 @@ def _survey(selection: Selection, read: "ReadOptions") -> Iterator[dict[str, Any
             yield source
             continue
         try:
-            with open_source(getattr(source.location, "content", source.location.path), read) as reader:
+            with open_source(source.location, read) as reader:
                 found = summaries(reader)
         except Exception as error:
             yield Outcome.failure(source.location.path, None, error)

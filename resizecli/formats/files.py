@@ -1,6 +1,5 @@
 """The way in to every format: open a source by its content, and write pictures as the output can hold them."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,6 +23,7 @@ from resizecli.formats.interface import Reading, RegionWriting, Writing
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.reader import Reader
 from resizecli.image.header import Header, Picture
+from resizecli.locations import Location, locate
 from resizecli.ops.layout import Layout, Outline
 
 
@@ -65,8 +65,8 @@ def module_of(name: str) -> Any:
         raise FormatError(f"{row.title} needs the {row.extra} extra, which is not installed", hint) from error
 
 
-def open_source(source: str | bytes, options: ReadOptions) -> Reader:
-    """Read the headers of a path, or of standard input's bytes. Content decides the format, never the name."""
+def open_source(source: Location, options: ReadOptions) -> Reader:
+    """Read a source's headers. Content decides the format, never the name."""
     reader = _open(source, options)
     try:
         for header in reader.headers:
@@ -83,13 +83,21 @@ def open_source(source: str | bytes, options: ReadOptions) -> Reader:
     return reader
 
 
-def _open(source: str | bytes, options: ReadOptions) -> Reader:
+def open_named(path: str, options: ReadOptions) -> Reader:
+    """Open a file that an option or another file names."""
+    try:
+        source = locate(path)
+    except OSError as error:
+        raise unreadable("image", error) from error
+    return open_source(source, options)
+
+
+def _open(source: Location, options: ReadOptions) -> Reader:
     title, content = "image", None
     try:
-        try:
-            content = Content(source)
-        except IsADirectoryError:
-            return _open_folder(os.fsdecode(source), options)
+        if source.is_folder:
+            return _open_folder(source, options)
+        content = Content.of(source)
         row = sniff(content.head)
         title = row.title
         module: Reading = module_of(row.name)
@@ -102,14 +110,14 @@ def _open(source: str | bytes, options: ReadOptions) -> Reader:
         raise unreadable(title, error) from error
 
 
-def _open_folder(path: str, options: ReadOptions) -> Reader:
-    if options.stack and not path.rstrip("/").lower().endswith(FOLDER_SUFFIXES):
+def _open_folder(folder: Location, options: ReadOptions) -> Reader:
+    if options.stack and not folder.path.lower().endswith(FOLDER_SUFFIXES):
         from resizecli.formats import stack
 
-        return stack.open_reader(path, options)
+        return stack.open_reader(folder, options)
     for row in FOLDER_FORMATS:
-        if any(os.path.exists(os.path.join(path, marker)) for marker in row.markers):
-            return module_of(row.name).open_reader(path, options)
+        if not folder.listing().keys().isdisjoint(row.markers):
+            return module_of(row.name).open_reader(folder, options)
     known = " or ".join(row.title for row in FOLDER_FORMATS)
     raise FormatError(f"this folder is no {known} store", "pass --stack to read its slices as one volume")
 

@@ -18,6 +18,7 @@ from resizecli.formats.records import NpyRecord
 from resizecli.image.header import Header, Picture
 from resizecli.image.lazy import Region, Shape
 from resizecli.image.samples import plain_color, sample_type
+from resizecli.locations import Location
 
 
 def read_header(stream: Any) -> tuple[Shape, bool, np.dtype]:
@@ -61,7 +62,7 @@ class NpyReader(RegionReader):
         self._array.stream.close()
 
 
-def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
+def open_reader(source: Location, options: ReadOptions) -> Reader:
     with stream_for_reader(source) as stream:
         return NpyReader(stream)
 

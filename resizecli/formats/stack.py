@@ -3,7 +3,6 @@
 import itertools
 import os
 import re
-from pathlib import PurePath
 
 import numpy as np
 
@@ -15,24 +14,21 @@ from resizecli.formats.options import ReadOptions
 from resizecli.formats.reader import Reader
 from resizecli.image.header import Header
 from resizecli.image.lazy import Region, Shape, extent
+from resizecli.locations import Location
+from resizecli.locations.globs import Globs
 
 _HINT = "choose one volume's slices with --include or --exclude"
 
 
-def _matching(folder: str, names: list[str], globs: tuple[str, ...]) -> set[str]:
-    patterns = [glob.lower().removeprefix("./").removeprefix("**/").strip("/") or "/" for glob in globs]
-    parent = PurePath(os.path.abspath(folder).lower())
-    return {name for name in names for pattern in patterns if (parent / name.lower()).match(pattern)}
+def _matching(folder: Location, names: list[str], globs: tuple[str, ...]) -> set[str]:
+    patterns, parent = Globs(globs), os.path.abspath(folder.path)
+    return {name for name in names if patterns.match(f"{parent}/{name}")}
 
 
-def slices_in(folder: str, include: tuple[str, ...], exclude: tuple[str, ...]) -> list[str]:
+def slices_in(folder: Location, include: tuple[str, ...], exclude: tuple[str, ...]) -> list[str]:
     """The names of the folder's pictures, in the order of the one number in which they differ."""
-    with os.scandir(folder) as entries:
-        names = sorted(
-            entry.name
-            for entry in entries
-            if not entry.name.startswith(".") and format_for_suffix(split_suffix(entry.name)[1]) and not entry.is_dir()
-        )
+    files_in_it = [name for name, is_folder in folder.listing().items() if not (is_folder or name.startswith("."))]
+    names = [name for name in files_in_it if format_for_suffix(split_suffix(name)[1])]
     # Where no slice matches --include, the folder was taken by its own name.
     names = sorted((_matching(folder, names, include) or set(names)) - _matching(folder, names, exclude))
     if not names:
@@ -68,8 +64,8 @@ class StackReader(RegionReader):
 
     format = "tiff"  # What the volume is written as, unless told otherwise.
 
-    def __init__(self, folder: str, options: ReadOptions) -> None:
-        self._paths = [os.path.join(folder, name) for name in slices_in(folder, *options.slices)]
+    def __init__(self, folder: Location, options: ReadOptions) -> None:
+        self._paths = [os.path.join(folder.path, name) for name in slices_in(folder, *options.slices)]
         self._options = ReadOptions(labels=options.labels, orient=options.orient, max_pixels=options.max_pixels)
         notes: dict[str, None] = {}
         self._extras: dict[str, None] = {}
@@ -96,7 +92,7 @@ class StackReader(RegionReader):
 
     def _open(self, path: str) -> Reader:
         try:
-            return files.open_source(path, self._options)
+            return files.open_named(path, self._options)
         except ResizeError as error:
             raise _named(path, error) from error
 
@@ -123,5 +119,5 @@ def _named(path: str, error: ResizeError) -> FormatError:
     return FormatError(f"{os.path.basename(path)}: {error.message}", error.hint)
 
 
-def open_reader(folder: str, options: ReadOptions) -> Reader:
+def open_reader(folder: Location, options: ReadOptions) -> Reader:
     return StackReader(folder, options)

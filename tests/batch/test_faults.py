@@ -15,6 +15,7 @@ import pytest
 from tests.shell import picture, pictures, run, size_of, spawn, start, tree
 
 COMMAND = "resize in -s 50% -o out -j 2"
+ALONE = "resize in -s 50% -o out"
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +41,7 @@ from resizecli.batch.worker.state import JobState
 pending = JobState.pending
 def planted(state, file, encode):
     def planted_encode(target):
-        source = state.job.source
+        source = state.job.source.path
         {statement}
         return encode(target)
     return pending(state, file, planted_encode)
@@ -93,7 +94,7 @@ def test_sigkill_at_random_moments_and_then_a_rerun(expected):
         wait_until(lambda process=process: not members(process.pid))
         assert {name: data for name, data in tree("out").items() if name[0] != "."}.items() <= expected.items()
 
-    run(COMMAND + " -j 1")
+    run(ALONE)
 
     assert tree("out") == expected
 
@@ -124,7 +125,7 @@ def test_workers_do_not_outlive_a_killed_parent():
 @pytest.mark.parametrize(("workers", "number"), [(1, signal.SIGINT), (2, signal.SIGINT), (2, signal.SIGTERM)])
 def test_ctrl_c_leaves_no_worker_and_no_temporary(expected, workers, number):
     stuck = before_encoding("source > 'in/009' and (open(source[3:], 'w'), time.sleep(600))")
-    process = start(f"{COMMAND} -j {workers}", stuck, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    process = start(f"{ALONE} -j {workers}", stuck, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     wait_until(lambda: len(list(Path().glob("*.jpg"))) == workers)
 
     os.killpg(process.pid, number)
@@ -137,7 +138,7 @@ def test_ctrl_c_leaves_no_worker_and_no_temporary(expected, workers, number):
 
 
 def test_a_full_disk_keeps_the_old_outputs(expected):
-    run(COMMAND + " -j 1")
+    run(ALONE)
     full = before_encoding("os.dup2(os.open('/dev/full', os.O_RDWR), target.fileno())")
 
     _, errors = spawn(COMMAND + " --quality 50", full, status=1)
@@ -154,7 +155,7 @@ def test_a_disk_that_fills_within_the_journal(expected):
 
     assert "cannot write out/.resizecli-journal: File too large" in errors
     assert {}.items() < tree("out").items() < expected.items()
-    run(COMMAND + " -j 1")
+    run(ALONE)
     assert tree("out") == expected
 
 

@@ -1,5 +1,7 @@
 """Whole folder jobs on the CUDA back end, with the ordinary codecs."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -117,7 +119,7 @@ def test_cuda_never_falls_back(emulator):
 
 
 def jobs(count, size, suffix=".jpg"):
-    return [Job(f"a{suffix}", (), (size, 0))] * count
+    return [Job(SimpleNamespace(path=f"a{suffix}", size=size), ())] * count
 
 
 @pytest.mark.parametrize(

@@ -146,10 +146,9 @@ def test_a_dry_run_creates_nothing_and_foresees_the_run(command):
     assert os.listdir() == ["in"]
     assert re.match(r"in/000.jpg -> out/000(20)?.jpg \(20x15\)\n", listing)
     done = records(command, status=1)
-    unknown = {"status": "planned", "device": None, "bytes": None, "orientation": None}
-    assert [r | unknown if r["status"] == "written" else r for r in done] == [
-        r | {"orientation": None} for r in planned
-    ]
+    unknown = {"status": "planned", "device": None, "bytes": None}
+    foreseen = [r | unknown if r["status"] == "written" else r for r in done]
+    assert sorted(foreseen, key=str) == sorted(planned, key=str)
 
 
 def test_in_place_shrinks_once_however_the_files_are_reached(monkeypatch):

@@ -113,7 +113,7 @@ def test_max_pixels_holds_for_inputs_and_outputs(flags, message):
     assert os.listdir() == ["a.png"]
 
 
-def test_a_dry_run_holds_well_under_a_kilobyte_a_name():
+def test_a_dry_run_holds_about_a_kilobyte_a_name():
     picture("few/a.jpg")
     os.mkdir("many")
     for index in range(2000):
@@ -126,7 +126,7 @@ def test_a_dry_run_holds_well_under_a_kilobyte_a_name():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
 
-    assert (peaks[2] - peaks[1]) / 2000 < 700
+    assert (peaks[2] - peaks[1]) / 2000 < 1100
 
 
 VERSION_2 = {

@@ -160,7 +160,7 @@ def decodes(monkeypatch):
     def spy(source, options):
         reader = open_source(source, options)
         read = reader.read
-        reader.read = lambda *arguments: seen.append(source) or read(*arguments)
+        reader.read = lambda *arguments: seen.append(source.path) or read(*arguments)
         return reader
 
     monkeypatch.setattr(files, "open_source", spy)

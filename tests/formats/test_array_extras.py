@@ -19,6 +19,7 @@ from resizecli.errors import FormatError
 from resizecli.formats.common.raw import RawArray
 from resizecli.formats.files import open_source
 from resizecli.formats.options import ReadOptions
+from tests.pictures import location
 from tests.volumes import load, noise, run
 
 FAULTS = Path(__file__).parents[1] / "faults"
@@ -27,7 +28,7 @@ BULK = noise(6000, "uint8").tobytes()
 
 
 def opened(source, **options):
-    return open_source(source if isinstance(source, bytes) else str(source), ReadOptions(**options))
+    return open_source(location(source), ReadOptions(**options))
 
 
 def extras(source, **options):

@@ -11,13 +11,14 @@ from resizecli.formats import files
 from resizecli.formats.options import ReadOptions
 from tests import shell
 from tests.outside import CORPUS, needs_corpus
+from tests.pictures import location
 
 pytestmark = needs_corpus
 
 
 def planes(path):
     """The format, and each plane's header: like pages may be read as one array or as several."""
-    with files.open_source(str(path), ReadOptions()) as reader:
+    with files.open_source(location(path), ReadOptions()) as reader:
         counts = [prod(reader.read(series).shape[:-3]) for series in range(len(reader.headers))]
         return reader.format, [one for one, count in zip(reader.headers, counts, strict=True) for _ in range(count)]
 

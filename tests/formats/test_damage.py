@@ -20,9 +20,10 @@ from resizecli.formats import files
 from resizecli.formats.metadata.losses import dropped_metadata
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.image.header import Picture
+from resizecli.locations import Piped
 from tests import shell
 from tests.formats.test_metadata import camera_jpeg
-from tests.pictures import DISPLAY_P3, decode, described, encode, noise, png_chunk, saved, smooth, with_chunks
+from tests.pictures import DISPLAY_P3, decode, described, encode, location, noise, png_chunk, saved, smooth, with_chunks
 
 FAULTS = Path(__file__).parents[1] / "faults"
 TAGS = Image.Exif()
@@ -165,7 +166,7 @@ def with_fresh_checksums(png):
 
 
 def use_in_every_way(data):
-    with files.open_source(data, ReadOptions(max_pixels=10**5)) as reader:
+    with files.open_source(Piped(data), ReadOptions(max_pixels=10**5)) as reader:
         reader.extras()
         for policy in "safe", "all":
             dropped_metadata(reader, reader.format, policy)
@@ -264,6 +265,6 @@ def test_headers_are_read_without_the_pixels(format, tmp_path, monkeypatch):
     lengths, pread = [], os.pread
     monkeypatch.setattr(os, "pread", lambda file, length, at: lengths.append(length) or pread(file, length, at))
 
-    with files.open_source(str(tmp_path / "a"), ReadOptions()) as reader:
+    with files.open_source(location(tmp_path / "a"), ReadOptions()) as reader:
         assert (reader.headers[0].shape, reader.headers[0].metadata.dpi) == ((300, 300, 3), (300, 300))
         assert len(reader.content.head) + sum(lengths) < reader.content.size / 4

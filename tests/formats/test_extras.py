@@ -20,7 +20,7 @@ from resizecli.formats.options import ReadOptions, WriteOptions
 from tests.formats.test_damage import MAKERS, made
 from tests.formats.test_metadata import CARRIERS, SECRET, camera_jpeg, records
 from tests.outside import corpus
-from tests.pictures import DISPLAY_P3, decode, described, encode, noise, opened, saved, smooth, with_chunks
+from tests.pictures import DISPLAY_P3, decode, described, encode, location, noise, opened, saved, smooth, with_chunks
 
 FAULTS = Path(__file__).parents[1] / "faults"
 JPEG, PNG, WEBP, GIF = (saved(smooth(), format) for format in ("JPEG", "PNG", "WEBP", "GIF"))
@@ -30,7 +30,7 @@ XMP_NAME = b"http://ns.adobe.com/xap/1.0/\0"
 
 
 def reader_of(source):
-    return files.open_source(source if isinstance(source, bytes) else str(source), ReadOptions())
+    return files.open_source(location(source), ReadOptions())
 
 
 def extras_of(source):

@@ -10,9 +10,10 @@ from PIL import Image
 from resizecli.errors import FormatError
 from resizecli.formats import files
 from resizecli.formats.options import ReadOptions
+from resizecli.locations import Piped
 from tests import shell
 from tests.outside import corpus
-from tests.pictures import DISPLAY_P3, decode, described, encode, error_between, noise, opened, saved, smooth
+from tests.pictures import DISPLAY_P3, decode, described, encode, error_between, location, noise, opened, saved, smooth
 
 
 @corpus("jpeg/*", "exif-orientation/*.jpg")
@@ -34,7 +35,7 @@ def test_corpus_agrees_with_another_decoder(path):
 def test_a_reduced_decode_has_the_size_rounded_up(reduction, height, width):
     data = saved(smooth(height, width), "JPEG", quality=95)
 
-    with files.open_source(data, ReadOptions()) as reader:
+    with files.open_source(Piped(data), ReadOptions()) as reader:
         assert reduction in reader.reductions
         assert error_between(reader.read(0, reduction), opened(data).reduce(reduction)) < 4
 
@@ -126,7 +127,7 @@ def test_a_profile_of_several_segments_survives():
 
 def test_headers_need_only_the_head_of_the_file(tmp_path):
     Image.fromarray(noise(300, 400, 3)).save(tmp_path / "a.jpg", quality=95)
-    with files.open_source(str(tmp_path / "a.jpg"), ReadOptions()) as reader:
+    with files.open_source(location(tmp_path / "a.jpg"), ReadOptions()) as reader:
         assert reader.headers[0].shape == (300, 400, 3)
         assert len(reader.content.head) < reader.content.size / 10
 

@@ -20,6 +20,7 @@ from resizecli.formats.pyramid.reader import StoredPyramid
 from resizecli.formats.summary import summaries
 from resizecli.image.header import Picture
 from tests.formats.test_array_extras import COLOR, STACK, npy, tiff
+from tests.pictures import location
 from tests.volumes import noise, run
 
 GONE = object()
@@ -118,7 +119,7 @@ def test_a_changed_manifest(name, tmp_path):
 
     def attempt(manifest):
         path.write_text(json.dumps(manifest))
-        pyramid = StoredPyramid(str(path), ReadOptions())
+        pyramid = StoredPyramid(location(str(path)), ReadOptions())
         pyramid.close()
         write_everywhere(pyramid.source, (*ARRAYS, ("png", ".png")))
 
@@ -126,7 +127,7 @@ def test_a_changed_manifest(name, tmp_path):
 
 
 def read_all(source, formats=ARRAYS):
-    with files.open_source(source, ReadOptions(max_pixels=10**6)) as reader:
+    with files.open_source(location(source), ReadOptions(max_pixels=10**6)) as reader:
         summaries(reader)
         for series, header in enumerate(reader.headers):
             if np.prod(header.shape, dtype=float) < 1e6:

@@ -14,6 +14,7 @@ from resizecli.backends.cuda.backend import CudaBackend
 from resizecli.formats.files import open_source
 from resizecli.formats.jpeg import nvjpeg
 from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.locations import Piped
 from tests.shell import run, tree
 
 
@@ -31,7 +32,7 @@ def encoded(image, **options):
 
 
 def scan_of(data):
-    reader = open_source(data, ReadOptions())
+    reader = open_source(Piped(data), ReadOptions())
     return nvjpeg.read_scan(reader) if nvjpeg.can_decode(reader) else None
 
 

@@ -10,6 +10,7 @@ from resizecli.errors import FormatError
 from resizecli.formats.files import open_source
 from resizecli.formats.nifti import gzipped
 from resizecli.formats.options import ReadOptions
+from resizecli.locations import Piped
 from tests.volumes import load, noise
 
 GRAY, COLOR = noise((5, 37, 41, 1)), noise((2, 37, 41, 3), "uint8")
@@ -71,7 +72,7 @@ def stored(request):
 def test_any_region_is_that_part_of_the_whole(stored):
     data, pixels = stored
     rng = np.random.default_rng(0)
-    with open_source(data, ReadOptions()) as reader:
+    with open_source(Piped(data), ReadOptions()) as reader:
         assert reader.streams
         np.testing.assert_array_equal(reader.read(), pixels, strict=True)
         for _ in range(30):

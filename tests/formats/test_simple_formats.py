@@ -9,6 +9,7 @@ from PIL import Image
 from resizecli.errors import FormatError
 from resizecli.formats import files
 from resizecli.formats.options import ReadOptions
+from resizecli.locations import Piped
 from tests.outside import corpus
 from tests.pictures import decode, described, encode, error_between, noise, opened, saved, smooth, visible
 
@@ -86,7 +87,7 @@ def test_pnm_labels_are_not_scaled():
 
 
 def test_a_run_of_pnm_pictures_is_pages():
-    with files.open_source(b"P5 1 1 255\na" + b"P5 2 1 255\nbc", ReadOptions()) as reader:
+    with files.open_source(Piped(b"P5 1 1 255\na" + b"P5 2 1 255\nbc"), ReadOptions()) as reader:
         assert [reader.read(index).tobytes() for index in range(len(reader.headers))] == [b"a", b"bc"]
 
 

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any, ClassVar
 
 from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.locations import Location
 
 OutputFile = Any
 
@@ -31,7 +32,7 @@ class Command:
         """Other files that the results depend on. No output may replace one, and a change to one redoes the work."""
         return ()
 
-    def open(self, source: Any, request: Any) -> Any:
+    def open(self, source: Location, request: Any) -> Any:
         return self.handler().open(source, request)
 
     def outline(self, reader: Any, request: Any, format: str, fields: frozenset[str]) -> Any:

@@ -11,6 +11,7 @@ from resizecli.batch.commands.handler import Handler, OutputFile, Result
 from resizecli.batch.commands.specs import BlendCommand
 from resizecli.batch.schedule.job import NamedRequest
 from resizecli.formats import files
+from resizecli.locations import Location
 from resizecli.ops.pyramid.blend import blend
 from resizecli.ops.pyramid.scheme import scheme_for
 from resizecli.ops.routine import Routine
@@ -21,7 +22,7 @@ _FLOAT_COPIES = 6  # Of the picture, at the peak: two pyramids, the mask's, and 
 class Blender(Handler[BlendCommand, BlendInputs]):
     streams = False  # The mask is judged as a whole.
 
-    def open(self, source: str | bytes, request: NamedRequest) -> BlendInputs:
+    def open(self, source: Location, request: NamedRequest) -> BlendInputs:
         return BlendInputs(source, self.command.b, self.command.mask, self.command.read, self.command.write)
 
     def outline(self, reader: BlendInputs, request: NamedRequest, format: str, fields: frozenset[str]) -> Result:

@@ -15,6 +15,7 @@ from resizecli.formats.reader import Reader
 from resizecli.image.calibration import real_values
 from resizecli.image.header import Color, Header, Picture
 from resizecli.image.samples import white_of
+from resizecli.locations import Location
 from resizecli.ops.channels import LUMA
 from resizecli.ops.pyramid.blend import check_shapes
 from resizecli.ops.pyramid.routines import turning
@@ -23,16 +24,16 @@ from resizecli.ops.pyramid.routines import turning
 class BlendInputs(Reader):
     """Its one header is the result's, which has A's metadata."""
 
-    def __init__(self, a: str | bytes, b: str, mask: str, options: ReadOptions, write: WriteOptions) -> None:
+    def __init__(self, a: Location, b: str, mask: str, options: ReadOptions, write: WriteOptions) -> None:
         self._names = b, mask
         with ExitStack() as opened:
             self._a = opened.enter_context(files.open_source(a, options))
             with naming(b):
-                self._b = opened.enter_context(files.open_source(b, options))
+                self._b = opened.enter_context(files.open_named(b, options))
                 second = upright(only_header(self._b))
             with naming(mask):
                 # One flat mask serves every page, so a choice of page is not for it.
-                self._mask = opened.enter_context(files.open_source(mask, _whole_file(options)))
+                self._mask = opened.enter_context(files.open_named(mask, _whole_file(options)))
                 shares = upright(only_header(self._mask))
             first = upright(only_header(self._a))
             self.format, self.notes = self._a.format, [*self._a.notes, *self._b.notes]

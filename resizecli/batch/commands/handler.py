@@ -19,6 +19,7 @@ from resizecli.formats.options import WriteOptions
 from resizecli.formats.reader import Reader
 from resizecli.image.header import Header, Picture
 from resizecli.image.lazy import LazyArray, whole
+from resizecli.locations import Location
 from resizecli.ops.routine import Routine, together
 
 C = TypeVar("C", bound=Command)
@@ -80,7 +81,7 @@ class Handler(ABC, Generic[C, R]):
     def __init__(self, command: C) -> None:
         self.command = command
 
-    def open(self, source: str | bytes, request: NamedRequest) -> R:
+    def open(self, source: Location, request: NamedRequest) -> R:
         """Read headers only. `request` is the job's first."""
         options = self.command.read if request.page is None else replace(self.command.read, page=request.page)
         return cast(R, files.open_source(source, options))

@@ -9,12 +9,13 @@ from resizecli.batch.schedule.job import NamedRequest
 from resizecli.formats import files
 from resizecli.formats.pyramid.reader import StoredPyramid
 from resizecli.image.lazy import LazyArray
+from resizecli.locations import Location
 from resizecli.ops.pyramid.routines import check_gains, rebuild
 from resizecli.ops.routine import Routine
 
 
 class Rebuilder(Handler[ReconstructCommand, StoredPyramid]):
-    def open(self, source: str | bytes, request: NamedRequest) -> StoredPyramid:
+    def open(self, source: Location, request: NamedRequest) -> StoredPyramid:
         return StoredPyramid(source, self.command.read)
 
     def outline(self, reader: StoredPyramid, request: NamedRequest, format: str, fields: frozenset[str]) -> Result:

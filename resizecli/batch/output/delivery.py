@@ -1,7 +1,6 @@
 """Put a result in place: encode under hidden names, append to the journal, rename. So it is whole or absent."""
 
 import os
-import shutil
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -56,8 +55,8 @@ def deliver(job: Job, output: Output, files: Sequence[PendingFile], settings: Se
             target = os.path.realpath(path) if job.root is None and os.path.islink(path) else path
             names.append(temporaries.name_beside(target))
             warnings += _encode(file, names[-1], target, settings)
-            if settings.keep_times and job.location.modified:
-                os.utime(names[-1], ns=(time.time_ns(), job.location.modified))
+            if settings.keep_times and job.source.modified:
+                os.utime(names[-1], ns=(time.time_ns(), job.source.modified))
             new = local.at(names[-1])
             staged.append(_Staged(file, target, new.stamped() if file.is_folder else new))
             sizes.append(staged[-1].new.size)
@@ -78,7 +77,7 @@ def deliver(job: Job, output: Output, files: Sequence[PendingFile], settings: Se
     finally:
         temporaries.remove_unless_forgotten(names)
     return [
-        Outcome(job.source, it.path, "written", device, it.geometry, (*it.notes, *warnings), it.orientation, size)
+        Outcome(job.source.path, it.path, "written", device, it.geometry, (*it.notes, *warnings), it.orientation, size)
         for it, size in zip(files, sizes, strict=True)
     ]
 
@@ -86,14 +85,16 @@ def deliver(job: Job, output: Output, files: Sequence[PendingFile], settings: Se
 def leave_untouched(job: Job, output: Output, file: PendingFile, settings: Settings) -> Outcome:
     """Record a source that --in-place would not change, so that a rerun need not open it. `encode` is never called."""
     assert job.root is not None
-    source, details = job.location, details_of(file.geometry, file.orientation)
+    source, details = job.source, details_of(file.geometry, file.orientation)
     with suppress(OSError):
         record = Record(journal.name_of(job.root, file.path), source.size, source.modified, "", "", output.keys)
         record = record._replace(quick=UNKNOWN, content=source.digest(), details=details)
         if source.stamped().stamp == source.stamp:
             with journal.Locked(job.root + journal.IN_PLACE_NAME, exclusive=True) as descriptor:
                 journal.append(descriptor, [record])
-    return Outcome(job.source, file.path, "skipped", None, file.geometry, file.notes, file.orientation, source.size)
+    return Outcome(
+        job.source.path, file.path, "skipped", None, file.geometry, file.notes, file.orientation, source.size
+    )
 
 
 def not_ours(path: str) -> ResizeError:
@@ -144,7 +145,7 @@ def _records(job: Job, output: Output, staged: list[_Staged], settings: Settings
         records.append(Record(name, new.size, new.modified, output.quick, content, keys, source, job.origin, details))
         old = local.whole(target) if os.access(target, os.F_OK) else None
         if settings.in_place:
-            if old is None or (old.size, old.modified) != (job.location.size, job.location.modified):
+            if old is None or (old.size, old.modified) != (job.source.size, job.source.modified):
                 done = old and journal.Journal(job.root, journal.IN_PLACE_NAME).record_of(name, old)
                 if done and done.keys == keys:  # By another run, or by a worker that was taken for dead.
                     return []
@@ -162,7 +163,7 @@ def _records(job: Job, output: Output, staged: list[_Staged], settings: Settings
 
 
 def _source_fingerprint(job: Job, geometry: Geometry) -> str:
-    inputs = job.location, *job.inputs
+    inputs = job.source, *job.inputs
     size = sum(each.size for each in inputs)
     by_content = size <= _ALWAYS_HASHED or (size <= LARGEST_HASHED and _share_shown(geometry) > 1 / 4)
     with suppress(OSError):
@@ -194,6 +195,7 @@ def _is_part_of(old: LocalFile, new: LocalFile) -> bool:
 
 def _into_stream(file: PendingFile, warnings: list[str]) -> int:
     """Return the size. The file is finished first: encoders seek, and a failure must leave nothing in the pipe."""
+    import shutil  # With tempfile, it would add 3 ms to every start.
     import tempfile
 
     name = temporaries.name_beside(os.path.join(tempfile.gettempdir(), ""))

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from hashlib import file_digest
 from typing import NamedTuple
 
 from xxhash import xxh3_64_hexdigest, xxh32_hexdigest
@@ -106,6 +105,8 @@ def digest_of(location: Location) -> str:
 
 
 def version_1_digest(location: Location) -> str:
+    from hashlib import file_digest  # It would add 2 ms to every start.
+
     with location.open() as stream:
         return "#" + file_digest(stream, "sha256").hexdigest()[:32]  # type: ignore[call-overload]
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -58,6 +57,8 @@ def forget(name: str) -> None:
 
 def remove(name: str) -> None:
     if os.path.isdir(name) and not os.path.islink(name):
+        import shutil  # It would add 2 ms to every start.
+
         shutil.rmtree(name, ignore_errors=True)
     else:
         with suppress(OSError):

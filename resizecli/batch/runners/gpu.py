@@ -36,7 +36,7 @@ class Verdict(NamedTuple):
 
 
 def is_jpeg(job: Job) -> bool:
-    return job.source.lower().endswith(FORMATS["jpeg"].suffixes)
+    return job.source.path.lower().endswith(FORMATS["jpeg"].suffixes)
 
 
 def judge(config: RunConfig, jobs: Sequence[Job], cpus: int, is_local: bool = True) -> Verdict:
@@ -50,14 +50,16 @@ def judge(config: RunConfig, jobs: Sequence[Job], cpus: int, is_local: bool = Tr
 
     sample = jpegs[:: max(1, len(jpegs) // SAMPLED_FILES)]
     taken = [job for job in sample if would_decode(config, job)]
-    if not taken or not repays(jpegs, cpus, sum(job.stamp[0] for job in taken) / sum(job.stamp[0] for job in sample)):
+    if not taken or not repays(
+        jpegs, cpus, sum(job.source.size for job in taken) / sum(job.source.size for job in sample)
+    ):
         return Verdict([], "with this command and these options, a GPU would decode too few of the files")
     return Verdict(taken, "there is enough JPEG data to repay a GPU's start-up")
 
 
 def repays(jpegs: Sequence[Job], cpus: int, share: float = 1.0) -> bool:
     """`share` is the part of the bytes that a GPU would decode."""
-    size = share * sum(job.stamp[0] for job in jpegs)
+    size = share * sum(job.source.size for job in jpegs)
     on_gpu = START_SECONDS + max(size / GPU_BYTES_PER_SECOND, len(jpegs) / GPU_FILES_PER_SECOND)
     return on_gpu < size / CPU_BYTES_PER_SECOND / cpus
 

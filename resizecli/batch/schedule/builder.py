@@ -18,7 +18,7 @@ from resizecli.batch.schedule.keys import Keys
 from resizecli.batch.schedule.sources import IMAGE_SUFFIXES, Finder, Found, Source
 from resizecli.batch.settings import Selection, Settings
 from resizecli.errors import ResizeError
-from resizecli.locations import Location, Piped, local, refuse_url
+from resizecli.locations import Location, local, refuse_url
 
 # For every source, or from a table: by the source's relative path.
 Requests = Sequence[NamedRequest] | Mapping[str, Sequence[NamedRequest]]
@@ -102,14 +102,9 @@ class ScheduleBuilder(ABC):
         return schedule
 
     def add_job(self, source: Location, outputs: Iterable[Output], root: str | None, origin: str) -> None:
-        data, inputs = source.content if isinstance(source, Piped) else None, self.inputs.get(source.path, ())
-        path = source.path
         if self.settings.dry_run:  # What only writing needs is a quarter of a job's memory.
             outputs, origin = [Output(*output[:3]) for output in outputs], ""
-        if self.settings.scheduler:
-            source, inputs = source.absolute(), tuple(each.absolute() for each in inputs)
-        job = Job(path, tuple(outputs), (source.size, source.modified), root, data, source, inputs, origin)
-        self.schedule.jobs.append(job)
+        self.schedule.jobs.append(Job(source, tuple(outputs), root, self.inputs.get(source.path, ()), origin))
 
     def _keyed(self, requests: Sequence[NamedRequest]) -> Keyed:
         return [(request, self.key(request)) for request in requests]

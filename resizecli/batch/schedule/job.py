@@ -18,7 +18,7 @@ class NamedRequest(NamedTuple):
 class Output(NamedTuple):
     """Where the result of a request goes, and what the journal is to record of it."""
 
-    variant: NamedRequest
+    asked: NamedRequest
     paths: tuple[str, ...]  # One for each OutputFile; none when it is up to date. "-" is standard output.
     format: str | None  # None: the source's own.
     keys: str = ""  # As in a journal's Record.
@@ -31,12 +31,9 @@ class Output(NamedTuple):
 class Job(NamedTuple):
     """One source and all its outputs."""
 
-    source: str
+    source: Location  # As it was when the job was scheduled.
     outputs: tuple[Output, ...]
-    stamp: tuple[int, int]  # The source's, when the job was planned.
     root: str | None = None  # The journal's folder, as a prefix of the paths. None: no journal.
-    data: bytes | None = None  # The content, where the source is a pipe.
-    location: Location = None  # type: ignore[assignment]
     inputs: tuple[Location, ...] = ()  # The other files that its results depend on.
     origin: str = ""  # As in a journal's Record.
 
@@ -46,4 +43,4 @@ class Job(NamedTuple):
 
     def failures(self, error: Exception) -> list[Outcome]:
         """Make a failure for each output that was to be written."""
-        return [Outcome.failure(self.source, output.paths[0], error) for output in self.outputs if output.paths]
+        return [Outcome.failure(self.source.path, output.paths[0], error) for output in self.outputs if output.paths]

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import lru_cache
-from hashlib import blake2b
 from typing import Any
 
 from xxhash import xxh3_64_hexdigest
@@ -151,6 +150,8 @@ class Keys:
 
     def of_version_1(self, named: NamedRequest) -> set[str]:
         """The keys under which a version 1 journal may have this work. They told spellings apart."""
+        from hashlib import blake2b  # It would add 2 ms to every start.
+
         commands, requests = [self._as_typed], [named.request and spell(named.request, canonical=False)]
         if self.step(named):
             plain_write = {name: value for name, value in self._as_typed["write"].items() if name != "metadata"}

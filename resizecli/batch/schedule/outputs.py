@@ -24,7 +24,7 @@ from resizecli.batch.schedule.naming import Destination
 from resizecli.batch.schedule.sources import Place, Source
 from resizecli.batch.settings import Settings
 from resizecli.errors import RequestError, ResizeError
-from resizecli.locations import Location, Piped, local
+from resizecli.locations import Location, local
 from resizecli.locations.local import LocalFile
 
 
@@ -208,7 +208,7 @@ class OutputsBuilder(ScheduleBuilder):
                 if path := next((path for path in output.paths if path in refused), None):
                     hint = "pass --overwrite to replace it, or choose another OUT"
                     error = ResizeError(f"{path} exists, and was made from another source", hint)
-                    self.schedule.failures.append(Outcome.failure(job.source, path, error))
+                    self.schedule.failures.append(Outcome.failure(job.source.path, path, error))
                     outputs[index] = output._replace(paths=())
             if any(output.paths for output in outputs):
                 self.schedule.jobs.append(job._replace(outputs=tuple(outputs)))
@@ -270,9 +270,7 @@ class OutputsBuilder(ScheduleBuilder):
         failures: list[Exception] = []
         location, fields = source.location, self.destination.template.fields
         try:
-            reader = self.command.open(
-                location.content if isinstance(location, Piped) else location.path, namings[0].request
-            )
+            reader = self.command.open(location, namings[0].request)
         except Exception as error:
             failures.append(error)
         else:

@@ -29,7 +29,7 @@ class Need(NamedTuple):
 def open_job(handler: Handler, config: RunConfig, job: Job) -> JobState | list[Outcome]:
     """Read the headers and outline the results. A source that cannot be opened gives its failures instead."""
     try:
-        reader = handler.open(job.source if job.data is None else job.data, job.outputs[0].variant)
+        reader = handler.open(job.source, job.outputs[0].asked)
     except Exception as error:
         return job.failures(error)
     state = JobState(job, reader)
@@ -38,7 +38,7 @@ def open_job(handler: Handler, config: RunConfig, job: Job) -> JobState | list[O
             _outline(handler, config, state, output)
         except Exception as error:
             if output.paths:
-                state.outcomes.append(Outcome.failure(job.source, output.paths[0], error))
+                state.outcomes.append(Outcome.failure(job.source.path, output.paths[0], error))
     # Results that are up to date count too, so that a resumed run decodes as the first one did.
     allowed = min((result.max_reduction for result in state.outlined), default=1)
     state.reduction = max(reduction for reduction in reader.reductions if reduction <= allowed)
@@ -46,7 +46,7 @@ def open_job(handler: Handler, config: RunConfig, job: Job) -> JobState | list[O
 
 
 def _outline(handler: Handler, config: RunConfig, state: JobState, output: Output) -> None:
-    result = handler.outline(state.reader, output.variant, output.format or state.reader.format, config.fields)
+    result = handler.outline(state.reader, output.asked, output.format or state.reader.format, config.fields)
     for file in result.files:
         _check_pixels(file, config.command.read.max_pixels)
     if result.unchanged:
@@ -123,7 +123,8 @@ def dry_run(config: RunConfig, job: Job) -> list[Outcome]:
         measure(handler, config, state, state.reduction)
         for file in _files(state):
             notes = (*state.reader.notes, *file.notes)  # Finding extras would read the whole file.
-            state.outcomes.append(Outcome(job.source, file.path, "planned", None, state.geometry(file), notes))
+            geometry, orientation = state.geometry(file), state.reader.headers[0].orientation
+            state.outcomes.append(Outcome(job.source.path, file.path, "planned", None, geometry, notes, orientation))
     return state.outcomes
 
 
@@ -151,7 +152,7 @@ def _check_disk(state: JobState, files: list[OutputFile], config: RunConfig) -> 
     while not os.path.isdir(folder := os.path.dirname(folder) or "."):
         pass
     raw, disk = sum(pixel_bytes(file.headers) for file in files), shutil.disk_usage(folder)
-    ratio = min(1000, 4 * max(2, pixel_bytes(state.reader.headers) / max(state.job.stamp[0], 1)))
+    ratio = min(1000, 4 * max(2, pixel_bytes(state.reader.headers) / max(state.job.source.size, 1)))
     is_raw = options.compression == "none" or (options.suffix in row.raw_suffixes and not options.compression)
     if disk.total and raw / (1 if is_raw else ratio) > disk.free:  # Some network file systems state no size.
         raise RequestError(

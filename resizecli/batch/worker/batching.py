@@ -9,7 +9,7 @@ _OUTPUT_BYTES = 30 << 10  # However small it is, an output costs as much as this
 
 def batches(jobs: Sequence[Job], most_bytes: int, most_files: int = 1 << 30, workers: int = 1) -> Iterator[list[Job]]:
     """Runs of jobs in order. For several workers they shrink towards the end, so that all finish together."""
-    costs = [job.stamp[0] + _OUTPUT_BYTES * len(job.outputs) for job in jobs]
+    costs = [job.source.size + _OUTPUT_BYTES * len(job.outputs) for job in jobs]
     left, size = sum(costs), 0
     batch: list[Job] = []
     for job, cost in zip(jobs, costs, strict=True):

@@ -95,7 +95,7 @@ def would_decode(config: RunConfig, job: Job) -> bool:
 
 
 def _suits(handler: Handler, state: JobState) -> bool:
-    exact = any(handler.needs_exact_decode(output.variant) for output in state.job.outputs)
+    exact = any(handler.needs_exact_decode(output.asked) for output in state.job.outputs)
     return not exact and nvjpeg.can_decode(state.reader)
 
 

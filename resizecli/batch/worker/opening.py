@@ -52,7 +52,7 @@ def _compare_with_cpu(worker: Worker, trial: Sequence[Job]) -> None:
                 continue
             error = np.sqrt(np.mean((actual.astype(np.float64) - expected) ** 2))
             if not error <= _TOLERATED_ERROR * max(float(expected.max()), 0 if expected.dtype.kind == "f" else 255):
-                raise DeviceError(f"{worker.backend.name} and the CPU disagree about {job.source}")
+                raise DeviceError(f"{worker.backend.name} and the CPU disagree about {job.source.path}")
             worker.codecs.take_counts()
             return
     raise Unsuited(f"{worker.backend.name} decoded none of the files that it was tried on")

@@ -131,7 +131,7 @@ class Worker:
             state.due, self._all_fitted = {}, False
             return
         try:
-            self.stream(state, lambda fraction: link.progress(Progress(state.job.source, fraction)))
+            self.stream(state, lambda fraction: link.progress(Progress(state.job.source.path, fraction)))
         except Exception as error:
             self._blame(state, error)
         self._deliver_all({state: list(state.due)}, link, state)
@@ -208,11 +208,12 @@ def deliver(config: RunConfig, state: JobState, result: Result, device: str, lin
 
 def source_changed(state: JobState) -> ResizeError | None:
     """A source that is read piece by piece may have been rewritten between two pieces."""
-    job = state.job
-    if not state.reader.streams or job.data is not None or any(path.startswith(job.source + "/") for path in job.paths):
+    source = state.job.source
+    if not state.reader.streams or any(path.startswith(source.path + "/") for path in state.job.paths):
         return None
     try:
-        if delivery.stamp_of(job.source) == job.stamp:
+        now = source.stamped()
+        if (now.size, now.modified) == (source.size, source.modified):
             return None
     except OSError:
         pass

@@ -26,7 +26,7 @@ class JobState:
     def fail(self, error: Exception, result: Result | None = None) -> None:
         """Give up one result, or all that are due."""
         for each in list(self.due) if result is None else [result]:
-            self.outcomes.append(Outcome.failure(self.job.source, self.due.pop(each).paths[0], error))
+            self.outcomes.append(Outcome.failure(self.job.source.path, self.due.pop(each).paths[0], error))
 
     def geometry(self, file: OutputFile) -> Geometry:
         return displayed_size(self.reader.headers), displayed_size(file.headers), file.scale, file.offset

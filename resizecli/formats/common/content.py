@@ -1,10 +1,11 @@
 """A source's bytes, read no further than they are needed."""
 
-import io
 import os
+from typing import BinaryIO
 
 from resizecli.errors import FormatError, ResizeError
 from resizecli.image.header import Header
+from resizecli.locations import Location
 
 HEAD_BYTES = 8192
 DAMAGE_HINT = "restore the file from its source, or leave it out with --exclude"
@@ -13,22 +14,23 @@ DAMAGE_HINT = "restore the file from its source, or leave it out with --exclude"
 class Content:
     """`head` is the start of the file, and grows on demand."""
 
-    def __init__(self, source: str | bytes) -> None:
-        self._file: io.FileIO | None = None
-        if isinstance(source, bytes):
-            self.head = source
-        else:
-            self._file = io.FileIO(source)
-            self.head = self._file.read(HEAD_BYTES)
+    def __init__(self, head: bytes, file: BinaryIO | None = None) -> None:
+        """Without a `file` to read on from, `head` is all that there is."""
+        self.head, self._file = head, file
+
+    @classmethod
+    def of(cls, source: Location) -> "Content":
+        file = source.open(buffered=False)
+        return cls(file.read(HEAD_BYTES), file)
 
     @property
     def size(self) -> int:
-        return os.fstat(self._file.fileno()).st_size if self._file else len(self.head)
+        return self._file.seek(0, os.SEEK_END) if self._file else len(self.head)
 
     def reach(self, end: int) -> bytes:
         """The head, grown to `end` bytes at least. Raises EOFError if the file is shorter."""
         if end > len(self.head) and self._file:
-            self.head += self._file.read(min(end + HEAD_BYTES, self.size) - len(self.head))
+            self.head += self._read(len(self.head), end + HEAD_BYTES)
         if end > len(self.head):
             raise EOFError("it ends too soon")
         return self.head
@@ -37,12 +39,18 @@ class Content:
         """These bytes, or as many as there are, without what lies before them."""
         if end <= len(self.head) or not self._file:
             return self.head[start:end]
-        return os.pread(self._file.fileno(), end - start, start)
+        return self._read(start, end)
+
+    def _read(self, start: int, end: int) -> bytes:
+        assert self._file
+        size = self.size
+        self._file.seek(min(start, size))
+        return self._file.read(max(0, min(end, size) - start))
 
     def whole(self) -> bytes:
         if self._file:
             self._file.seek(0)  # Reading the head again is cheaper than joining it to the rest.
-            self.head = self._file.readall()
+            self.head = self._file.read()
             self._file.close()
             self._file = None
         return self.head

@@ -1,6 +1,5 @@
 """Uncompressed arrays in files, by region. Nothing is mapped: mapped pages would count as resident memory."""
 
-import io
 import itertools
 import math
 import os
@@ -14,20 +13,17 @@ import numpy as np
 from resizecli.errors import FormatError
 from resizecli.formats.common import extras
 from resizecli.image.lazy import Region, Shape, extent
+from resizecli.locations import Location
 
 # A read shorter than this costs more in calls than in bytes.
 _SHORT_READ = 16384
 _LONGEST_PADDING = 1 << 20
 
 
-def open_stream(source: str | bytes) -> BinaryIO:
-    return io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb")
-
-
 @contextmanager
-def stream_for_reader(source: str | bytes) -> Iterator[BinaryIO]:
+def stream_for_reader(source: Location) -> Iterator[BinaryIO]:
     """A stream for the reader that is made in this block. It is closed here only if that fails."""
-    stream = open_stream(source)
+    stream = source.open()
     try:
         yield stream
     except BaseException:

@@ -10,6 +10,7 @@ from resizecli.backends.cuda.selfcheck import Check
 from resizecli.formats.files import open_source
 from resizecli.formats.jpeg import nvjpeg
 from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.locations import Piped
 
 if TYPE_CHECKING:
     from resizecli.backends.cuda.backend import CudaBackend
@@ -50,5 +51,5 @@ def jpeg_checks(backend: "CudaBackend", codec: nvjpeg.Codec | None) -> Iterator[
 
 
 def _scan(file: bytes) -> Any:
-    reader: Any = open_source(file, ReadOptions())
+    reader: Any = open_source(Piped(file), ReadOptions())
     return nvjpeg.read_scan(reader)

@@ -26,6 +26,7 @@ from resizecli.image.grid import Grid, is_invertible
 from resizecli.image.header import Calibration, Header, Metadata, Picture, TimeStep
 from resizecli.image.lazy import Region, Shape, whole
 from resizecli.image.samples import sample_type
+from resizecli.locations import Location
 
 _AXES = "XYZTCUV"  # Fastest first.
 _HEADERS = {348: nifti1.Nifti1Header, 540: nifti2.Nifti2Header}
@@ -173,7 +174,7 @@ def _calibration(found: Any, notes: list[str]) -> Calibration | None:
     return None if (slope, intercept) == (1, 0) else Calibration(slope, intercept)
 
 
-def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
+def open_reader(source: Location, options: ReadOptions) -> Reader:
     with stream_for_reader(source) as stream:
         return NiftiReader(stream)
 

@@ -8,28 +8,28 @@ import numpy as np
 
 from resizecli.errors import FormatError
 from resizecli.formats import files
-from resizecli.formats.common.raw import open_stream
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.pyramid.arrays import Container, damaged, fitted, missing, naming
 from resizecli.formats.pyramid.listing import level_files
 from resizecli.image.lazy import LazyArray, Mapped, Region, Stored
 from resizecli.image.samples import white_of
+from resizecli.locations import Location
 from resizecli.ops.pyramid.scheme import PyramidArray, Scheme
 
 
-def open_pyramid(source: str | bytes, options: ReadOptions, opened: ExitStack) -> Container:
-    with open_stream(source) as stream:
+def open_pyramid(source: Location, options: ReadOptions, opened: ExitStack) -> Container:
+    with source.open() as stream:
         manifest = json.load(stream)
 
     def find(scheme: Scheme, part: PyramidArray, axes: str) -> LazyArray:
-        listed = level_files(manifest, source if isinstance(source, str) else "")
+        listed = level_files(manifest, source.path if source.is_file else "")
         if part.name not in listed:
             raise damaged(f"files.{part.name} is missing")
         path, zero = listed[part.name]
         if not (os.path.isfile(path) or os.path.isdir(path)):
             raise missing(part, f": there is no {path}")
         with naming(path):
-            reader = opened.enter_context(files.open_source(path, options))
+            reader = opened.enter_context(files.open_named(path, options))
         array = fitted(reader, 0, part, axes)
         if not reader.streams:  # A picture, which an editor may have saved in another way.
             if array.shape[:-1] == part.shape[:-1]:

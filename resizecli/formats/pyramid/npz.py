@@ -10,16 +10,17 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from resizecli.formats import npy, pieces
-from resizecli.formats.common.raw import bytes_of, open_stream
+from resizecli.formats.common.raw import bytes_of
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pyramid.arrays import Container, missing, reading
 from resizecli.image.header import Header, Picture
 from resizecli.image.lazy import Stored
+from resizecli.locations import Location
 from resizecli.ops.pyramid.scheme import PyramidArray, Scheme
 
 
-def open_pyramid(source: str | bytes, options: ReadOptions, opened: ExitStack) -> Container:
-    archive = zipfile.ZipFile(opened.enter_context(open_stream(source)))
+def open_pyramid(source: Location, options: ReadOptions, opened: ExitStack) -> Container:
+    archive = zipfile.ZipFile(opened.enter_context(source.open()))
 
     def load(name: str) -> np.ndarray:
         with reading(), archive.open(f"{name}.npy") as member:

@@ -7,12 +7,12 @@ from typing import NoReturn
 from resizecli.errors import FormatError
 from resizecli.formats import files
 from resizecli.formats.common.content import HEAD_BYTES
-from resizecli.formats.common.raw import open_stream
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.pyramid.arrays import Container, fitted, missing, reading
 from resizecli.formats.pyramid.manifest import interpret, no_pyramid
 from resizecli.formats.reader import Reader
 from resizecli.image.lazy import LazyArray
+from resizecli.locations import Location
 from resizecli.ops.pyramid.scheme import PyramidArray, Scheme
 
 
@@ -21,7 +21,7 @@ class StoredPyramid(Reader):
 
     format = "tiff"
 
-    def __init__(self, source: str | bytes, options: ReadOptions) -> None:
+    def __init__(self, source: Location, options: ReadOptions) -> None:
         self.parts: dict[str, LazyArray] = {}
         self.notes: list[str] = []
         with ExitStack() as opened, reading():
@@ -53,8 +53,8 @@ class StoredPyramid(Reader):
         self._opened.close()
 
 
-def _open(source: str | bytes, options: ReadOptions, opened: ExitStack) -> Container:
-    with open_stream(source) as stream:
+def _open(source: Location, options: ReadOptions, opened: ExitStack) -> Container:
+    with source.open() as stream:
         row = files.recognise(stream.read(HEAD_BYTES))
     if row and not row.pictures:
         return files.module_of(row.name).open_pyramid(source, options, opened)

@@ -28,6 +28,7 @@ from resizecli.image.grid import Grid, is_invertible
 from resizecli.image.header import Block, Header
 from resizecli.image.lazy import Region, Shape, extent
 from resizecli.image.units import unit_symbol
+from resizecli.locations import Location
 
 _CONVERSION_SAMPLES = 1 << 20  # Converted at a time, since the floats in between are several times their size.
 
@@ -194,7 +195,7 @@ def _with_json(header: Header, stated: dict[str, Any]) -> Header:
     return header._replace(grid=Grid.of(affine, unit_symbol(stated.get("unit")), known))
 
 
-def open_reader(source: str | bytes, options: ReadOptions) -> Reader:
+def open_reader(source: Location, options: ReadOptions) -> Reader:
     with stream_for_reader(source) as stream:
         reader = TiffReader(stream, options.labels)
         if options.axes or not any(series.stated_axes for series in reader.series):

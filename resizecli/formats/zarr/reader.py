@@ -22,6 +22,7 @@ from resizecli.formats.zarr import ngff
 from resizecli.image.header import Block, Header, Metadata
 from resizecli.image.lazy import Region, Shape
 from resizecli.image.samples import sample_type
+from resizecli.locations import Location
 
 _SERIES = "bioformats2raw.layout"
 _UNDERSTOOD = {"multiscales", "omero", "version", "ome", "_creator", "_ARRAY_DIMENSIONS", _SERIES}
@@ -64,10 +65,10 @@ class ZarrReader(RegionReader):
         return (*self._arrays[series].chunks, 1)
 
 
-def open_reader(source: str, options: ReadOptions) -> Reader:
-    store = _WatchedStore(os.path.abspath(source), read_only=True)
+def open_reader(source: Location, options: ReadOptions) -> Reader:
+    store = _WatchedStore(os.path.abspath(source.path), read_only=True)
     try:
-        reader = _open(zarr.open(store=store, mode="r"), source, options)
+        reader = _open(zarr.open(store=store, mode="r"), source.path, options)
     except FieldError as error:
         raise FormatError(
             f"its OME-Zarr metadata is faulty: {error}", "correct that field, or give the folder of one array inside it"

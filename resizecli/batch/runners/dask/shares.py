@@ -33,6 +33,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats import files, pieces
 from resizecli.formats.catalog import FORMATS
 from resizecli.image.lazy import Region, extent
+from resizecli.locations import Piped
 
 _BATCH_BYTES = 24 << 20  # Of source files: beside that much work, a Dask task's own cost is small.
 _BLOCK_BYTES = 256 << 20  # What computing one block may hold. A larger volume is shared out.
@@ -76,14 +77,15 @@ def absolute(job: Job) -> Job:
     here = os.path.join(os.getcwd(), "")
     outputs = tuple(out._replace(paths=tuple(os.path.join(here, path) for path in out.paths)) for out in job.outputs)
     root = None if job.root is None else os.path.join(here, job.root)
-    return job._replace(source=os.path.join(here, job.source), outputs=outputs, root=root)
+    inputs = tuple(each.absolute() for each in job.inputs)
+    return job._replace(source=job.source.absolute(), outputs=outputs, root=root, inputs=inputs)
 
 
 def _refuse_blind(worker: str, jobs: Sequence[Job], unseen: Sequence[str]) -> None:
     """A source that has changed here too is that file's fault alone."""
     for job in jobs:
-        if absolute(job).source in unseen and is_visible(job):
-            error = cannot_see(absolute(job).source)
+        if job.source.absolute().path in unseen and is_visible(job):
+            error = cannot_see(job.source.absolute().path)
             raise ResizeError(f"the worker at {worker}: {error.message}", error.hint)
 
 
@@ -100,10 +102,11 @@ class _Files(Share):
         if answer.unseen:
             _refuse_blind(worker, self.jobs, answer.unseen)
             return [replace(self, check_sources=False)]
-        paths = [path for job in self.jobs for path in (job.source, *job.paths)]
+        paths = [path for job in self.jobs for path in (job.source.path, *job.paths)]
         as_typed: dict[Any, Any] = {os.path.join(os.getcwd(), path): path for path in paths}
         outcomes = [
-            each._replace(source=as_typed[each.source], output=as_typed.get(each.output)) for each in answer.outcomes
+            each._replace(source=as_typed.get(each.source, each.source), output=as_typed.get(each.output))
+            for each in answer.outcomes
         ]
         return [*answer.notes, outcomes]
 
@@ -121,7 +124,7 @@ class _Store:
     def begin(cls, cluster: ClusterConfig, job: Job, stack: ExitStack) -> "_Store | None":
         """None where the job is better done, or its fault told, by one worker."""
         budget, handler = min(_BLOCK_BYTES, cluster.memory or _BLOCK_BYTES), cluster.run.command.handler()
-        state = open_job(handler, cluster.run, job) if job.data is None and handler.streams else []
+        state = open_job(handler, cluster.run, job) if handler.streams and not isinstance(job.source, Piped) else []
         if isinstance(state, list):
             return None
         stack.enter_context(state.reader)
@@ -153,7 +156,7 @@ class _Store:
         state = self.state
         self._left -= prod(extent(region))
         if not state.due or self._left:
-            return [Progress(state.job.source, 1 - self._left / self._samples)] if state.due else []
+            return [Progress(state.job.source.path, 1 - self._left / self._samples)] if state.due else []
         try:
             pending = state.pending(self._file, self._move_to)
             outcomes = delivery.deliver(state.job, self._output, [pending], self.cluster.run.settings, device)

@@ -53,7 +53,7 @@ class Answer(NamedTuple):
 
 def run_files(cluster: ClusterConfig, jobs: Sequence[Job], check_sources: bool) -> Answer:
     host = _host(cluster)
-    if check_sources and (unseen := [job.source for job in jobs if not is_visible(job)]):
+    if check_sources and (unseen := [job.source.path for job in jobs if not is_visible(job)]):
         return Answer(unseen=unseen)
     link, outcomes, notes = _DaskLink(cluster, host), list[Outcome](), list[Event]()
     try:
@@ -77,7 +77,7 @@ def fill_block(cluster: ClusterConfig, job: Job, store: str, region: Region) -> 
     """Compute one region of a job's result into its unfinished store. Only a failure has outcomes."""
     worker = _host(cluster).worker()
     if not is_visible(job):
-        return Answer(unseen=[job.source])
+        return Answer(unseen=[job.source.path])
     state = open_job(worker.handler, worker.config, job)
     if isinstance(state, list):
         return Answer(state)
@@ -103,7 +103,7 @@ def lazy_picture(worker: Worker, state: JobState, warnings: list[str]) -> Pictur
 
 def is_visible(job: Job) -> bool:
     try:
-        return job.data is not None or os.path.getsize(job.source) == job.stamp[0] or os.path.isdir(job.source)
+        return os.path.isdir(job.source.path) if job.source.is_folder else job.source.stamped().size == job.source.size
     except OSError:
         return False
 
