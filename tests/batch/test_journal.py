@@ -225,3 +225,23 @@ def test_a_newer_format_is_refused():
 
     assert "upgrade resizecli" in run("resize in -s 50% --in-place", status=1).stderr
     assert size_of("in/000.jpg") == (40, 30)
+
+
+def test_a_stored_journal_of_version_2_is_still_understood(monkeypatch):
+    shutil.copytree(STORED / "run-2", "old", copy_function=shutil.copyfile)
+    shutil.copyfile(STORED / "journal-2.txt", "old/out/.resizecli-journal")
+
+    monkeypatch.setattr(resizecli, "__version__", "0.1.0")
+    assert by_source("resize old/in -s 50% -o old/out") == ["skipped"]
+    assert by_source("resize old/in -s 4 -o old/out") == ["written"]
+
+
+@pytest.mark.parametrize("stored", ["two-steps-1.txt", "in-place-2.txt"])
+def test_stored_steps_are_never_done_again_however_they_are_spelled(stored):
+    os.mkdir("old")
+    shutil.copyfile(STORED / stored, "old/.resizecli-in-place"), shutil.copyfile(STORED / "two-steps.pgm", "old/a.pgm")
+    done = ["50%", "75%", "50.0%", "75%x75% --fit inside", "50% --metadata all --discard-extras"]
+
+    for new_step in ("200%", "300%"):
+        assert [by_source(f"resize old --in-place -s {flags}") for flags in done] == [["skipped"]] * len(done)
+        assert by_source(f"resize old --in-place -s {new_step}") == ["written"]

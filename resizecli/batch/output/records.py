@@ -15,7 +15,7 @@ VERSION = 2
 UNKNOWN = "-"  # In place of a key or a fingerprint.
 LARGEST_HASHED = 2 << 30  # Bytes. One process would hash for longer than many take to do the work.
 
-_NUMBERS = r"\[(?:-?\d[\d.e+-]*,?)*]"
+_NUMBERS = r"\[[\d.e+,-]*]"
 _VERSION_1 = rf"1\t([^\t]+)\t(\d{{1,20}})\t(?:(-?\d{{1,20}})|(#\w{{32}}))\t([\w/,]+) (\[(?:{_NUMBERS},?){{4}}])"
 _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
