@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,14 +19,14 @@ from resizecli.api.arrays import (
     python_notation,
     with_channels,
 )
-from resizecli.backends.base import Backend
 from resizecli.backends.plan import Plan
 from resizecli.errors import RequestError
 from resizecli.ops import channels
 from resizecli.ops.layout import Layout
-from resizecli.ops.resize import planner
+from resizecli.ops.resize import planner, routine
 from resizecli.ops.resize.requests import Box, Corners, Crop, Region, Request, Resize, Size
 from resizecli.ops.resize.stretch import Edges, Stretch, stretch_for
+from resizecli.ops.routine import Call, Routine, as_plan, run_together
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,26 +204,21 @@ def _stretch(options: _Options, rank: int, channels: int, dtype: np.dtype) -> St
 
 @lru_cache(maxsize=256)
 def _prepared(target: _Target, shape: tuple[int, ...], dtype: np.dtype) -> Plan | None:
-    """None if the plan depends on the array's values."""
+    """None if the work is more than one plan that the shape and type decide."""
     options, rank, lengths, edges, box = target
     stretch = None if options.crop or box else _stretch(options, rank, shape[-1], dtype)
     if stretch and (plan := stretch.plan(shape, lengths, edges)):
         return plan
-    request, layout = target.request(), _layout(options, shape, dtype)
-    return None if planner.outline(request, layout).needs_extrema else _plan(options, request, layout)
+    return as_plan(partial(_routine, target, shape, dtype))
 
 
-def _plan_by_values(target: _Target, backend: Backend, array: Array) -> Plan:
-    request, layout = target.request(), _layout(target.options, array.shape, array.dtype)
-    return _plan(target.options, request, layout, planner.extrema(request, layout, backend, array))
-
-
-def _plan(options: _Options, request: Request, layout: Layout, extrema: tuple[float, float] | None = None) -> Plan:
-    plan = planner.plan(request, layout, 1, extrema)
-    if options.resize.color is None:
-        return plan
-    result = planner.outline(request, layout)
-    return *plan, *channels.plan(options.resize.color, Layout(result.shape, result.dtype, alpha=layout.alpha))
+def _routine(target: _Target, shape: tuple[int, ...], dtype: np.dtype, array: Array) -> Routine[Array]:
+    request, layout = target.request(), _layout(target.options, shape, dtype)
+    array = yield from routine.resize(request, layout, array)
+    if color := target.options.resize.color:
+        result = planner.outline(request, layout)
+        array = yield Call(channels.plan(color, Layout(result.shape, result.dtype, alpha=layout.alpha)), array)
+    return array
 
 
 def _run(targets: list[_Target], arrays: list[Array], device: str | None, threads: int | None) -> list[Array]:
@@ -234,11 +229,13 @@ def _run(targets: list[_Target], arrays: list[Array], device: str | None, thread
     prepared = [_prepared(target, source.shape, source.dtype) for target, source in zip(targets, sources, strict=True)]
     backend = backend_for(arrays, device, threads)
     uploaded = backend.upload(sources)
-    plans = [
-        _plan_by_values(target, backend, array) if plan is None else plan
-        for target, plan, array in zip(targets, prepared, uploaded, strict=True)
-    ]
-    return list(map(_shaped_like, deliver(backend, backend.run(plans, uploaded), sources), arrays, targets))
+    if None in prepared:
+        results = run_together(
+            backend, [_routine(t, a.shape, a.dtype, a) for t, a in zip(targets, uploaded, strict=True)]
+        )
+    else:
+        results = backend.run(prepared, uploaded)  # type: ignore[arg-type]  # None is not among them.
+    return list(map(_shaped_like, deliver(backend, results, sources), arrays, targets))
 
 
 def _shaped_like(result: Array, array: Array, target: _Target) -> Array:

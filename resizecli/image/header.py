@@ -100,6 +100,8 @@ class Header(NamedTuple):
     even_chroma: bool = False  # A JPEG whose colour is sampled alike along x and y: it decodes reduced with less loss.
     # What the values mean. These pass to results in every format that can state them.
     calibration: Calibration | None = None
+    nodata: float | None = None  # The stored value, perhaps NaN, of a sample that holds no measurement.
+    labels: bool = False  # The file declares that its values are ids, which must not be filtered.
     channels: tuple[Channel, ...] = ()  # Along the C axis; see `known_channels`.
     time: TimeStep | None = None
     # How they were stored.

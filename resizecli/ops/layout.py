@@ -19,6 +19,8 @@ class Layout(NamedTuple):
     color: str = "data"  # As in a header. It says what a colour's name means as a fill.
     even_chroma: bool = False  # Known not to be a JPEG whose colour is coarser one way than the other, as in 4:2:2.
     calibration: tuple[float, float] | None = None  # A slope and intercept that a change of type or range applies.
+    nodata: float | None = None  # These two are as in a header.
+    labels: bool = False
 
     @property
     def transposed(self) -> bool:

@@ -69,6 +69,21 @@ def drive(routine: Routine[T], answer: Callable[[list[Step]], list[Any]]) -> T:
         reply = answer(asked) if isinstance(asked, list) else answer([asked])[0]
 
 
+def as_plan(start: Callable[[Array], Routine[Array]]) -> Plan | None:
+    """The one plan that a routine on one array amounts to, or None. The routine is run on stand-ins, with no pixels."""
+    plan: Plan = ()
+    routine = start(latest := object())
+    try:
+        step = next(routine)
+        while isinstance(step, Call) and step.array is latest and step.operand is None:
+            plan += step.plan
+            step = routine.send(latest := object())
+    except StopIteration as finished:
+        if finished.value is latest:
+            return plan
+    return None
+
+
 def run_together(backend: Backend, routines: Sequence[Routine[T]]) -> list[T]:
     """Run routines whose arrays are on the back end. It does not wait for the device, except to find extrema."""
 

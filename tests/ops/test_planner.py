@@ -12,8 +12,9 @@ from resizecli.backends.plan import Gather, Sum
 from resizecli.errors import RequestError
 from resizecli.ops import channels
 from resizecli.ops.layout import Layout
-from resizecli.ops.resize import planner, requests
+from resizecli.ops.resize import planner, requests, routine
 from resizecli.ops.resize.requests import Box, Corners, Crop, Region, Resize, Size
+from resizecli.ops.routine import run_together
 from tests.reference import ReferenceBackend
 
 UINT8 = np.dtype("uint8")
@@ -30,8 +31,7 @@ def sized(text, **options):
 def apply(request, pixels, backend=None, **fields):
     backend, layout = backend or ReferenceBackend(), Layout(pixels.shape, pixels.dtype, **fields)
     (array,) = backend.upload([pixels])
-    plan = planner.plan(request, layout, 1, planner.extrema(request, layout, backend, array))
-    (result,) = backend.download(backend.run([plan], [array]))
+    (result,) = backend.download(run_together(backend, [routine.resize(request, layout, array)]))
     outline = planner.outline(request, layout)
     assert (result.shape, result.dtype) == (outline.shape, outline.dtype)
     return result

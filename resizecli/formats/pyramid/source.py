@@ -38,6 +38,8 @@ class _Native(NamedTuple):
     """What `native` holds beside the records."""
 
     values: tuple[float, float] | None = None
+    nodata: float | Literal["nan", "inf", "-inf"] | None = None  # JSON has no such numbers.
+    labels: bool = False
     channels: tuple[Mapping[str, Any], ...] = ()
     time: TimeStep | None = None
     png: Gamma | None = None
@@ -58,7 +60,10 @@ def described(header: Header) -> dict[str, Any]:
         native.setdefault("npy", {})["axes"] = header.stored_axes
     if coding := header.coding:
         native[coding.format] = {"lossless": coding.lossless, "precision": coding.precision}
+    if header.nodata is not None:
+        native["nodata"] = float(header.nodata) if np.isfinite(header.nodata) else str(float(header.nodata))
     native |= {
+        "labels": bool(header.labels),
         "values": header.calibration and list(header.calibration),
         "channels": [
             untyped(one._replace(lut=None, optics=None))
@@ -83,7 +88,7 @@ def described(header: Header) -> dict[str, Any]:
 
 
 def _stated(entries: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in entries.items() if value}
+    return {key: value for key, value in entries.items() if value or type(value) is float}
 
 
 def header_of(description: Any) -> Header:
@@ -114,6 +119,8 @@ def header_of(description: Any) -> Header:
         grid=source.grid,
         metadata=replace(metadata, gamma=native.png),
         calibration=native.values and Calibration(*native.values),
+        nodata=None if native.nodata is None else float(native.nodata),
+        labels=native.labels,
         channels=tuple(_channel(one, f"{_NATIVE}.channels[{at}]") for at, one in enumerate(native.channels)),
         time=native.time,
         coding=coding,

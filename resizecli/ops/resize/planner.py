@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from resizecli.backends.base import Array, Backend
 from resizecli.backends.plan import CHANNELS, Gather, Light, Plan, Precision, Sum, Weights, X, Y
 from resizecli.errors import RequestError
 from resizecli.ops import channels
@@ -46,16 +45,6 @@ def outline(request: Request, layout: Layout) -> Outline:
 def methods(request: Request, layout: Layout) -> list[Method]:
     """How x, y and perhaps z are sampled."""
     return _resolve(request, layout).methods
-
-
-def extrema(request: Request, layout: Layout, backend: Backend, array: Array) -> values.Extrema | None:
-    """The array's least and greatest values, if `plan` needs them. Alpha has no part in a range."""
-    job = _resolve(request, layout)
-    if not job.outline.needs_extrema:
-        return None
-    if job.resize.range and layout.alpha:
-        (array,) = backend.upload([array[..., :-1]])
-    return backend.extrema(array)
 
 
 @lru_cache(maxsize=64)
