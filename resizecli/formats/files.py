@@ -97,7 +97,7 @@ def _open(source: Location, options: ReadOptions) -> Reader:
     try:
         if source.is_folder:
             return _open_folder(source, options)
-        content = Content.of(source)
+        content = Content(source=source)
         row = sniff(content.head)
         title = row.title
         module: Reading = module_of(row.name)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import BinaryIO, Self
 
-from xxhash import xxh3_64
+from xxhash import xxh3_64, xxh3_64_hexdigest
 
 _READ_BYTES = 1 << 18  # Small enough to be hashed from the processor's cache.
 
@@ -11,12 +11,13 @@ _READ_BYTES = 1 << 18  # Small enough to be hashed from the processor's cache.
 class Location:
     """A file, a folder or a pipe's content, as it was when it was found. It is small and picklable."""
 
-    __slots__ = ("identity", "modified", "path", "size")
+    __slots__ = ("identity", "known_digest", "modified", "path", "size")
 
     path: str  # As messages show it.
     size: int  # In bytes.
     modified: int  # In nanoseconds; 0 where there is no such time.
     identity: Hashable  # The same under each of a file's names.
+    known_digest: str | None  # Once the content has been hashed.
 
     is_folder = False
     is_file = False  # A regular one.
@@ -50,7 +51,15 @@ class Location:
         return self.path
 
     def digest(self) -> str:
-        """Hash the content."""
+        """Hash the content, once."""
+        self.known_digest = self.known_digest or self._hash()
+        return self.known_digest
+
+    def note_content(self, content: bytes) -> None:
+        """Hash bytes that were just read or written, so that `digest` need not read them again."""
+        self.known_digest = xxh3_64_hexdigest(content)
+
+    def _hash(self) -> str:
         total = xxh3_64()
         with self.open(buffered=False) as stream:
             while block := stream.read(_READ_BYTES):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from copy import copy
 from stat import S_IFDIR, S_IFMT, S_IFREG
-from typing import BinaryIO, Self
+from typing import Any, BinaryIO, Self
 
 from xxhash import xxh3_64_hexdigest
 
@@ -18,6 +18,13 @@ class LocalFile(Location):
     def __init__(self, path: str, status: os.stat_result) -> None:
         self.path, self.identity = path, status.st_dev << 64 | status.st_ino
         self.size, self.modified, self.changed = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        self.known_digest = None
+
+    def __getstate__(self) -> tuple[object, ...]:  # Pickle's own way with slots takes three times as long.
+        return self.path, self.identity, self.size, self.modified, self.changed, self.known_digest
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.path, self.identity, self.size, self.modified, self.changed, self.known_digest = state
 
     @property
     def stamp(self) -> str:
@@ -48,19 +55,18 @@ class LocalStream(LocalFile):
 class LocalFolder(LocalFile):
     """Once `stamped`, it has the total size and the latest times of the files within it."""
 
-    __slots__ = ("prefix",)
+    __slots__ = ()
     is_folder, is_file = True, False
 
     def __init__(self, path: str, status: os.stat_result) -> None:
         super().__init__(path.rstrip("/") or "/", status)
-        self.prefix = as_prefix(path)
 
     def listing(self) -> dict[str, bool]:
         with os.scandir(self.path) as entries:
             return {entry.name: os.path.isdir(entry) if entry.is_symlink() else entry.is_dir() for entry in entries}
 
     def child(self, name: str) -> LocalFile:
-        return at(self.prefix + name)
+        return at(name if self.path == "." else f"{self.path.removesuffix('/')}/{name}")
 
     def files(self) -> Iterator[tuple[str, LocalFile]]:
         """Yield each file at any depth with its relative path. Of hidden files, only Zarr 2's .z* count."""
@@ -78,12 +84,7 @@ class LocalFolder(LocalFile):
             folder.modified, folder.changed = max(folder.modified, file.modified), max(folder.changed, file.changed)
         return folder
 
-    def absolute(self) -> Self:
-        moved = super().absolute()
-        moved.prefix = as_prefix(moved.path)
-        return moved
-
-    def digest(self) -> str:
+    def _hash(self) -> str:
         return xxh3_64_hexdigest(ascii(sorted((name, file.digest()) for name, file in self.files())).encode())
 
 

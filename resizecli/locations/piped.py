@@ -14,6 +14,7 @@ class Piped(Location):
 
     def __init__(self, content: bytes, path: str = "-") -> None:
         self.content, self.path, self.size, self.modified, self.identity = content, path, len(content), 0, None
+        self.note_content(content)
 
     @classmethod
     def read(cls, path: str, stream: BinaryIO) -> Self:

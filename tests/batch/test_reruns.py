@@ -34,8 +34,8 @@ def command(request):
 @pytest.fixture
 def hashed(monkeypatch):
     """The paths of the files that are read for their hashes."""
-    seen, digest = [], Location.digest
-    monkeypatch.setattr(Location, "digest", lambda self: seen.append(self.path) or digest(self))
+    seen, digest = [], Location._hash
+    monkeypatch.setattr(Location, "_hash", lambda self: seen.append(self.path) or digest(self))
     return seen
 
 

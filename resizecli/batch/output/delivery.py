@@ -18,6 +18,7 @@ from resizecli.locations import local
 from resizecli.locations.local import LocalFile, LocalFolder
 
 _SECTOR = 512  # A power cut loses whole sectors.
+_READ_AT_ONCE = 1 << 20  # Bytes. A smaller output is hashed through the open file, which saves 5 system calls.
 _ALWAYS_HASHED = 64 << 20  # Bytes. A larger source is not read to its end for the sake of a small crop.
 
 
@@ -44,6 +45,7 @@ def deliver(job: Job, output: Output, files: Sequence[PendingFile], settings: Se
     names: list[str] = []
     staged: list[_Staged] = []
     sizes, path = [], files[0].path
+    may_exist = job.root is None or settings.in_place or settings.overwrite or output.replaces or output.doubted
     try:
         if settings.in_place:
             access.check_replaceable(path)
@@ -54,12 +56,11 @@ def deliver(job: Job, output: Output, files: Sequence[PendingFile], settings: Se
                 continue
             target = os.path.realpath(path) if job.root is None and os.path.islink(path) else path
             names.append(temporaries.name_beside(target))
-            warnings += _encode(file, names[-1], target, settings)
-            if settings.keep_times and job.source.modified:
-                os.utime(names[-1], ns=(time.time_ns(), job.source.modified))
-            new = local.at(names[-1])
-            staged.append(_Staged(file, target, new.stamped() if file.is_folder else new))
-            sizes.append(staged[-1].new.size)
+            old = target if may_exist and os.access(target, os.F_OK) else None
+            new, said = _stage(job, file, names[-1], old, settings)
+            warnings += said
+            staged.append(_Staged(file, target, new))
+            sizes.append(new.size)
 
         if job.root is None:
             for each in staged:
@@ -109,22 +110,33 @@ def is_stream(path: str) -> bool:
     return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
 
 
-def _encode(file: PendingFile, name: str, target: str, settings: Settings) -> Sequence[str]:
+def _stage(
+    job: Job, file: PendingFile, name: str, old: str | None, settings: Settings
+) -> tuple[LocalFile, Sequence[str]]:
+    """Encode a file under a hidden name, with the access of any `old` one. Return it, and the encoder's warnings."""
+    content = None
     if file.is_folder:
         temporaries.make_folders(os.path.dirname(name))
         warnings = file.encode(name)
-        if os.path.isdir(target):
-            access.copy_mode(target, name)
-        return warnings
-    replaces = os.access(target, os.F_OK)
-    with temporaries.create(name, private=replaces) as stream:
-        warnings = file.encode(stream)
-        if replaces:
-            stream.flush()
-            (access.copy_access if settings.in_place else access.copy_mode)(target, name)
-        if settings.in_place:
-            os.fsync(stream.fileno())
-    return warnings
+        if old and os.path.isdir(old):
+            access.copy_mode(old, name)
+    else:
+        with temporaries.create(name, private=old is not None) as stream:
+            warnings = file.encode(stream)
+            if job.root is not None and (size := stream.seek(0, os.SEEK_END)) <= _READ_AT_ONCE:
+                stream.seek(0)
+                content = stream.read(size)
+            if old:
+                stream.flush()
+                (access.copy_access if settings.in_place else access.copy_mode)(old, name)
+            if settings.in_place:
+                os.fsync(stream.fileno())
+    if settings.keep_times and job.source.modified:
+        os.utime(name, ns=(time.time_ns(), job.source.modified))
+    new = local.at(name).stamped() if file.is_folder else local.at(name)
+    if content is not None:
+        new.note_content(content)
+    return new, warnings
 
 
 def _rename(staged: _Staged) -> None:
@@ -164,12 +176,15 @@ def _records(job: Job, output: Output, staged: list[_Staged], settings: Settings
 
 def _source_fingerprint(job: Job, geometry: Geometry) -> str:
     inputs = job.source, *job.inputs
+    if job.source.known_digest and not job.inputs:  # Of the very bytes that were decoded.
+        return fingerprint(inputs, by_content=True)
     size = sum(each.size for each in inputs)
     by_content = size <= _ALWAYS_HASHED or (size <= LARGEST_HASHED and _share_shown(geometry) > 1 / 4)
     with suppress(OSError):
         found = fingerprint(inputs, by_content)
         if not by_content or all(each.stamped().stamp == each.stamp for each in inputs):
             return found
+    job.source.known_digest = None  # It may be of newer content than was decoded.
     return UNKNOWN
 
 

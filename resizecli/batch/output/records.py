@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from xxhash import xxh3_64_hexdigest, xxh32_hexdigest
@@ -56,7 +55,7 @@ class Record(NamedTuple):
         """Whether the file has the recorded content, or its time if no hash was recorded."""
         if file.size != self.size:
             return False
-        return file.modified == self.modified if self.content == UNKNOWN else self.content == digest_of(file)
+        return file.modified == self.modified if self.content == UNKNOWN else self.content == file.digest()
 
     def is_made_from(self, inputs: Sequence[Location]) -> bool:
         return self.source == fingerprint(inputs, by_content=self.source[0] != "@")
@@ -95,13 +94,8 @@ def is_intact(line: str) -> bool:
 
 def fingerprint(inputs: Sequence[Location], by_content: bool) -> str:
     """Hash a source and its other inputs, or only their stamps."""
-    text = " ".join(map(digest_of, inputs) if by_content else [each.stamp for each in inputs])
+    text = " ".join([each.digest() if by_content else each.stamp for each in inputs])
     return ("" if by_content else "@") + xxh3_64_hexdigest(text.encode())
-
-
-@lru_cache(maxsize=8)  # A source has several outputs, and a file several records. Locations compare by identity.
-def digest_of(location: Location) -> str:
-    return location.digest()
 
 
 def version_1_digest(location: Location) -> str:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from resizecli.batch.commands.base import Command
 from resizecli.batch.output.journal import IN_PLACE_NAME, Journal
-from resizecli.batch.output.records import UNKNOWN, Record, digest_of, version_1_digest
+from resizecli.batch.output.records import UNKNOWN, Record, version_1_digest
 from resizecli.batch.schedule.builder import Keyed, Requests, ScheduleBuilder
 from resizecli.batch.schedule.claims import Claims
 from resizecli.batch.schedule.job import NamedRequest, Output
@@ -42,13 +42,13 @@ class _History:
         """Find the keys of all the work that a file has been through."""
         if not (records := self._records.get(file.size)):
             return set()
-        versions = [digest_of(file), *([str(file.modified), version_1_digest(file)] if self._has_version_1 else [])]
+        versions = [file.digest(), *([str(file.modified), version_1_digest(file)] if self._has_version_1 else [])]
         matches = [record for version in versions for record in records.get(version, ())]
         keys = {key for record in matches for key in record.keys.split(",")}
         for record in matches:
             keys |= self._earlier_steps(record) if record.version == 1 else set()
         if matches and not self.journal.latest(name, file.size, file.modified, file.changed):
-            content, listed = digest_of(file), ",".join(sorted(keys))
+            content, listed = file.digest(), ",".join(sorted(keys))
             self.journal.add(Record(name, file.size, file.modified, UNKNOWN, content, listed))
         return keys
 

@@ -1,7 +1,6 @@
 """A source's bytes, read no further than they are needed."""
 
 import os
-from typing import BinaryIO
 
 from resizecli.errors import FormatError, ResizeError
 from resizecli.image.header import Header
@@ -14,14 +13,10 @@ DAMAGE_HINT = "restore the file from its source, or leave it out with --exclude"
 class Content:
     """`head` is the start of the file, and grows on demand."""
 
-    def __init__(self, head: bytes, file: BinaryIO | None = None) -> None:
-        """Without a `file` to read on from, `head` is all that there is."""
-        self.head, self._file = head, file
-
-    @classmethod
-    def of(cls, source: Location) -> "Content":
-        file = source.open(buffered=False)
-        return cls(file.read(HEAD_BYTES), file)
+    def __init__(self, head: bytes = b"", source: Location | None = None) -> None:
+        """Without a `source` to read it from, `head` is all that there is."""
+        self._source, self._file = source, source and source.open(buffered=False)
+        self.head = self._file.read(HEAD_BYTES) if self._file else head
 
     @property
     def size(self) -> int:
@@ -48,9 +43,10 @@ class Content:
         return self._file.read(max(0, min(end, size) - start))
 
     def whole(self) -> bytes:
-        if self._file:
+        if self._source and self._file:
             self._file.seek(0)  # Reading the head again is cheaper than joining it to the rest.
             self.head = self._file.read()
+            self._source.note_content(self.head)
             self._file.close()
             self._file = None
         return self.head
