@@ -21,8 +21,12 @@ _HINT = "choose one volume's slices with --include or --exclude"
 
 
 def _matching(folder: Location, names: list[str], globs: tuple[str, ...]) -> set[str]:
-    patterns, parent = Globs(globs), os.path.abspath(folder.path)
-    return {name for name in names if patterns.match(f"{parent}/{name}")}
+    """The names that a glob matches. It sees as many of the path's last components as it has itself."""
+    parents, found = os.path.abspath(folder.path).split("/"), set()
+    for glob in globs:
+        depth, pattern = glob.removeprefix("./").removeprefix("**/").strip("/").count("/"), Globs([glob])
+        found |= {name for name in names if pattern.match("/".join([*parents, name][-1 - depth :]))}
+    return found
 
 
 def slices_in(folder: Location, include: tuple[str, ...], exclude: tuple[str, ...]) -> list[str]:

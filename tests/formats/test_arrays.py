@@ -155,3 +155,12 @@ def test_a_glob_may_name_the_folder_of_slices(tmp_path):
     run("resize", tmp_path / "in", "--stack", "--include", "first", "-s", "100%", "-o", tmp_path / "out.tif")
 
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "out.tif"), volume)
+
+
+def test_a_glob_for_slices_does_not_match_the_folders_above_them(tmp_path):
+    (folder := tmp_path / "run_ch1_b" / "slices").mkdir(parents=True)
+    for name in ("z0_ch0", "z1_ch0", "z0_ch1", "z1_ch1"):
+        np.save(folder / f"{name}.npy", np.full((4, 4), int(name[-1]), np.uint8))
+
+    for slices, value in ((((), ("*_ch1*",)), 0), ((("*_ch1*",), ()), 1), ((("slices/*_ch0*",), ()), 0)):
+        np.testing.assert_array_equal(load(folder, stack=True, slices=slices)[1], np.full((1, 2, 4, 4, 1), value))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image
 
 from resizecli.formats.pyramid.listing import level_paths
 from resizecli.formats.pyramid.source import described, header_of
-from tests.shell import picture, run
+from tests.shell import picture, run, spawn
 
 STORED = Path(__file__).parent / "pyramids"
 
@@ -72,6 +73,34 @@ def test_a_template_may_give_each_level_a_folder(template, like, tmp_path):
 )
 def test_a_wrong_field_is_named(edit, message, tmp_path):
     assert message in run("reconstruct", edited(tmp_path / "p", edit), "-o", tmp_path / "out.png", status=1).stderr
+
+
+KILLED = """
+import os, signal
+def fatal(old, new, replace=os.replace):
+    if os.path.basename(new) == "1.png":
+        os.killpg(os.getpgrp(), signal.SIGKILL)  # The run has a process group of its own.
+    replace(old, new)
+os.replace = fatal
+"""
+
+
+def test_a_pyramid_killed_over_an_older_one_is_refused_until_it_is_made_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command = "pyramid in.png --levels 3 -o p/{level}.png"
+    picture("in.png")
+    run(command)
+    old = Path("p/0.png").read_bytes(), Path("p/1.png").read_bytes()
+    pixels = picture("in.png", seed=1)
+
+    spawn(f"{command} -j1", KILLED, status=-signal.SIGKILL)
+
+    assert (Path("p/0.png").read_bytes() == old[0], Path("p/1.png").read_bytes() == old[1]) == (False, True)
+    assert not Path("p/manifest.json").exists()
+    run(command)
+    run("reconstruct p/manifest.json -o again.png")
+    with Image.open("again.png") as again:
+        np.testing.assert_array_equal(again, pixels)
 
 
 def test_a_manifest_spells_a_header_as_version_1_did():

@@ -10,7 +10,7 @@ from resizecli.errors import RequestError
 from resizecli.formats import files
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pyramid.arrays import naming
-from resizecli.formats.pyramid.manifest import settled, settled_header
+from resizecli.formats.pyramid.manifest import fit_header, fit_picture
 from resizecli.formats.reader import Reader
 from resizecli.image.calibration import real_values
 from resizecli.image.header import Color, Header, Picture
@@ -43,7 +43,7 @@ class BlendInputs(Reader):
                 floats = np.result_type(first.dtype, second.dtype, np.float32)
                 first, second = (each._replace(dtype=floats, calibration=None) for each in (first, second))
             self._options = WriteOptions(metadata=write.metadata, srgb=_colours_differ(first, second))
-            first, second = (settled_header(each, self._options, self.notes) for each in (first, second))
+            first, second = (fit_header(each, self._options, self.notes) for each in (first, second))
             alpha = first.alpha or second.alpha
             color: Color = "rgb" if {first.color, second.color} == {"gray", "rgb"} else first.color
             a_shape, b_shape = (
@@ -79,7 +79,7 @@ class BlendInputs(Reader):
 
     def _conformed(self, reader: Reader) -> np.ndarray:
         picture, wanted = _upright_picture(reader), self.headers[0]
-        picture = settled(real_values(picture) if self._real else picture, self._options)
+        picture = fit_picture(real_values(picture) if self._real else picture, self._options)
         pixels = picture.array.astype(wanted.dtype, copy=False)
         if wanted.dtype.kind == "u" and picture.header.dtype != wanted.dtype:
             pixels *= int(white_of(wanted.dtype) // white_of(picture.header.dtype))

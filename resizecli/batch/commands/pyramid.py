@@ -14,7 +14,7 @@ from resizecli.formats.catalog import FORMATS, format_for_suffix, split_suffix
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.pyramid import writer
 from resizecli.formats.pyramid.listing import MANIFEST
-from resizecli.formats.pyramid.manifest import settled, settled_header
+from resizecli.formats.pyramid.manifest import fit_header, fit_picture
 from resizecli.formats.reader import Reader
 from resizecli.image.header import Header, Picture
 from resizecli.image.lazy import LazyArray
@@ -29,7 +29,7 @@ class Decomposer(Handler[PyramidCommand, Reader]):
         command, by_level = self.command, "level" in fields
         check_output(command.request.kind, format, by_level, command.write)
         notes: list[str] = []
-        source = settled_header(upright(only_header(reader)), self._source_options, notes)
+        source = fit_header(upright(only_header(reader)), self._source_options, notes)
         scheme = scheme_for(command.request, files.layout_of(source))
         if scheme.levels == 1 and command.request.levels is None:
             notes.append(
@@ -56,7 +56,7 @@ class Decomposer(Handler[PyramidCommand, Reader]):
         return Result(outputs, compute, memory=sum(pixel_bytes(file.headers) for file in outputs) + 2 * copied)
 
     def arrays(self, reader: Reader, reduction: int) -> list[LazyArray]:
-        pixels = settled(Picture(reader.headers[0], reader.array()), self._source_options).pixels
+        pixels = fit_picture(Picture(reader.headers[0], reader.array()), self._source_options).pixels
         assert isinstance(pixels, LazyArray)
         return [pixels]
 

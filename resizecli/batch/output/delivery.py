@@ -31,6 +31,7 @@ class PendingFile(NamedTuple):
     geometry: Geometry
     orientation: int  # The source's.
     notes: Sequence[str]
+    is_manifest: bool = False
 
 
 class _Staged(NamedTuple):
@@ -63,6 +64,7 @@ def deliver(job: Job, output: Output, files: Sequence[PendingFile], settings: Se
             sizes.append(new.size)
 
         if job.root is None:
+            _remove_old_manifest(staged)
             for each in staged:
                 path = each.file.path
                 _rename(each)
@@ -70,6 +72,7 @@ def deliver(job: Job, output: Output, files: Sequence[PendingFile], settings: Se
             path = job.root + (journal.IN_PLACE_NAME if settings.in_place else journal.NAME)
             with journal.Locked(path, exclusive=bool(settings.shard or settings.scheduler)) as descriptor:
                 journal.append(descriptor, records, sync=settings.in_place)
+                _remove_old_manifest(staged)
                 for each in staged:
                     path = each.file.path
                     _rename(each)
@@ -137,6 +140,14 @@ def _stage(
     if content is not None:
         new.note_content(content)
     return new, warnings
+
+
+def _remove_old_manifest(staged: list[_Staged]) -> None:
+    """The new one comes after the files that it lists, so a killed run leaves none over a mixture of old and new."""
+    for each in staged[1:]:
+        if each.file.is_manifest:
+            with suppress(FileNotFoundError):
+                os.remove(each.target)
 
 
 def _rename(staged: _Staged) -> None:

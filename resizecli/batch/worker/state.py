@@ -34,5 +34,6 @@ class JobState:
     def pending(self, file: OutputFile, encode: Callable[[Any], Sequence[str]]) -> PendingFile:
         reader = self.reader
         notes = *reader.notes, *file.notes, *(f"the result leaves out {extra}" for extra in reader.extras())
-        is_folder, orientation = FORMATS[file.format].is_folder, reader.headers[0].orientation
-        return PendingFile(file.path, is_folder, encode, self.geometry(file), orientation, notes)
+        row, orientation = FORMATS[file.format], reader.headers[0].orientation
+        is_manifest = not (row.pictures or row.pyramids)
+        return PendingFile(file.path, row.is_folder, encode, self.geometry(file), orientation, notes, is_manifest)

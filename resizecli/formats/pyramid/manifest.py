@@ -33,14 +33,14 @@ def no_pyramid(why: str) -> FormatError:
     )
 
 
-def settled_header(header: Header, options: WriteOptions, warnings: list[str]) -> Header:
+def fit_header(header: Header, options: WriteOptions, warnings: list[str]) -> Header:
     """A source's header after the colour options and the metadata policy."""
     adapted, _ = adapt.plan(_AS_FORMAT, header._replace(animation=None), options, warnings)
     return adapted._replace(animation=header.animation)
 
 
-def settled(picture: Picture, options: WriteOptions) -> Picture:
-    """The pixels that go with `settled_header`."""
+def fit_picture(picture: Picture, options: WriteOptions) -> Picture:
+    """The pixels that go with `fit_header`."""
     return adapt.apply(_AS_FORMAT, picture, options, [])
 
 

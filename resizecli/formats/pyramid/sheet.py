@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from resizecli.backends.plan import X, Y
 from resizecli.formats.options import WriteOptions
-from resizecli.formats.pyramid.manifest import settled
+from resizecli.formats.pyramid.manifest import fit_picture
 from resizecli.image.header import Header, Picture
 from resizecli.image.samples import white_of
 from resizecli.ops.pyramid.scheme import Scheme
@@ -77,7 +77,7 @@ def _band_tile(values: np.ndarray, header: Header) -> tuple[Image.Image, float]:
 def _level_tile(values: np.ndarray, header: Header) -> Image.Image:
     if header.dtype.kind == "u" and header.color in ("rgb", "cmyk", "lab"):
         plane = header._replace(shape=values.shape, axes="YXS", animation=None)
-        shown = settled(Picture(plane, values.astype(header.dtype)), WriteOptions(srgb=True))
+        shown = fit_picture(Picture(plane, values.astype(header.dtype)), WriteOptions(srgb=True))
         values, header = shown.array.astype(np.float64), shown.header
     colours = _colours(values, header)
     finite = colours[np.isfinite(colours)]
