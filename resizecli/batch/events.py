@@ -53,17 +53,23 @@ class Progress(NamedTuple):
     fraction: float
 
 
+class Notice(NamedTuple):
+    """News of the run as a whole."""
+
+    text: str
+    is_warning: bool = False  # Otherwise it is said only under -v.
+
+
 class ClosedPipe(BaseException):
     """Whoever was reading standard output has gone. It is no file's failure, so it passes their handlers."""
 
 
-# What runners yield. A string is a warning about the run as a whole.
-Event = list[Outcome] | Progress | str
+Event = list[Outcome] | Progress | Notice  # What runners yield.
 HEARTBEAT = 0.1  # Seconds after which a runner with no news yields an empty list, so that the progress bar moves.
 
 
 def explain(error: Exception, doing: str = "") -> ResizeError:
-    """Any exception as a cause and a way out. `doing` introduces an error from the operating system."""
+    """Turn any exception into a cause and a way out. `doing` introduces an error from the operating system."""
     cause = error.__cause__ if doing and isinstance(error.__cause__, OSError) else error
     if isinstance(cause, OSError) and cause.errno:
         return ResizeError(doing + os.strerror(cause.errno), _WAYS_OUT.get(cause.errno, "check the disk and run again"))

@@ -20,6 +20,7 @@ from resizecli.batch.schedule.outputs import OutputsBuilder
 from resizecli.batch.settings import Selection, Settings
 from resizecli.errors import RequestError, ResizeError
 from resizecli.formats.catalog import format_for_suffix
+from resizecli.locations import local
 
 
 class Run:
@@ -56,6 +57,8 @@ class Run:
             outcome = Outcome(source, output, "skipped")
             if record := Record.parse(line):
                 outcome = outcome._replace(geometry=record.geometry, orientation=record.orientation, size=record.size)
+            elif self.settings.in_place and (file := local.whole(output)):
+                outcome = outcome._replace(size=file.size)
             yield outcome
 
     def events(self) -> Generator[Event, None, None]:

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from resizecli.batch.events import Outcome, Progress
-from resizecli.batch.notices import Detail
+from resizecli.batch.events import Notice, Outcome, Progress
 from resizecli.errors import ResizeError
 from resizecli.signals import Stopped
 
@@ -85,11 +84,11 @@ class _Reporter:
         done, began = 0, time.monotonic()
         with closing(run.events()) as events:
             for event in events:
-                if isinstance(event, Detail):
-                    if self.verbose:
-                        self.say(f"resizecli: {printable(event)}", once=True)
-                elif isinstance(event, str):
-                    self.note(None, event)
+                if isinstance(event, Notice):
+                    if event.is_warning:
+                        self.note(None, event.text)
+                    elif self.verbose:
+                        self.say(f"resizecli: {printable(event.text)}", once=True)
                 elif isinstance(event, Progress):
                     self.fractions[event.source] = event.fraction
                 else:

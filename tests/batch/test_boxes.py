@@ -89,7 +89,7 @@ HEADER = "file,x,y,width,height\n"
         (HEADER + "a,1,2,0,4\n", "row 2: width is 0"),
         (HEADER + "a,1,2,3,1e999\n", "row 2: height"),
         (HEADER + "a,1,5,2,3,4\n", "row 2: it has 6 cells.*decimal comma"),
-        (HEADER + ",1,2,3,4\n", "row 2: the file is empty"),
+        (HEADER + ",1,2,3,4\n", "row 2: its file cell is empty"),
         ("file;x;y;width;height\na;1;2;1.300;4\n", "row 2: width is '1.300', which could be"),
         ('file,x,y,width,height,name\na,1,2,3,4,"cat\nb,1,2,3,4,dog\n', "row 2: a quote is never closed"),
         (HEADER + "a,0.1,0.2,0.3,0.4\n", "--normalized"),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -30,6 +31,7 @@ os.replace = stalling
 """
 DEADLY = """
 import os
+import shutil
 def deadly(old, new, replace=os.replace):
     os._exit(1) if str(new).endswith("/001.jpg") else replace(old, new)
 os.replace = deadly
@@ -43,6 +45,7 @@ def dask_setup(worker):
 # As on a machine that does not mount this folder.
 BLIND = """
 import os
+import shutil
 def blind(path, *, stat=os.stat, **options):
     if {folder!r} in str(path):
         raise FileNotFoundError(2, "No such file or directory")
@@ -159,6 +162,14 @@ def test_records_journal_and_status_are_as_in_a_local_run(staffed):
     assert lines(spread) == lines(local)
     assert tree("out") == tree("local")
     assert "5 up to date, 1 failed" in run("resize in -s 20 -o out", status=1).stderr
+
+
+def test_workers_remember_no_journal_between_runs(staffed):
+    pictures("in", 3)
+    for sizes in ((20, 21), (22, 23)):
+        for size in sizes:
+            assert "3 written" in spawn(f"resize in -s {size} -o out {staffed.flags()}")[1]
+        shutil.rmtree("out")
 
 
 def test_a_blend_finds_all_its_inputs(staffed):

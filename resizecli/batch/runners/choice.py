@@ -6,8 +6,7 @@ from contextlib import closing
 
 from resizecli import machine, signals
 from resizecli.batch.commands.base import Command
-from resizecli.batch.events import Event
-from resizecli.batch.notices import Detail
+from resizecli.batch.events import Event, Notice
 from resizecli.batch.schedule.job import Job
 from resizecli.batch.settings import Settings
 from resizecli.batch.worker.config import RunConfig
@@ -39,7 +38,7 @@ def _run(config: RunConfig, jobs: Sequence[Job]) -> Iterator[Event]:
             from resizecli.batch.runners.dask import driver
         except ImportError as error:
             raise ResizeError("--scheduler needs the dask extra", "pip install 'resizecli[dask]'") from error
-        yield Detail(f"running on the Dask cluster at {config.settings.scheduler}")
+        yield Notice(f"running on the Dask cluster at {config.settings.scheduler}")
         yield from driver.run(config, jobs) if jobs else ()
     else:
         from resizecli.batch.runners import local

@@ -5,8 +5,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from resizecli.backends.cuda.devices import count_gpus, driver_is_installed
-from resizecli.batch.events import Event
-from resizecli.batch.notices import Detail
+from resizecli.batch.events import Event, Notice
 from resizecli.batch.runners import children
 from resizecli.batch.runners.children import Channel, Child
 from resizecli.batch.runners.pool import PoolSpec
@@ -97,8 +96,8 @@ def staff(
 def gpu_note(fault: DeviceError) -> Event:
     """A GPU that merely does not suit the job is no news."""
     if isinstance(fault, Unsuited):
-        return Detail(f"running on cpu: {fault.message}")
-    return f"{fault.message}; that work moves to the CPU"
+        return Notice(f"running on cpu: {fault.message}")
+    return Notice(f"{fault.message}; that work moves to the CPU", is_warning=True)
 
 
 def _count(channels: Sequence[Channel], is_process: bool) -> None:

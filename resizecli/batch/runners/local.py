@@ -4,8 +4,7 @@ from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 
 from resizecli import machine, signals
-from resizecli.batch.events import Event
-from resizecli.batch.notices import Detail
+from resizecli.batch.events import Event, Notice
 from resizecli.batch.runners import children, gpu
 from resizecli.batch.runners.jobserver import Slots
 from resizecli.batch.runners.pool import Pool, PoolSpec
@@ -20,7 +19,7 @@ _BATCH_BYTES = 3 << 20  # Of source files: some 50 ms of work, beside which a me
 def run(config: RunConfig, jobs: Sequence[Job], slots: Slots) -> Iterator[Event]:
     device = config.settings.device
     if device == "cpu":
-        yield Detail("running on cpu, as asked")
+        yield Notice("running on cpu, as asked")
     elif device == "auto":
         jobs = yield from _try_gpus(config, jobs, slots)
     else:
@@ -38,7 +37,7 @@ def _try_gpus(config: RunConfig, jobs: Sequence[Job], slots: Slots) -> Generator
     except DeviceError as error:
         devices, reason = [], error.message
     if not devices:
-        yield Detail(f"running on cpu: {reason}")
+        yield Notice(f"running on cpu: {reason}")
         return jobs
     pool = yield from _on_gpus(config, list(filter(gpu.is_jpeg, jobs)), devices, reason, trial, slots)
     if pool.leftover and pool.fault and not signals.received:
@@ -49,11 +48,11 @@ def _try_gpus(config: RunConfig, jobs: Sequence[Job], slots: Slots) -> Generator
 def _on_gpus(
     config: RunConfig, jobs: Sequence[Job], devices: list[str], reason: str, trial: Sequence[Job], slots: Slots
 ) -> Generator[Event, None, Pool]:
-    yield Detail(f"running on {', '.join(devices)}: {reason}")
+    yield Notice(f"running on {', '.join(devices)}: {reason}")
     pool = Pool(*gpu.staff(config, jobs, devices, trial), slots)
     yield from pool.events()
     if pool.decoded_by:
-        yield Detail("JPEG decoded by " + ", ".join(f"{name} {count}" for name, count in pool.decoded_by.most_common()))
+        yield Notice("JPEG decoded by " + ", ".join(f"{name} {count}" for name, count in pool.decoded_by.most_common()))
     return pool
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from resizecli import signals
-from resizecli.batch.events import HEARTBEAT, Event, Progress
+from resizecli.batch.events import HEARTBEAT, Event, Notice, Progress
 from resizecli.batch.output import temporaries
 from resizecli.batch.runners import children
 from resizecli.batch.runners.children import Channel, Child, Start
@@ -187,7 +187,7 @@ class Pool:
             return [left[0][0][0].failures(ResizeError(f"the worker that had this file {cause}", hint))]
         self._again += [([job], True) for jobs, _ in left for job in jobs]
         self._spec = self._spec._replace(workers_per_child=1)
-        return [f"a worker {cause}; its files are being done again"] if left else []
+        return [Notice(f"a worker {cause}; its files are being done again", is_warning=True)] if left else []
 
     def _stop(self, stopping: Sequence[Child]) -> list[Event]:
         """Tell these children to end, and hear the outcome of every file that they have written."""

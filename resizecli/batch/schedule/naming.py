@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from typing import NoReturn
 
@@ -42,7 +43,7 @@ class Template:
         self._pattern = self._pattern.replace(".{ext}", "{suffix}")  # A source may have no suffix.
 
     def around_stem(self, folder: str, suffix: str, fields: Mapping[str, str]) -> list[str]:
-        """The path in pieces, for a source's stem to join. Sources of one folder and suffix share them."""
+        """Return the path in pieces, for a source's stem to join. Sources of one folder and suffix share them."""
         if folder != self._bound[0]:
             self._bound = folder, self._in_folder(folder)
         return self._bound[1].format(stem="\0", suffix=suffix, ext=suffix[1:], **fields).split("\0")
@@ -107,7 +108,7 @@ class Destination:
             raise RequestError(f"{self.root[:-1]} is a file, but results need a folder there", "choose another OUT")
 
     def kind(self, source_suffix: str) -> tuple[str, str | None]:
-        """What {ext} stands for, with its dot, and the format of the results of a source with this suffix."""
+        """For a source with this suffix, return what {ext} stands for, with its dot, and the results' format."""
         if source_suffix not in self._kinds:
             own = self._format_of(source_suffix)
             suffix = self._suffix or self._command.default_suffix or source_suffix
@@ -120,6 +121,11 @@ class Destination:
             format = self._format_of(self._spelled or suffix)
             self._kinds[source_suffix] = source_suffix if tells_apart else suffix, format
         return self._kinds[source_suffix]
+
+    def describe(self, folder: str, suffix: str, fields: Mapping[str, str]) -> str:
+        """Put in words all that decides the names of a result, but for the source's stem and header."""
+        values = [fields.get(name) for name in sorted(self.template.fields)]
+        return f"{self.template.text[len(self.root or '') :]}{suffix}{values}{folder}"
 
     def name_file(self, source: Source, fields: Mapping[str, str], file: OutputFile) -> str:
         template = self.template
@@ -147,7 +153,7 @@ class Destination:
         self._suffix = self._spelled = suffix
 
     def _checked(self, template: Template) -> Template:
-        for name in sorted(template.fields - self._offered):
+        if name := min(template.fields - self._offered, default=None):
             raise RequestError(f"{{{name}}} in {template.text} has no value in this run", self._list_fields())
         return template
 
@@ -163,8 +169,8 @@ class Destination:
 
 
 def safe_name(text: str) -> str:
-    """A table's text as one component of a path."""
-    name = re.sub(r"[/\\\x00-\x1f\x7f]", "_", text)
+    """Turn a table's text into one component of a path."""
+    name = re.sub(r"[/\\\x00-\x1f\x7f]", "_", unicodedata.normalize("NFC", text))
     return re.sub(r"^\.+", lambda dots: "_" * len(dots[0]), name) or "_"
 
 

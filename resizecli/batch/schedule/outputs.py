@@ -24,8 +24,10 @@ from resizecli.batch.schedule.naming import Destination
 from resizecli.batch.schedule.sources import Place, Source
 from resizecli.batch.settings import Settings
 from resizecli.errors import RequestError, ResizeError
+from resizecli.formats.catalog import format_for_suffix
 from resizecli.locations import Location, local
 from resizecli.locations.local import LocalFile
+from resizecli.ops.resize.requests import Crop
 
 
 class _Naming(NamedTuple):
@@ -99,15 +101,15 @@ class OutputsBuilder(ScheduleBuilder):
         new_suffix, format = destination.kind(suffix)
         common = f"{self._from_root(place)}\0{suffix}\0{self.settings.keep_times}\0"
         namings = self._namings[suffix] = []
+        row = format_for_suffix(suffix)
         for request, key in self._requests:
+            if _names_a_filter(request) and not (row and row.dtypes == ("uint8",)):
+                key = hash_of(key + "filter")  # Only for 8-bit pictures is the default filter known without a header.
+            pieces, names = [], ""
             if destination.needs_headers:  # Such outputs are found by their quick key, so it stands for their names.
-                fields = [request.fields.get(name) for name in sorted(destination.template.fields)]
-                pieces = [
-                    f"{destination.template.text[len(destination.root or '') :]}{new_suffix}{fields}{place.folder}"
-                ]
+                names = destination.describe(place.folder, new_suffix, request.fields)
             else:
                 pieces = destination.template.around_stem(place.folder, new_suffix, request.fields)
-            names = pieces[0] if destination.needs_headers else ""
             namings.append(_Naming(request, key, key + names + common, format, pieces))
         return namings
 
@@ -287,6 +289,11 @@ class OutputsBuilder(ScheduleBuilder):
         if self.in_shard:
             self.schedule.failures += [Outcome.failure(location.path, None, error) for error in failures]
         return list(results.values())
+
+
+def _names_a_filter(named: NamedRequest) -> bool:
+    resize = named.request.resize if isinstance(named.request, Crop) else named.request
+    return bool(resize and resize.filter)
 
 
 def _paths_in(origin: str) -> set[str]:

@@ -163,7 +163,7 @@ def _entry(
     cells: list[str], columns: _Columns, decimal: str | None
 ) -> tuple[str, tuple[float, ...], tuple[float, ...], str | None, int | None]:
     if not cells[columns.file]:
-        raise RequestError("the file is empty", hint="name the file in every row")
+        raise RequestError("its file cell is empty", hint="name the file in every row")
     titles, lo, hi = columns.titles, [], []
     for axis, (first, second) in enumerate(columns.axes):
         if axis == 2 and not cells[first] and not cells[second]:

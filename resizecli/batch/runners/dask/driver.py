@@ -19,8 +19,7 @@ import distributed
 
 import resizecli
 from resizecli import machine, signals
-from resizecli.batch.events import HEARTBEAT, Event, Progress, explain
-from resizecli.batch.notices import Detail
+from resizecli.batch.events import HEARTBEAT, Event, Notice, Progress, explain
 from resizecli.batch.output import temporaries
 from resizecli.batch.runners import gpu
 from resizecli.batch.runners.dask.shares import Share, absolute, shares_of
@@ -187,7 +186,7 @@ class _Feeder:
         if self.cluster.run.falls_back:
             trial, reason = gpu.judge(self.cluster.run, self.jobs, self.threads, is_local=False)
             self.cluster = self.cluster._replace(trial=list(map(absolute, trial[:3])))
-            yield Detail(f"workers {'may use their GPUs' if trial else 'use their CPUs'}: {reason}")
+            yield Notice(f"workers {'may use their GPUs' if trial else 'use their CPUs'}: {reason}")
         fresh = shares_of(self.cluster, self.jobs, self.threads, self.stack)
         while not signals.received:
             room = _QUEUED_PER_THREAD * max(self._count_threads(), 1) - len(self.pending)
