@@ -59,7 +59,7 @@ def test_in_place_refuses_hard_links_and_read_only_files(flags):
     os.link("in/000.jpg", "backup.jpg"), os.chmod("in/001.jpg", 0o444)
     before = tree("in")
 
-    errors = run(f"resize in -s 50% --in-place {flags}", status=1).stderr
+    errors = spawn(f"resize in -s 50% --in-place {flags}", status=1, preexec_fn=obey_permissions)[1]
 
     assert "000.jpg: it has 2 hard links" in errors and "001.jpg: it is not yours to write" in errors
     assert tree("in") == before

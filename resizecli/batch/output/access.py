@@ -19,7 +19,7 @@ def check_replaceable(path: str) -> None:
             f"it has {status.st_nlink} hard links, and the others would keep the old picture",
             "pass -o, or remove the other links",
         )
-    if not (status.st_mode & 0o222 and os.access(path, os.W_OK)):
+    if not os.access(path, os.W_OK):
         raise ResizeError("it is not yours to write", "pass -o, or make it writable")
 
 
