@@ -1,6 +1,7 @@
 """The seam between files and pixels: headers first, then pixels whole, reduced or by region."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, BinaryIO, Self
 
@@ -21,6 +22,7 @@ class Reader(ABC):
     reductions: tuple[int, ...] = (1,)  # Divisors of X and Y, rounded up, at which decoding is cheaper.
     decodes_without_imports: bool = False  # If so, another thread may import during `read`.
     streams: bool = False  # Whether reading a region of `array` costs memory in proportion to the region.
+    is_sequential: bool = False  # Whether a fresh reader must decode all that lies before a region.
 
     @abstractmethod
     def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
@@ -36,6 +38,10 @@ class Reader(ABC):
     def grain(self, series: int) -> tuple[int, ...]:
         """The block that is decoded whole when any sample of it is read."""
         return self.headers[series].shape
+
+    def postpone_check(self) -> Callable[[], None]:
+        """A checksum at the file's end is checked by the first read, unless the caller takes the check from here."""
+        return lambda: None
 
     def extras(self) -> list[str]:
         """What the file holds that no result can carry, as noun phrases: "a video", "12 kB of unknown data"."""

@@ -1,7 +1,7 @@
 """--series, --axes, --source-spacing and --page, for the reader of any format."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,6 +38,7 @@ class Selection(Reader):
     def __init__(self, reader: Reader, views: Sequence[View], left_out: Sequence[str] = ()) -> None:
         self._reader, self._views, self._left_out = reader, views, left_out
         self.format, self.notes, self.streams = reader.format, reader.notes, reader.streams
+        self.is_sequential = reader.is_sequential
         self.dialect = reader.dialect
         self.headers = [view.header for view in views]
         if all(view.is_as_stored for view in views):
@@ -58,6 +59,9 @@ class Selection(Reader):
 
     def grain(self, series: int) -> Shape:
         return self.array(series).grain or self.headers[series].shape
+
+    def postpone_check(self) -> Callable[[], None]:
+        return self._reader.postpone_check()
 
     def extras(self) -> list[str]:
         return [*self._reader.extras(), *self._left_out]

@@ -23,6 +23,11 @@ def extent(region: Region) -> Shape:
     return tuple(part.stop - part.start for part in region)
 
 
+def relative(part: Region, region: Region) -> Region:
+    """Where the part lies in an array that holds only the region."""
+    return tuple(slice(p.start - r.start, p.stop - r.start) for p, r in zip(part, region, strict=True))
+
+
 def tiles(region: Region, block: Shape) -> Iterator[Region]:
     """The region cut into blocks, in C order."""
     cuts = (

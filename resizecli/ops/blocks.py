@@ -4,15 +4,16 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from resizecli.backends.base import Backend
 from resizecli.backends.plan import Convert, Gather, Picks, Plan, Step, Sum, Weights, X, Y, result_shape
-from resizecli.image.lazy import LazyArray, Region, Shape, Stored, block_shape, extent, tiles
+from resizecli.image.lazy import LazyArray, Region, Shape, Stored, block_shape, extent, relative, tiles
 
+MOST_READINGS = 1.9  # Of the source, by blocks that overlap. Beyond this, the work is arranged another way.
 _AMPLE = 1 << 30  # Larger blocks would save nothing, and progress would stall.
 
 
@@ -69,13 +70,24 @@ class Computed(LazyArray):
         lengths = extent(region)
         if self.cost(lengths)[0] <= self.budget:
             return self._compute(region)
-        block = block_shape(self, self.budget, within=lengths)
+        spare = max(self.budget - math.prod(lengths) * self.dtype.itemsize, self.budget // 2)
+        block = block_shape(self, spare, within=lengths)
         if block == lengths:
             return self._compute(region)
         return _assembled(region, tiles(region, block), self._compute, self.dtype)
 
     def best_block(self, unit: Shape, in_order: bool) -> Shape:
-        return block_shape(self, self.budget if in_order else min(self.budget, _AMPLE), unit, in_order)
+        block = block_shape(self, self.budget if in_order else min(self.budget, _AMPLE), unit, in_order)
+        if not in_order or self.readings(block) <= MOST_READINGS:
+            return block
+        # Thin slices overlap too much. A thicker one can be put together from blocks of a better shape.
+        thick = block_shape(Stored(self.__getitem__, self.shape, self.dtype), self.budget // 2, unit, in_order)
+        return max(block, thick, key=math.prod)
+
+    def readings(self, block: Shape) -> float:
+        """About how many times blocks of this shape read each sample that is needed."""
+        part, everything = (self.source.cost(reduce(_reach, self.plan[::-1], each))[1] for each in (block, self.shape))
+        return part / everything * math.prod(-(-length // n) for length, n in zip(self.shape, block, strict=True))
 
     def cost(self, block: Shape) -> tuple[int, int]:
         block, sizes = (*block[:-1], self.shape[-1]), [self.source.dtype.itemsize]
@@ -84,7 +96,7 @@ class Computed(LazyArray):
         # Writers may copy the result once.
         total = math.prod(block) * (sizes[-1] + (self.operand.dtype.itemsize if self.operand else 0))
         for step, size in zip(reversed(self.plan), reversed(sizes), strict=False):
-            before = _reach(step, block)
+            before = _reach(block, step)
             total += math.prod(block) * size + _scratch(step, before, block)
             block = before
         held, moved = self.source.cost(block)
@@ -131,8 +143,7 @@ def _assembled(
 ) -> np.ndarray:
     result = np.empty(extent(region), dtype)
     for part in parts:
-        at = tuple(slice(p.start - r.start, p.stop - r.start) for p, r in zip(part, region, strict=True))
-        result[at] = compute(part)
+        result[relative(part, region)] = compute(part)
     return result
 
 
@@ -161,7 +172,7 @@ def _span(table: Weights | Picks, outputs: int) -> int:
     return min(distance + (table.taps if isinstance(table, Weights) else 1), table.source_length)
 
 
-def _reach(step: Step, block: Shape) -> Shape:
+def _reach(block: Shape, step: Step) -> Shape:
     if isinstance(step, Convert):
         return block
     lengths = list(block)

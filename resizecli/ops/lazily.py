@@ -1,11 +1,11 @@
 """Drive routines on lazy arrays, for pictures larger than the memory budget.
 
-A call becomes another lazy array, so little is computed until a writer asks for it. Only extrema, and results that a
-routine keeps, take a pass of their own.
+A call becomes another lazy array, so little is computed until a writer asks for it. Only extrema, strong shrinks
+and results that a routine keeps take a pass of their own.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 
 from resizecli.backends.base import Backend
-from resizecli.image.lazy import LazyArray, Region, Shape, Stored, block_shape, extent, tiles, whole
+from resizecli.backends.cpu import CpuBackend
+from resizecli.image.lazy import LazyArray, Region, Stored, block_shape, extent, tiles, whole
 from resizecli.ops.blocks import Computed, narrow
 from resizecli.ops.routine import Call, Extrema, Pointwise, Routine, Step, T, drive
-
-# Makes room for an array outside memory. It returns the array, and a function that writes a region of it.
-Spool = Callable[[Shape, np.dtype], tuple[LazyArray, Callable[[Region, np.ndarray], None]]]
+from resizecli.ops.slabs import SlabSum, Spool, strong_step
 
 
 class LazyDriver:
@@ -36,10 +35,12 @@ class LazyDriver:
     def run(self, routine: Routine[T]) -> T:
         return drive(routine, lambda steps: [self._answer(step) for step in steps])
 
-    def for_writing(self, array: LazyArray) -> LazyArray:
-        """A routine's result, which reports progress as it is read."""
+    def for_writing(self, array: LazyArray, at_end: Callable[[], None]) -> LazyArray:
+        """A routine's result, which reports progress as it is read, and calls `at_end` when its last pixel is."""
 
         def count(region: Region) -> None:
+            if all(part.stop == length for part, length in zip(region, array.shape[:-1], strict=False)):
+                at_end()
             self._written += math.prod(extent(region))
             self._progress(1 - self._unallotted * max(0, 1 - self._written / self._samples))
 
@@ -57,6 +58,10 @@ class LazyDriver:
         # An operand's block is held while the other is computed, and a kept array's while it is written.
         budget = self._budget // 2 if step.kept or step.operand is not None else self._budget
         result = Computed(step.array, step.plan, self._backend, budget, step.operand)
+        while (number := strong_step(result)) is not None:
+            slabs = SlabSum(result, number, self._backend if self._backend.name == "cpu" else CpuBackend(), self._spool)
+            self._pass_over(slabs.source, slabs.add, slabs.regions())
+            result = slabs.result
         if not step.kept:
             return result
         stored, write = self._spool(result.shape, result.dtype)
@@ -78,11 +83,13 @@ class LazyDriver:
         self._pass_over(step.array, note)
         return min(ends, default=0), max(ends, default=0)
 
-    def _pass_over(self, array: LazyArray, take: Callable[[Region, np.ndarray], None]) -> None:
+    def _pass_over(
+        self, array: LazyArray, take: Callable[[Region, np.ndarray], None], regions: Iterable[Region] = ()
+    ) -> None:
         """How many passes will follow is unknown, so each gets a share of the progress that is left."""
         samples = math.prod(array.shape)
         per_sample = self._unallotted / (samples + self._samples)
-        for region in tiles(whole(array.shape), block_shape(array, self._budget // 2)):
+        for region in regions or tiles(whole(array.shape), block_shape(array, self._budget // 2)):
             take(region, array[region])
             self._unallotted -= per_sample * math.prod(extent(region))
             self._progress(1 - self._unallotted)
@@ -92,7 +99,7 @@ class _NeedsPass(Exception):
     pass
 
 
-def bytes_read(routine: Routine[Any], sources: Sequence[LazyArray], backend: Backend) -> int | None:
+def bytes_read(routine: Routine[Any], sources: Sequence[LazyArray], backend: Backend, budget: int) -> int | None:
     """What a routine would read of its sources, found without reading. None if it needs a whole pass over an array."""
     total = 0
 
@@ -100,7 +107,9 @@ def bytes_read(routine: Routine[Any], sources: Sequence[LazyArray], backend: Bac
         nonlocal total
         if not isinstance(step, Call) or step.kept or step.operand is not None:
             raise _NeedsPass
-        result = Computed(step.array, step.plan, backend, 0)
+        result = Computed(step.array, step.plan, backend, budget)
+        if strong_step(result) is not None:
+            raise _NeedsPass
         if any(step.array is source for source in sources):
             total += step.array.cost(extent(narrow(step.plan, whole(result.shape))[0]))[1]
         return result

@@ -12,6 +12,7 @@ from PIL import Image
 
 from resizecli.batch.worker import streaming
 from resizecli.formats.common.raw import RawArray
+from resizecli.formats.nifti import gzipped
 from tests.shell import tree
 from tests.volumes import noise, run
 
@@ -63,6 +64,39 @@ def test_every_format_is_read_in_blocks(source, fractions, tmp_path):
     run("resize", tmp_path / "in.npy", "-s", "100%", "--compression", "fast", "-o", tmp_path / source)
 
     compare(fractions, tmp_path / source, tmp_path / "out.npy", "resize -s 90x70x30")
+
+
+@pytest.mark.parametrize(("size", "output"), [("3x2x2", "out.npy"), ("4x4x60", "out.nii.gz"), ("60x50x2", "out.tif")])
+def test_a_strong_shrink_reads_the_file_at_most_twice(size, output, fractions, tmp_path, monkeypatch):
+    pixels, source, counts, read = noise((120, 100, 120)), tmp_path / "in.npy", [], RawArray.read
+    np.save(source, pixels)
+
+    def counting(array, *arguments):
+        block = read(array, *arguments)
+        counts.append(block.nbytes * (array.stream.name == str(source)))
+        return block
+
+    monkeypatch.setattr(RawArray, "read", counting)
+    compare(fractions, source, tmp_path / output, f"resize -s {size}", "400K")
+
+    assert 2 * pixels.nbytes <= sum(counts) <= 3 * pixels.nbytes  # The run in memory read it once.
+
+
+@pytest.mark.parametrize("operation", ["resize -s 50%", "crop --box 80x60x12+0+0+0"])
+def test_a_gzipped_source_is_inflated_once_and_its_checksum_heeded(operation, tmp_path, monkeypatch):
+    source, counts, inflate = tmp_path / "in.nii.gz", [], gzipped.Inflated._next
+    np.save(tmp_path / "in.npy", VOLUME)
+    run("resize", tmp_path / "in.npy", "-s", "100%", "-o", source)
+    monkeypatch.setattr(gzipped.Inflated, "_next", lambda *given: counts.append(inflate(*given)) or counts[-1])
+
+    run(*operation.split(), source, "--memory", "100K", "-o", tmp_path / "out.npy")
+
+    assert VOLUME.nbytes < sum(map(len, counts)) < 1.1 * VOLUME.nbytes
+    data = bytearray(source.read_bytes())
+    data[-6] ^= 1
+    source.write_bytes(data)
+    assert "damaged" in run(*operation.split(), source, "--memory", "100K", "-o", tmp_path / "bad.npy", status=1)
+    assert not (tmp_path / "bad.npy").exists()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """A plan run in blocks gives exactly what it gives whole."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from resizecli.ops.layout import Layout
 from resizecli.ops.lazily import LazyDriver
 from resizecli.ops.resize import planner
 from resizecli.ops.resize.requests import Resize, Size
+from resizecli.ops.resize.routine import resize
 from resizecli.ops.routine import Extrema
 from tests.volumes import noise
 
@@ -108,3 +110,51 @@ def test_extrema_pass_over_blocks_with_no_finite_value():
         return (yield Extrema(recorded(pixels, []), skip_alpha=False))
 
     assert LazyDriver(None, 1000, None, 1, lambda _: None).run(routine()) == (5, 7)
+
+
+def in_memory_spool(shape, dtype):
+    pixels = np.full(shape, 99, dtype)
+    return recorded(pixels, []), pixels.__setitem__
+
+
+STRONG = {  # A source's shape, the result's size, and the block that is decoded whole.
+    "volume": ((90, 70, 80), "3x4x2", None),
+    "volume of compressed planes": ((150, 40, 50), "2x3x2", (1, 40, 50)),
+    "volume of chunks": ((64, 64, 96), "3x2x3", (8, 16, 16)),
+    "depth alone": ((400, 30, 40), "40x30x3", (1, 30, 40)),
+    "planes alone": ((3, 300, 400), "4x3x3", (1, 4, 400)),
+    "planes more than depth": ((8, 200, 300), "4x3x5", (1, 4, 300)),
+    "plane": ((600, 700), "5x3", (3, 700)),
+    "height alone": ((3000, 150), "150x4", (3, 150)),
+    "width, while the height grows": ((8, 40000), "3x13", None),
+}
+
+
+@pytest.mark.parametrize("seed", range(3 * len(STRONG)))
+def test_a_strong_shrink_is_exact_within_the_budget_and_two_readings(seed):
+    rng, backend, reads = np.random.default_rng(seed), open_backend("cpu"), []
+    shape, size, grain = list(STRONG.values())[seed // 3]
+    dtype, channels = [("uint16", 1), ("uint8", 4), ("float32", 1)][seed % 3]
+    pixels = noise((*shape, channels), dtype, seed)
+    if dtype == "float32":
+        pixels.flat[0] = np.nan
+    request = Resize(
+        size=Size.parse(size),
+        fit="fill",
+        filter=str(rng.choice(["lanczos", "linear"])),
+        border=str(rng.choice(["replicate", "reflect", "constant"])),
+        linear_light=channels == 4 and seed % 2 == 0,
+    )
+    layout = Layout(pixels.shape, pixels.dtype, -4 if len(shape) > 2 else None, channels == 4, 1 + seed % 4)
+    grain, budget = (*(grain or [1] * len(shape)), channels), pixels.nbytes // 6
+    source = replace(recorded(pixels, reads), grain=grain)
+
+    result = LazyDriver(backend, budget, in_memory_spool, 1, lambda _: None).run(resize(request, layout, source))
+    actual = np.empty(result.shape, result.dtype)
+    for region in tiles(whole(result.shape), result.best_block((1,) * pixels.ndim, in_order=True)):
+        actual[region] = result[region]
+
+    np.testing.assert_array_equal(actual, backend.run([planner.plan(request, layout)], [pixels])[0], strict=True)
+    assert max(pixels[region].nbytes for region in reads) <= budget // 2
+    grains = ([-(-at.stop // n) - at.start // n for at, n in zip(region, grain, strict=True)] for region in reads)
+    assert sum(map(math.prod, grains)) * math.prod(grain) <= 2 * pixels.size

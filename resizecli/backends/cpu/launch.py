@@ -98,7 +98,7 @@ def _tiled(
     spec: Pass, y: Weights, x: Weights, down: Packed, across: Packed,
     source: np.ndarray, out: np.ndarray, operand: np.ndarray | None,
 ) -> None:  # fmt: skip
-    horizontal_first = _horizontal_first(y, x)
+    horizontal_first = is_horizontal_first(y, x)
     driver, vertical, horizontal = _tiled_kernels(spec, horizontal_first)
     size, channels = WORK_SIZES[spec.work], source.shape[CHANNELS]
     height = LINE // size
@@ -123,7 +123,7 @@ def _tiled(
     )  # fmt: skip
 
 
-def _horizontal_first(y: Weights, x: Weights) -> bool:
+def is_horizontal_first(y: Weights, x: Weights) -> bool:
     """Whether that order is the cheaper one. Costs count taps for each output; transposing a sample costs four."""
     horizontal = 4 * (x.stride + 1) + x.taps
     return y.stride * horizontal + y.taps < x.stride * y.taps + horizontal and y.stride < 1

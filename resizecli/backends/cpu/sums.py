@@ -22,6 +22,40 @@ class Recipe(NamedTuple):
     after: str | None
 
 
+class FirstPass(NamedTuple):
+    """How a sum begins, for a caller that does that pass itself and must get the same result."""
+
+    axis: int
+    dtype: np.dtype  # Of its totals.
+    light: Light | None
+    rest: Sum  # From those totals to the result.
+
+    def load(self, samples: np.ndarray) -> np.ndarray:
+        """The values that the pass adds up."""
+        if not self.light:
+            return samples
+        linear = self.light.linear
+        values = pointwise.to_linear(samples, self.light, self.dtype.name) if linear else samples.astype(self.dtype)
+        if self.light.alpha:
+            values[..., :-1] *= values[..., -1:]
+        return values
+
+
+def sums_floats(step: Sum, source: np.dtype) -> bool:
+    """Whether it has a `first_pass`. Integers are summed only where windows are short."""
+    return not step.sign and _work(step, source, None).startswith("float")
+
+
+def first_pass(step: Sum, source: np.dtype) -> FirstPass:
+    work, light = _work(step, source, None), step.light
+    axes = _order(step.tables)[0]
+    axis = X if len(axes) == 2 and launch.is_horizontal_first(step.tables[Y], step.tables[X]) else axes[0]
+    others = {other: table for other, table in step.tables.items() if other != axis}
+    loaded = light and light._replace(loads=False, white=light.white if light.linear else 1)
+    rest = replace(step, tables=others, precision="float64" if work == "float64" else "float32", light=loaded)
+    return FirstPass(axis, np.dtype(work), light if light and light.loads else None, rest)
+
+
 def weighted_sum(step: Sum, array: np.ndarray, operand: np.ndarray | None, cores: int) -> np.ndarray:
     channels = array.shape[CHANNELS]
     if step.light and step.light.alpha and channels not in (2, 4):
@@ -90,7 +124,8 @@ def _apply(
 ) -> None:  # fmt: skip
     linear = step.light if step.light and step.light.linear else None
     if recipe.before:
-        array = pointwise.to_linear(array, linear, recipe.before) if linear else array.astype(recipe.before)
+        work = recipe.before
+        array = pointwise.to_linear(array, linear, work) if linear and linear.loads else array.astype(work)
     if operand is not None and recipe.passes[-1].store:
         operand = operand.astype(recipe.passes[-1].store.operand, copy=False)
     for axes, variant in zip(groups, recipe.passes, strict=True):
@@ -159,7 +194,7 @@ def _recipe(
         store = store._replace(
             bias=bias, fraction_bits={"fixed": SAMPLE_BITS - axes, "sixteenths": 4 * axes}.get(work, 0)
         )
-    white = 1.0 if not light or (light.loads and light.stores) else float(light.white)  # It cancels out.
+    white = 1.0 if not light or linear or (light.loads and light.stores) else float(light.white)  # It cancels out.
     if light and light.alpha and light.loads:
         load = load._replace(alpha_channels=channels, white=white)
     if light and light.alpha and light.stores:

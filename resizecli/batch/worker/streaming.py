@@ -1,6 +1,7 @@
 """A job that is larger than the memory budget: its results become lazy arrays, which their writers pull in blocks."""
 
 import math
+import sys
 import tempfile
 import weakref
 from collections.abc import Callable
@@ -24,17 +25,17 @@ def stream(handler: Handler, state: JobState, backend: Backend, budget: int, pro
     files = [file for result in state.due for file in result.files]
     samples = sum(math.prod(header.shape) for file in files if file.template is None for header in file.headers)
     driver = lazily.LazyDriver(backend, budget, partial(_spool, files[0].path), samples, progress)
-    arrays = handler.arrays(state.reader, state.reduction)
+    arrays, check = handler.arrays(state.reader, state.reduction), state.reader.postpone_check()
     driver.run(handler.run(list(state.due), state.outlined, state.reader, arrays, state.reduction))
     for file in files:
-        file.pixels = [driver.for_writing(array) for array in file.pixels]
+        file.pixels = [driver.for_writing(array, check) for array in file.pixels]
 
 
-def bytes_read(handler: Handler, state: JobState) -> int | None:
+def bytes_read(handler: Handler, state: JobState, budget: int = sys.maxsize) -> int | None:
     """What streaming would read of the source. None if it would need a pass of its own, as for a range."""
     arrays = handler.arrays(state.reader, state.reduction)
     routines = [result.compute(arrays, state.reduction) for result in state.due]
-    return lazily.bytes_read(together(routines), arrays, open_backend("cpu"))
+    return lazily.bytes_read(together(routines), arrays, open_backend("cpu"), budget)
 
 
 def _spool(output: str, shape: Shape, dtype: np.dtype) -> tuple[LazyArray, Callable[[Region, np.ndarray], None]]:

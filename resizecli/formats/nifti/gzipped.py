@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, BinaryIO
 
 import numpy as np
+from isal import isal_zlib
 
 from resizecli.errors import FormatError
 from resizecli.formats.common.content import DAMAGE_HINT
@@ -22,7 +23,7 @@ def mark_gap(size: int) -> int:
 
 
 class Inflated:
-    """The decompressed bytes. Marks left on the way make it cheap to go back."""
+    """The decompressed bytes. Marks left on the way make it cheap to go back; only zlib can save its state so."""
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
@@ -112,8 +113,8 @@ def inflate_whole(stream: BinaryIO, size: int) -> np.ndarray | None:
 
 
 def write(target: BinaryIO, parts: Iterable[bytes | memoryview], level: int) -> None:
-    """No name or time goes into the header."""
-    deflater = zlib.compressobj(level, wbits=_GZIP)
+    """No name or time goes into the header. ISA-L has only the quickest level, at five times zlib's speed."""
+    deflater = (isal_zlib if level == 1 else zlib).compressobj(level, wbits=_GZIP)
     for part in parts:
         target.write(deflater.compress(part))
     target.write(deflater.flush())

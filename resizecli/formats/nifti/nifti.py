@@ -3,7 +3,8 @@
 import io
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -48,7 +49,7 @@ class NiftiReader(RegionReader):
         file.seek(0)
         self._gzipped = file.read(2) == b"\x1f\x8b"
         self._unverified = gzipped.Inflated(file) if self._gzipped else None
-        stream = self._unverified or file
+        stream, self.is_sequential = self._unverified or file, self._gzipped
         found, self._extras = _read_header(stream)
         stored, lengths = found.get_data_dtype(), tuple(map(int, found.get_data_shape()))
         lengths += (1,) * (2 - len(lengths))
@@ -87,10 +88,12 @@ class NiftiReader(RegionReader):
             if aligned and (data := gzipped.inflate_whole(self._file, array.end)) is not None:
                 return data[array.offset :].view(array.dtype).reshape(array.shape)
         pixels = array.read(region)
-        if self._unverified:  # The checksum is at the end.
-            self._unverified.verify()
-            self._unverified = None
+        self.postpone_check()()
         return pixels
+
+    def postpone_check(self) -> Callable[[], None]:
+        stream, self._unverified = self._unverified, None
+        return cache(stream.verify) if stream else super().postpone_check()
 
     def grain(self, series: int) -> Shape:
         return self._array.grain(gzipped.mark_gap(self._array.end)) if self._gzipped else self._array.grain()

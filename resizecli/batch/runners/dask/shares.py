@@ -130,9 +130,11 @@ class _Store:
         stack.enter_context(state.reader)
         headers = [header for result in state.due for file in result.files for header in file.headers]
         try:
-            one_array = not state.outcomes and len(headers) == 1 and state.reader.streams
+            by_region = state.reader.streams and not state.reader.is_sequential
+            one_array = not state.outcomes and len(headers) == 1 and by_region
             # A routine that needs a pass of its own, as for a range, would make that pass on every worker.
-            if one_array and pixel_bytes([*state.reader.headers, *headers]) > budget and bytes_read(handler, state):
+            is_large = pixel_bytes([*state.reader.headers, *headers]) > budget
+            if one_array and is_large and bytes_read(handler, state, budget):
                 config = cluster.run._replace(memory=budget, workers=1)
                 return cls(cluster, Worker(config, open_backend("cpu"), HostCodecs(handler)), state, stack)
         except (ResizeError, OSError):
