@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from resizecli.backends.plan import Convert, Gather, X, Y
+from resizecli.backends.plan import MOST_MISSING, Convert, Gather, X, Y, neighbours
 
 
 def stored(values, dtype, bias=0.5):
@@ -11,6 +11,33 @@ def stored(values, dtype, bias=0.5):
             return values.astype(dtype)
     limits = np.iinfo(dtype)
     return np.clip(np.floor(np.nan_to_num(values) + bias), limits.min, limits.max).astype(dtype)
+
+
+def marked(values, missing, nodata, dtype, bias=0.5):
+    """Stored values, with `nodata` where they are missing and nowhere else."""
+    result = stored(np.where(missing, nodata, values), dtype, bias)
+    equal = (result == nodata) & ~missing
+    if equal.any():
+        result[equal] = np.where(values[equal] < nodata, *neighbours(nodata, dtype))
+    return result
+
+
+def convert(step, array):
+    with np.errstate(over="ignore"):
+        values = array.astype(np.float64) * step.scale + step.offset
+    colour = slice(-1 if step.alpha else None)
+    values[..., colour] = values[..., colour].clip(*step.clip)
+    return marked(values, (array == step.nodata[0]) | np.isnan(array), step.nodata[1], step.dtype)
+
+
+def sum_without_nodata(step, array):
+    """The mean of the valid samples under the filter, or no data where they have under half of the weight."""
+    missing = (array == step.nodata[0]) | np.isnan(array)
+    values, lost = np.where(missing, 0, array).astype(np.float64), missing.astype(np.float64)
+    for axis, table in step.tables.items():
+        values, lost = along(values, axis, table), along(lost, axis, table)
+    empty = lost > MOST_MISSING
+    return marked(values / np.where(empty, 1, 1 - lost), empty, step.nodata[1], step.dtype, step.bias)
 
 
 def along(array, axis, table):
@@ -67,9 +94,11 @@ class ReferenceBackend:
         for i, (plan, array) in enumerate(zip(plans, arrays, strict=True)):
             for step in plan:
                 if isinstance(step, Convert):
-                    array = stored(array.astype(np.float64) * step.scale + step.offset, step.dtype)
+                    array = convert(step, array)
                 elif isinstance(step, Gather):
                     array = gather(step, array)
+                elif step.nodata:
+                    array = sum_without_nodata(step, array)
                 else:
                     array = weighted_sum(step, array, operands[i] if step.sign else None)
             results.append(np.ascontiguousarray(array))
@@ -81,6 +110,6 @@ class ReferenceBackend:
     def without_holes(self, array):
         return np.where(np.isfinite(array), array, array.dtype.type(0))
 
-    def extrema(self, array):
-        finite = array[np.isfinite(array)]
+    def extrema(self, array, nodata=None):
+        finite = array[np.isfinite(array) & (array != nodata)]
         return (finite.min().item(), finite.max().item()) if finite.size else (0, 0)

@@ -30,5 +30,5 @@ class Backend(Protocol):
     def without_holes(self, array: Array) -> Array | None:
         """Floats with 0 for each NaN and infinity; or None, if it is known without waiting that there is none."""
 
-    def extrema(self, array: Array) -> tuple[float, float]:
-        """The least and the greatest finite value, or (0, 0) if there is none. This waits for the device."""
+    def extrema(self, array: Array, nodata: float | None = None) -> tuple[float, float]:
+        """The least and the greatest finite value but `nodata`, or (0, 0) if there is none. This waits."""

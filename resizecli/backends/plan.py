@@ -4,6 +4,7 @@ Every array has its interleaved channels on the last axis, even when there is on
 end: X is -2, Y is -3, and depth is wherever the file keeps it. An axis with no table is left alone.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -14,6 +15,12 @@ CHANNELS, X, Y = -1, -2, -3
 
 Shape = tuple[int, ...]
 Precision = Literal["fixed", "float32", "float64"]
+# The values that mean "no data" in a step's source and in its result. Each is a value of its array's type. A NaN in the
+# source is no data too. A valid result that would equal the second value becomes the nearer of its `neighbours`.
+NoData = tuple[float, float]
+NAN_STAYS: NoData = (math.nan, math.nan)
+UNBOUNDED = (-math.inf, math.inf)
+MOST_MISSING = 0.5 + 2**-14  # Of an output's weight. The margin keeps rounding from deciding an exact half.
 
 
 @dataclass(eq=False)
@@ -84,6 +91,8 @@ class Sum:
     light: Light | None = None
     # For pyramids, +1 or -1: the result is `operand + sign * sum`. An integer sum is rounded first, saturated last.
     sign: int = 0
+    # The sum leaves such samples out, and is divided by 1 less their weight. It then has no `light` and no `sign`.
+    nodata: NoData | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,10 +110,25 @@ class Convert(NamedTuple):
     dtype: np.dtype
     scale: float = 1.0
     offset: float = 0.0
+    clip: tuple[float, float] = UNBOUNDED  # Holds the values before they are rounded.
+    alpha: bool = False  # The last channel is not clipped.
+    nodata: NoData = NAN_STAYS
 
 
 Step = Sum | Gather | Convert
 Plan = tuple[Step, ...]
+
+
+def neighbours(value: float, dtype: np.dtype) -> tuple[float, float]:
+    """The type's next values below and above this one. At an end of the type, both lie on the inner side."""
+    if dtype.kind != "f":
+        limits, below, above = np.iinfo(dtype), value - 1, value + 1
+    elif value == 0:  # A GPU would take anything smaller for 0.
+        return -float(np.finfo(dtype).smallest_normal), float(np.finfo(dtype).smallest_normal)
+    else:
+        limits = np.finfo(dtype)  # type: ignore[assignment]
+        below, above = (float(np.nextafter(dtype.type(value), end)) for end in (limits.min, limits.max))
+    return above if value <= float(limits.min) else below, below if value >= float(limits.max) else above
 
 
 def result_shape(step: Step, shape: Shape) -> Shape:

@@ -69,11 +69,13 @@ class CpuBackend:
     def without_holes(self, array: np.ndarray) -> np.ndarray | None:
         return None if np.isfinite(array).all() else np.nan_to_num(array, posinf=0, neginf=0)
 
-    def extrema(self, array: np.ndarray) -> tuple[float, float]:
+    def extrema(self, array: np.ndarray, nodata: float | None = None) -> tuple[float, float]:
         if not array.size:
             return 0, 0
         ends = array.min().item(), array.max().item()
-        return ends if np.isfinite(ends).all() else self.extrema(array[np.isfinite(array)])
+        if not np.isfinite(ends).all():
+            return self.extrema(array[np.isfinite(array)], nodata)
+        return self.extrema(array[array != nodata]) if nodata in ends else ends
 
 
 def _plain(array: np.ndarray) -> np.ndarray:

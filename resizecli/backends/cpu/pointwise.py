@@ -4,22 +4,40 @@ import functools
 
 import numpy as np
 
-from resizecli.backends.plan import Convert, Light
+from resizecli.backends.plan import CHANNELS, NAN_STAYS, UNBOUNDED, Convert, Light, neighbours
 
 CHUNK = 1 << 15  # Samples whose float64 copies stay in cache.
 
 
 def convert(step: Convert, array: np.ndarray) -> np.ndarray:
-    if (step.scale, step.offset) == (1, 0) and (step.dtype.kind == "f" or np.can_cast(array.dtype, step.dtype)):
+    is_cast = step == Convert(step.dtype) and (step.dtype.kind == "f" or np.can_cast(array.dtype, step.dtype))
+    if is_cast:
         with np.errstate(over="ignore"):
             return array.astype(step.dtype, order="C")
     out = np.empty(array.shape, step.dtype)
-    samples, results = array.reshape(-1), out.reshape(-1)
-    for start in range(0, array.size, CHUNK):
-        values = np.multiply(samples[start : start + CHUNK], step.scale, dtype=np.float64)
-        values += step.offset
-        store(values, results[start : start + CHUNK])
+    pixels, results = array.reshape(-1, array.shape[CHANNELS]), out.reshape(-1, array.shape[CHANNELS])
+    count = -(-CHUNK // array.shape[CHANNELS])
+    for start in range(0, len(pixels), count):
+        with np.errstate(over="ignore", invalid="ignore"):
+            _convert_chunk(step, pixels[start : start + count], results[start : start + count])
     return out
+
+
+def _convert_chunk(step: Convert, pixels: np.ndarray, out: np.ndarray) -> None:
+    values = np.multiply(pixels, step.scale, dtype=np.float64)
+    values += step.offset
+    if step.clip != UNBOUNDED:
+        colours = values[:, : -1 if step.alpha else None]
+        np.clip(colours, *step.clip, out=colours)
+    if step.nodata == NAN_STAYS:
+        store(values, out)
+        return
+    source, result = step.nodata
+    is_below = values < result
+    store(values, out)
+    equal = out == result
+    out[equal] = np.where(is_below[equal], *neighbours(result, out.dtype))
+    out[(pixels == source) | np.isnan(pixels)] = result
 
 
 def store(values: np.ndarray, out: np.ndarray, bias: float = 0.5) -> None:

@@ -21,6 +21,8 @@ class Load(NamedTuple):
     dtype: str
     alpha_channels: int = 0  # 2 or 4 to premultiply.
     white: float = 0
+    nodata: str = ""  # A number as text, since no NaN equals another. Such samples load as 0,
+    marks_missing: bool = False  # or else they load as 1 and all others as 0.
 
 
 class Store(NamedTuple):
@@ -32,6 +34,7 @@ class Store(NamedTuple):
     faintest: float = 0  # A pixel with less alpha than this gets colour 0.
     sign: int = 0
     operand: str = ""
+    nodata: str = ""  # If there is one, the operand holds the weight that each sum is missing.
 
 
 class Pass(NamedTuple):

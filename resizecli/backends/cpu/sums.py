@@ -9,7 +9,7 @@ import numpy as np
 
 from resizecli.backends.cpu import launch, pointwise, target, threads
 from resizecli.backends.cpu.specs import SAMPLE_BITS, Load, Pass, Store
-from resizecli.backends.plan import CHANNELS, Light, Sum, Weights, X, Y, identity, result_shape
+from resizecli.backends.plan import CHANNELS, Convert, Light, Sum, Weights, X, Y, identity, result_shape
 
 MOST_FIXED_TAPS = 64  # Each adds a rounding error; many more, and a flat picture would not stay flat.
 PIECE_BYTES = 1 << 20  # Of sums held between passes.
@@ -20,6 +20,7 @@ class Recipe(NamedTuple):
     # What the kernels read and write, when NumPy has to convert before or after them.
     before: str | None
     after: str | None
+    missing: "Recipe | None" = None  # Sums the weights of samples that hold no data. Its result is this one's operand.
 
 
 class FirstPass(NamedTuple):
@@ -43,7 +44,7 @@ class FirstPass(NamedTuple):
 
 def sums_floats(step: Sum, source: np.dtype) -> bool:
     """Whether it has a `first_pass`. Integers are summed only where windows are short."""
-    return not step.sign and _work(step, source, None).startswith("float")
+    return not step.sign and not step.nodata and _work(step, source, None).startswith("float")
 
 
 def first_pass(step: Sum, source: np.dtype) -> FirstPass:
@@ -60,6 +61,10 @@ def weighted_sum(step: Sum, array: np.ndarray, operand: np.ndarray | None, cores
     channels = array.shape[CHANNELS]
     if step.light and step.light.alpha and channels not in (2, 4):
         return _channel_by_channel(step, array, cores)
+    if step.nodata and step.dtype == np.float16:  # Not every processor's kernels can store it.
+        wide = replace(step, dtype=np.dtype(np.float32), nodata=(step.nodata[0], math.nan))
+        narrowing = Convert(step.dtype, nodata=(math.nan, step.nodata[1]))
+        return pointwise.convert(narrowing, weighted_sum(wide, array, None, cores))
     if not step.tables:
         step = replace(step, tables={X: identity(array.shape[X])})
     assert all(array.shape[axis] == table.source_length for axis, table in step.tables.items()), "kernels trust tables"
@@ -73,9 +78,11 @@ def weighted_sum(step: Sum, array: np.ndarray, operand: np.ndarray | None, cores
         array.dtype, step.dtype, None if operand is None else operand.dtype, _work(step, array.dtype, operand),
         len(groups), len(step.tables), channels, step.light, step.bias, step.sign,
     )  # fmt: skip
+    if step.nodata:
+        recipe = _skipping(recipe, *map(repr, step.nodata))
     cores = threads.worth(cores, array.nbytes + out.nbytes)
     count = cores
-    if len(groups) > 1 or recipe.before or recipe.after:
+    if len(groups) > 1 or recipe.before or recipe.after or recipe.missing:
         count = max(cores, 4 * max(array.size, out.size) // PIECE_BYTES)
     if count == 1:
         _apply(step, recipe, groups, step.tables, array, out, operand)
@@ -126,6 +133,9 @@ def _apply(
     if recipe.before:
         work = recipe.before
         array = pointwise.to_linear(array, linear, work) if linear and linear.loads else array.astype(work)
+    if recipe.missing:
+        operand = np.empty(out.shape, recipe.passes[-1].work)
+        _apply(step, recipe.missing, groups, tables, array, operand, None)
     if operand is not None and recipe.passes[-1].store:
         operand = operand.astype(recipe.passes[-1].store.operand, copy=False)
     for axes, variant in zip(groups, recipe.passes, strict=True):
@@ -155,7 +165,7 @@ def _order(tables: dict[int, Weights]) -> list[tuple[int, ...]]:
 
 def _work(step: Sum, source: np.dtype, operand: np.ndarray | None) -> str:
     tables = step.tables.values()
-    if source == np.uint8 and not step.light and step.tables.keys() <= {Y, X}:
+    if source == np.uint8 and not step.light and not step.nodata and step.tables.keys() <= {Y, X}:
         if step.precision == "fixed" and step.dtype == np.uint8 and not step.sign:
             if all(table.taps <= MOST_FIXED_TAPS and table.peak < 2 for table in tables):
                 return "fixed"
@@ -205,6 +215,19 @@ def _recipe(
     loads, stores = [load] + [Load(work)] * (passes - 1), [Store(work)] * (passes - 1) + [store]
     variants = (Pass(work, *ends, skips_zeros=source.kind == "f") for ends in zip(loads, stores, strict=True))
     return Recipe(tuple(variants), before, after)
+
+
+@functools.lru_cache(64)
+def _skipping(recipe: Recipe, source: str, result: str) -> Recipe:
+    """With a no-data value the same passes run twice: for the missing weight and for the values."""
+    values, missing = list(recipe.passes), [each._replace(skips_zeros=False) for each in recipe.passes]
+    work, load, store = values[0].work, values[0].load, values[-1].store
+    assert load and store
+    values[0] = values[0]._replace(load=load._replace(nodata=source))
+    values[-1] = values[-1]._replace(store=store._replace(nodata=result, operand=work))
+    missing[0] = missing[0]._replace(load=load._replace(nodata=source, marks_missing=True))
+    missing[-1] = missing[-1]._replace(store=Store(work))
+    return Recipe(tuple(values), recipe.before, None, Recipe(tuple(missing), None, None))
 
 
 def _channel_by_channel(step: Sum, array: np.ndarray, cores: int) -> np.ndarray:

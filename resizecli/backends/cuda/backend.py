@@ -68,7 +68,7 @@ class CudaBackend:
         with self._current():
             return self._gpu.pointwise("fill_holes")(array, self.cupy.empty(array.shape, array.dtype))
 
-    def extrema(self, array: Array) -> tuple[float, float]:
+    def extrema(self, array: Array, nodata: float | None = None) -> tuple[float, float]:
         with self._current():
             blocks = max(1, min(divide_up(array.size, 16 * THREADS), EXTREMA_BLOCKS))
             bounds = self.cupy.empty((blocks, 2), np.float64)
@@ -76,7 +76,12 @@ class CudaBackend:
             kernel(
                 (blocks,),
                 (THREADS,),
-                (*self._contiguous([array]), np.int64(array.size), bounds),
+                (
+                    *self._contiguous([array]),
+                    np.int64(array.size),
+                    np.float64(np.nan if nodata is None else nodata),
+                    bounds,
+                ),
                 shared_mem=16 * THREADS,
             )
             found = self.download([bounds])[0]

@@ -45,6 +45,7 @@ class KernelWork(NamedTuple):
     blocks: int
     shape: Shape  # Of the result.
     dtype: np.dtype
+    second: "KernelWork | None" = None  # Reads the same source, and makes the second half of the result.
 
 
 def divide_up(count: int, size: int) -> int:

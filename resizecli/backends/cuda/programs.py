@@ -14,7 +14,7 @@ from resizecli.backends.cuda.gpu import Gpu
 from resizecli.backends.cuda.sums import sum_work
 from resizecli.backends.cuda.tables import Tables
 from resizecli.backends.cuda.transfers import ALIGNMENT
-from resizecli.backends.plan import Convert, Gather, Plan, Shape, Sum
+from resizecli.backends.plan import CHANNELS, Convert, Gather, Plan, Shape, Sum, neighbours
 
 BATCH_LIMIT, MAX_BLOCKS = 128, 2**31 - 1
 BATCH = np.dtype([("buffers", np.int64, (BATCH_LIMIT, 3)), ("first_block", np.int32, BATCH_LIMIT)])
@@ -39,15 +39,27 @@ class Round:
     """The next pass of every plan that has one. Results that a later round reads share one scratch allocation."""
 
     launches: list[Launch] = field(default_factory=list)
-    converts: list[tuple[Convert, int, int]] = field(default_factory=list)  # With source and target slots.
+    converts: list[tuple["Conversion", int, int]] = field(default_factory=list)  # With source and target slots.
     scratch: list[int] = field(default_factory=list)  # Slots.
     scratch_bytes: int = 0
 
 
 class Conversion(NamedTuple):
-    step: Convert
+    kernel: str  # A key of `sources.POINTWISE`.
+    numbers: tuple[np.generic, ...]  # Its arguments, but for the arrays.
     shape: Shape
     dtype: np.dtype
+
+
+def _nodata_numbers(value: float, dtype: np.dtype) -> tuple[np.generic, ...]:
+    return tuple(np.array([value, *neighbours(value, dtype)], np.float64))
+
+
+def _conversion(step: Convert, shape: Shape) -> Conversion:
+    dtype, period = np.dtype(step.dtype), np.int64(shape[CHANNELS] if step.alpha else 0)
+    scale, offset, low, high, source = np.array([step.scale, step.offset, *step.clip, step.nodata[0]], np.float64)
+    numbers = scale, offset, period, low, high, source, *_nodata_numbers(step.nodata[1], dtype)
+    return Conversion("convert", numbers, shape, dtype)
 
 
 def passes_of(tables: Tables, plan: Plan, form: Form, operand: Form | None) -> list[KernelWork | Conversion]:
@@ -58,10 +70,13 @@ def passes_of(tables: Tables, plan: Plan, form: Form, operand: Form | None) -> l
             passes += sum_work(tables, step, shape, dtype, operand[1] if step.sign and operand else None)
             if step.sign and (operand is None or operand[0] != passes[-1].shape):
                 raise ValueError(f"a sum of shape {passes[-1].shape} needs an operand of that shape")
+            if step.nodata:
+                numbers = _nodata_numbers(step.nodata[1], step.dtype)
+                passes.append(Conversion("renormalize", numbers, passes[-1].shape[1:], step.dtype))
         elif isinstance(step, Gather):
             passes += gather_work(tables, step, shape, dtype)
         elif isinstance(step, Convert):
-            passes.append(Conversion(step, shape, np.dtype(step.dtype)))
+            passes.append(_conversion(step, shape))
         else:
             assert_never(step)
         shape, dtype = passes[-1].shape, passes[-1].dtype
@@ -104,9 +119,14 @@ class Program:
                     this.scratch_bytes += size
                     this.scratch.append(target)
                 if isinstance(work, Conversion):
-                    this.converts.append((work.step, source, target))
+                    this.converts.append((work, source, target))
                 elif work.blocks:
                     groups[work.kernel].append((work, (source, target, len(members) + i)))
+                    if second := work.second:
+                        self.forms.append((second.shape, second.dtype))
+                        offsets.append(offsets[target] + math.prod(second.shape) * second.dtype.itemsize)
+                        this.scratch.append(target + 1)
+                        groups[second.kernel].append((second, (source, target + 1, len(members) + i)))
             this.launches = [launch for group in groups.values() for launch in self._launches(group)]
             self.rounds.append(this)
         self.offsets = np.array(offsets, np.int64)
@@ -147,10 +167,11 @@ class Program:
                 launch.kernel(
                     (launch.blocks,), (setup.threads,), (arguments, launch.descriptors), shared_mem=setup.shared_bytes
                 )
-            for step, source, target in this.converts:
+            for work, source, target in this.converts:
                 samples = arrays[source] if source < len(arrays) else self._view(source, read)
                 results = self._view(target, output if target in self.results else written)
-                self.gpu.pointwise("convert")(samples, np.float64(step.scale), np.float64(step.offset), results)
+                inputs = (samples[0], samples[1]) if work.kernel == "renormalize" else (samples,)
+                self.gpu.pointwise(work.kernel)(*inputs, *work.numbers, results)
 
         results = list(arrays)
         for i, shape, dtype, offset in self.outputs:

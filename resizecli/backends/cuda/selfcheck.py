@@ -71,6 +71,7 @@ def _cases() -> Iterator[Case]:
     yield Case("pyramid band", (Sum(up, np.dtype(np.int16), sign=-1),), picture, 0, np.resize(picture, (61, 451, 4)))
     flip = {X: Picks(300, np.arange(299, -2, -1, dtype=np.int32))}
     yield Case("gather", (Gather(flip, np.arange(4, dtype=np.uint8), transpose=True),), picture, 0)
+    yield Case("no-data", (Sum(down, picture.dtype, nodata=(0.0, 0.0)),), picture // 128 * picture, 1)
     yield Case("convert", (Convert(np.dtype(np.int16), 100.5, -3000),), picture, 0)
 
 

@@ -9,12 +9,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from resizecli.backends.cuda.translation import rows_in_cuda
+from resizecli.backends.plan import MOST_MISSING
 
 THREADS = 256
+_NODATA = "float64 nodata, float64 below, float64 above"
 
 # Name: inputs, output, and a body that calls pointwise.cu.
 POINTWISE = {
-    "convert": ("T sample, float64 scale, float64 offset", "U result", "result = converted<U>(sample, scale, offset)"),
+    "convert": (  # Every `period`-th sample is alpha, unless that is 0.
+        f"T sample, float64 scale, float64 offset, int64 period, float64 low, float64 high, float64 source, {_NODATA}",
+        "U result",
+        "bool clips = !period || (i + 1) % period;"
+        "result = converted<U>(sample, scale, offset, clips, low, high, source, nodata, below, above)",
+    ),
+    "renormalize": (
+        f"T total, T missing, {_NODATA}",
+        "U result",
+        f"result = marked<U>(total / (1 - missing), missing > {MOST_MISSING}, nodata, below, above)",
+    ),
     "fill_holes": ("T sample", "T result", "result = finite_or_zero<T>(sample)"),
     "mix": ("T a, T b, T mask", "T result", "result = mixed<T>(a, b, mask)"),
 }

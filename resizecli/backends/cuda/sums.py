@@ -42,7 +42,7 @@ DIRECT_SUM = Descriptor(
 )
 BUNDLE = 4
 DIRECT_ROWS, DIRECT_THREADS = 16, 128
-ALPHA, LINEAR = 1, 2
+ALPHA, LINEAR, VALID, MISSING = 1, 2, 4, 8
 # Samples read as denormals are 2^149 too small. Y's weights make up most of that, and X's the rest.
 DENORMAL_SCALES, DENORMAL_PEAK = (2.0**100, 2.0**49), 2.0**27
 FIXED_SCALES, FIXED_PEAK = (2.0**13, 2.0**100), 3  # direct_sum.cu makes up the other 2^36.
@@ -90,39 +90,49 @@ class Pass(NamedTuple):
 def describe_pass(
     source: np.dtype, result: np.dtype, operand: np.dtype | None,
     precision: Precision, light: Light | None, bias: float, sign: int, first: bool, last: bool,
+    nodata: tuple[int, float] | None = None,
 ) -> Pass:  # fmt: skip
-    """Only a step's first pass loads light, and only its last one stores."""
+    """Only a step's first pass loads light, and only its last one stores. `nodata` is a LOAD, and its value."""
     real = FLOAT64 if precision == "float64" else FLOAT32
     target, operand = (np.dtype(result), operand) if last else (real, None)
     light = light or Light(1.0)
     bits = ALPHA * light.alpha | LINEAR * light.linear
     load, store = bits * (first and light.loads), bits * (last and light.stores)
+    levels = light.white, 1 / light.white, bias, sign
+    if nodata:
+        load, levels = nodata[0], (nodata[1], *levels[1:])
     types = [*map(c_type, (source, real, target)), "NoOperand" if operand is None else c_type(operand)]
     as_denormal = source in (np.uint8, np.uint16) and not load and not store
-    levels = light.white, 1 / light.white, bias, sign
     is_plain_bytes = as_denormal and source == UINT8 and operand is None
     template = f"Pass<{', '.join(types)}, {load}, {store}>"
     return Pass(template, real, target, levels, as_denormal, is_plain_bytes, precision == "fixed" and target == UINT8)
 
 
 def sum_work(tables: Tables, step: Sum, shape: Shape, dtype: np.dtype, operand: np.dtype | None) -> list[KernelWork]:
+    """With no-data, the result is still to be renormalised. A new first axis holds the sums and the missing weights."""
     passes = ordered_passes(step, shape)
-    options = step.dtype, operand, step.precision, step.light, step.bias, step.sign
     done: list[KernelWork] = []
-    while passes:
-        work = None
+
+    def next_pass(nodata: tuple[int, float] | None = None) -> tuple[KernelWork, int]:
+        """The work, and how many axes it sums."""
+        options = dtype, step.dtype, operand, step.precision, step.light, step.bias, step.sign, not done
         if len(passes) > 1 and passes[0][0] == Y and passes[1][0] == X:
-            kind = describe_pass(dtype, *options, not done, len(passes) == 2)
+            kind = describe_pass(*options, len(passes) == 2 and not step.nodata, nodata)
             y, x = passes[0][1], passes[1][1]
-            if kind.real is FLOAT32 and peaks_below(DENORMAL_PEAK, y, x):
-                work = direct_work(tables, kind, shape, y, x) or plane_work(tables, kind, shape, y, x)
-        if work:
-            passes = passes[2:]
+            fuses = kind.real is FLOAT32 and peaks_below(DENORMAL_PEAK, y, x)
+            if fuses and (work := direct_work(tables, kind, shape, y, x) or plane_work(tables, kind, shape, y, x)):
+                return work, 2
+        kind = describe_pass(*options, len(passes) == 1 and not step.nodata, nodata)
+        return axis_work(tables, kind, shape, *passes[0]), 1
+
+    while passes:
+        if step.nodata and not done:
+            work, count = next_pass((VALID, step.nodata[0]))
+            work = work._replace(shape=(2, *work.shape), second=next_pass((MISSING, step.nodata[0]))[0])
         else:
-            work = axis_work(tables, describe_pass(dtype, *options, not done, len(passes) == 1), shape, *passes[0])
-            passes = passes[1:]
+            work, count = next_pass()
         done.append(work)
-        shape, dtype = work.shape, work.dtype
+        passes, shape, dtype = passes[count:], work.shape, work.dtype
     return done
 
 

@@ -27,6 +27,8 @@ FLOAT_PASSES = [
     "u16, float, u16, NoOperand, 2, 2",
     "__half, float, __half, NoOperand, 3, 3",
     "u8, float, i16, u8, 0, 0",
+    "float, float, float, NoOperand, 4, 0",
+    "i16, float, float, NoOperand, 8, 0",
     "u16, float, i32, u16, 0, 0",
     "float, float, float, float, 0, 0",
 ]
@@ -109,6 +111,7 @@ def test_raw_kernels_compile_for_pascal(nvrtc_12, family):
     [
         ("convert", {"T": "f2", "U": "u1"}),
         ("convert", {"T": "i8", "U": "f2"}),
+        ("renormalize", {"T": "f4", "U": "f2"}),
         ("fill_holes", {"T": "f2"}),
         ("fill_holes", {"T": "f8"}),
         ("mix", {"T": "f2"}),

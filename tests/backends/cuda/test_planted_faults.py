@@ -64,4 +64,6 @@ def test_an_argument_of_the_wrong_type_is_reported(count):
     count = count or cupy.empty(1, np.int64)
     kernel = sources.raw_kernel(cupy, sources.KernelName("extrema", "u8"))
     with pytest.raises(KernelFault, match="argument 1"):
-        kernel((1,), (256,), (cupy.empty(4, np.uint8), count, cupy.empty(2, np.float64)), shared_mem=4096)
+        kernel(
+            (1,), (256,), (cupy.empty(4, np.uint8), count, np.float64(0), cupy.empty(2, np.float64)), shared_mem=4096
+        )

@@ -5,6 +5,7 @@ from llvmlite import ir
 
 from resizecli.backends.cpu.kernels.primitives import I16, I32, call, pointer, shuffle
 from resizecli.backends.cpu.specs import SAMPLE_BITS, WORK_TYPES, Load, Pass, Store
+from resizecli.backends.plan import MOST_MISSING, neighbours
 
 FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
 
@@ -28,6 +29,10 @@ def load(builder: ir.IRBuilder, work: str, how: Load, lanes: int, address: ir.Va
         return builder.shl(values, every(values.type, SAMPLE_BITS))
     if how.alpha_channels:
         return builder.fmul(values, _opacities(builder, values, how.alpha_channels, how.white))
+    if how.nodata:
+        nodata, zeros = every(values.type, float(how.nodata)), every(values.type, 0)
+        missing = builder.fcmp_unordered(*(("uno", values, zeros) if how.nodata == "nan" else ("==", values, nodata)))
+        return builder.select(missing, *((every(values.type, 1), zeros) if how.marks_missing else (zeros, values)))
     return values
 
 
@@ -36,7 +41,7 @@ def store(builder: ir.IRBuilder, spec: Pass, sums: ir.Value, to: ir.Value, opera
     assert how is not None
     dtype, work, lanes = np.dtype(how.dtype), np.dtype(WORK_TYPES[spec.work]), sums.type.count
     kind = ir.VectorType(element(dtype), lanes)
-    other = _widened(builder, np.dtype(how.operand), work, lanes, operand, at) if how.sign else None
+    other = _widened(builder, np.dtype(how.operand), work, lanes, operand, at) if how.operand else None
 
     if work.kind == "i":
         sums = builder.add(sums, every(sums.type, how.bias * 2**how.fraction_bits))
@@ -47,6 +52,8 @@ def store(builder: ir.IRBuilder, spec: Pass, sums: ir.Value, to: ir.Value, opera
     else:
         if how.alpha_channels:
             sums = _unpremultiplied(builder, sums, how)
+        if how.nodata:
+            sums = unrounded = builder.fdiv(sums, builder.fsub(every(sums.type, 1), other))
         if dtype.kind != "f":
             sums = builder.fadd(sums, every(sums.type, how.bias))
             if dtype.kind == "i" or how.sign:  # For unsigned results, the later truncation is enough.
@@ -57,7 +64,20 @@ def store(builder: ir.IRBuilder, spec: Pass, sums: ir.Value, to: ir.Value, opera
             result = _refloated(builder, sums, work, dtype)
         else:
             result = _whole(builder, sums, dtype, spec.skips_zeros)
+        if how.nodata:
+            result = _with_nodata(builder, result, unrounded, other, float(how.nodata), dtype)
     builder.store(result, pointer(builder, to, kind, at), align=1)
+
+
+def _with_nodata(
+    builder: ir.IRBuilder, result: ir.Value, unrounded: ir.Value, missing: ir.Value, nodata: float, dtype: np.dtype
+) -> ir.Value:
+    """The results, with `nodata` exactly where too much of the weight is missing."""
+    marks, below, above = (every(result.type, value) for value in (nodata, *neighbours(nodata, dtype)))
+    equal = (builder.fcmp_ordered if dtype.kind == "f" else builder.icmp_signed)("==", result, marks)
+    beside = builder.select(builder.fcmp_ordered("<", unrounded, every(unrounded.type, nodata)), below, above)
+    is_empty = builder.fcmp_ordered(">", missing, every(missing.type, MOST_MISSING))
+    return builder.select(is_empty, marks, builder.select(equal, beside, result))
 
 
 def _widened(

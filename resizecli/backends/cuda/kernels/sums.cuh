@@ -4,8 +4,9 @@
 #define RESIZECLI_SUMS
 #include "batch.cuh"
 
-constexpr int ALPHA = 1, LINEAR = 2;  // Bits of LOAD and STORE.
-constexpr int BUNDLE = 4;             // Outputs that share each load of a sample.
+constexpr int ALPHA = 1, LINEAR = 2;   // Bits of LOAD and STORE.
+constexpr int VALID = 4, MISSING = 8;  // LOADs that leave out no-data, and that count it. `white` is then its value.
+constexpr int BUNDLE = 4;              // Outputs that share each load of a sample.
 
 struct NoOperand {};
 template <class T> constexpr bool IS_OPERAND = true;
@@ -63,6 +64,10 @@ template <class Real> __device__ __forceinline__ Real srgb_from_linear(Real v) {
 template <class P, class Real>
 __device__ __forceinline__ Real loaded(const typename P::In* sample, int to_alpha, const Levels<Real>& levels) {
   Real value = widened<Real>(__ldg(sample));
+  if constexpr (P::LOAD & (VALID | MISSING)) {
+    const bool missing = value == levels.white || value != value;
+    return P::LOAD & MISSING ? Real(missing) : missing ? Real(0) : value;
+  }
   if (P::LOAD & ALPHA && to_alpha == 0) return value;
   if constexpr (P::LOAD & LINEAR) value = levels.white * linear_from_srgb(value * levels.per_white);
   if constexpr (P::LOAD & ALPHA) value *= widened<Real>(__ldg(sample + to_alpha)) * levels.per_white;
