@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 import llvmlite.binding as llvm
 
-from benchmarks import arrays, folders, growth, page, streaming, sweep
+from benchmarks import arrays, compactness, folders, growth, page, streaming, sweep
 from benchmarks.inputs import PHOTO_FOLDER, Inputs
 from benchmarks.timing import Section
 from resizecli.backends.cpu import describe, target
@@ -38,6 +38,7 @@ ROWS = {
     "volumes": arrays.volumes_and_pyramids,
     "sweep": sweep.sweep,
     "formats": sweep.formats,
+    "compactness": compactness.compactness,
     "growth": growth.growth,
     "streaming": lambda inputs: Section(streaming.measure(inputs.scratch)),
 }
