@@ -1,6 +1,9 @@
 """Data that tests read from outside the checkout. A test that lacks it is skipped."""
 
+import json
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -15,6 +18,14 @@ NOT_SHARED = "set RESIZECLI_TEST_SHARED to a folder that holds"
 needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason=f"{NOT_SHARED} corpus/")
 needs_golden = pytest.mark.skipif(not GOLDEN.is_dir(), reason=f"{NOT_SHARED} golden/")
 needs_photos = pytest.mark.skipif(not PHOTOS, reason="Debian's mate-backgrounds is not installed")
+needs_exiftool = pytest.mark.skipif(not shutil.which("exiftool"), reason="libimage-exiftool-perl is not installed")
+needs_libjxl = pytest.mark.skipif(not shutil.which("djxl"), reason="Debian's libjxl-tools is not installed")
+
+
+def exiftool(*arguments):
+    """The tags of each file, with numbers as numbers."""
+    found = subprocess.run(["exiftool", "-json", "-n", *map(str, arguments)], capture_output=True, check=True)
+    return json.loads(found.stdout)
 
 
 def corpus(*patterns):

@@ -6,7 +6,7 @@ A writing command is decorated with `sources`, `reading` and `writing` as it nee
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, get_args
 
 import click
 
@@ -14,7 +14,7 @@ from resizecli.batch.settings import Selection, Settings
 from resizecli.cli.usage import ENCODING, EVERYDAY, OUTPUTS, READING, RUNNING, SOURCES, Choice, Parsed, option
 from resizecli.errors import RequestError
 from resizecli.formats.catalog import PICTURE_FORMATS
-from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.options import Policy, ReadOptions, WriteOptions
 from resizecli.machine import parse_bytes
 from resizecli.ops.resize.parsing import parse_spacing, rgba_of
 
@@ -49,6 +49,12 @@ def _colour(text: str) -> str:
     except RequestError:
         raise ValueError(f"{text!r} is not a colour, such as black or '#ff8000'") from None
     return text
+
+
+def _colour_count(text: str) -> int:
+    if not (text.isdecimal() and 2 <= int(text) <= 256):
+        raise ValueError(f"{text!r} is not a number of colours from 2 to 256; name the sources before --palette")
+    return int(text)
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -107,13 +113,20 @@ reading = combine(
 encoding = combine(
     option("--quality", group=ENCODING, type=click.IntRange(1, 100), metavar="N",
            help="For lossy formats.  [default: 85 for JPEG, and its equivalent elsewhere]"),
-    option("--lossless", group=ENCODING, is_flag=True, help="Keep every value in WebP, AVIF and HEIC."),
+    option("--lossless", group=ENCODING, is_flag=True, help="Keep every value in WebP, AVIF, HEIC and JPEG XL."),
     option("--progressive", group=ENCODING, is_flag=True, help="Write progressive JPEG."),
     option("--compression", group=ENCODING, metavar="NAME|LEVEL", help="For TIFF and PNG, such as zstd, none or 9."),
+    option("--chroma", group=ENCODING, type=Choice(["444", "420"]), metavar="444|420",
+           help="Full or halved colour detail.  [default: 444 for AVIF, and for JPEG from quality 90]"),
+    option("--palette", group=ENCODING, type=Parsed(_colour_count, "[N]"), is_flag=False, flag_value="256",
+           help="Write a PNG or GIF of at most N colours, or 256."),
+    option("--depth", group=ENCODING, type=click.Choice([8, 10, 12, 16]), metavar="8|10|12|16",
+           help="Scale unsigned samples to this many bits, so that white stays white."),
     option("--dpi", group=ENCODING, type=click.FloatRange(0, 1e6, min_open=True), metavar="N",
            help="State this resolution."),
-    option("--metadata", group=ENCODING, type=Choice(["safe", "all", "none"]), metavar="safe|all|none",
-           help="safe keeps colour, resolution, time, camera, author and copyright, and no location.  [default: safe]"),
+    option("--metadata", group=ENCODING, type=Choice(get_args(Policy)), metavar="safe|no-location|all|none",
+           help="safe keeps colour, resolution, time, camera, author and rights. "
+                "no-location keeps all but any location.  [default: safe]"),
     option("--srgb", group=ENCODING, is_flag=True, help="Convert colours to sRGB."),
     option("--background", group=ENCODING, type=Parsed(_colour, "COLOUR"),
            help="What shows through in a format without alpha.  [default: white]"),

@@ -170,9 +170,11 @@ def _from_table(
     variants: dict[str, list[NamedRequest]] = {}
     for file, rows in table.rows.items():
         stem = split_suffix(os.path.basename(file))[0]
+        size = table.sizes.get(file)
         for index, row in enumerate(rows):
             fields = {"index": str(index), "name": safe_name(row.name or f"{stem}-{index}")}
             variants.setdefault(file, []).extend(
-                NamedRequest(request(each.request, row.region), {**each.fields, **fields}, row.page) for each in sized
+                NamedRequest(request(each.request, row.region), {**each.fields, **fields}, row.page, size)
+                for each in sized
             )
     return variants

@@ -7,6 +7,7 @@ from resizecli.errors import FormatError
 EFFORTS = ("fast", "best")
 _EIGHT, _SIXTEEN = ("uint8",), ("uint8", "uint16")
 _GRAY_RGB = ("gray", "rgb")
+_CHROMAS = ("444", "420")
 _BOTH_KINDS = ("laplacian", "gaussian")
 
 
@@ -37,6 +38,9 @@ class Format(NamedTuple):
     maker_notes: bool = True  # False: writing moves EXIF's tables, and a maker note's offsets would not survive that.
     lossy: bool = False  # Unless asked otherwise.
     lossless: bool = True  # If asked.
+    chromas: tuple[str, ...] = ()  # For `--chroma`.
+    quantises: bool = False  # It takes `--palette`.
+    own_color: bool = False  # It always states its colour space, so EXIF's is not heeded.
     compressions: tuple[str, ...] = ()  # For `--compression`, where the module does not check it.
     raw_suffixes: tuple[str, ...] = ()  # Of a format that writes regions: those that mean no compression.
     max_side: int | None = None
@@ -53,23 +57,28 @@ class Format(NamedTuple):
 FORMATS = {row.name: row for row in (
     Format("jpeg", "JPEG", (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"), "jpeg.codec", rb"\xff\xd8\xff",
            dtypes=_EIGHT, own_depths=(12, 16), colors=("gray", "rgb", "cmyk"), alpha=False,
-           carries=("icc", "exif", "xmp", "iptc", "dpi", "text"), lossy=True, lossless=False, max_side=65500),
+           carries=("icc", "exif", "xmp", "iptc", "dpi", "aspect", "text"), lossy=True, lossless=False,
+           chromas=_CHROMAS, max_side=65500),
     Format("png", "PNG", (".png", ".apng"), "png.container", rb"\x89PNG\r\n\x1a\n",
            dtypes=_SIXTEEN, bit_depths=(8, 16), colors=("gray", "rgb", "palette"), frames=True,
-           carries=("icc", "cicp", "gamma", "exif", "xmp", "iptc", "dpi", "text", "keywords"), max_side=1_000_000,
-           compressions=("none", "deflate", *EFFORTS, *"0123456789"), bands=True),
+           carries=("icc", "cicp", "gamma", "exif", "xmp", "iptc", "dpi", "aspect", "text", "keywords"),
+           max_side=1_000_000, compressions=("none", "deflate", *EFFORTS, *"0123456789"), quantises=True, bands=True),
     Format("webp", "WebP", (".webp",), "webp", rb"RIFF....WEBP",
            dtypes=_EIGHT, colors=("rgb",), frames=True, carries=("icc", "exif", "xmp"), lossy=True,
-           compressions=EFFORTS, max_side=16383),
+           chromas=("420",), compressions=EFFORTS, max_side=16383),
     # A list of brands, of four bytes each, in which the version is zero and the next box starts with zeros.
     Format("avif", "AVIF", (".avif", ".avifs"), "heif.avif", rb"....ftyp(........([^\0]...)*)?avi[fs]",
-           dtypes=_SIXTEEN, bit_depths=(8, 10, 12), frames=True, carries=("icc", "cicp", "exif", "xmp"), lossy=True,
-           compressions=EFFORTS, max_side=32768),
+           dtypes=_SIXTEEN, bit_depths=(8, 10, 12), frames=True, carries=("icc", "cicp", "exif", "xmp", "aspect"),
+           lossy=True, chromas=_CHROMAS, own_color=True, compressions=EFFORTS, max_side=32768),
     Format("heic", "HEIC", (".heic", ".heif", ".hif"), "heif.heic", rb"....ftyp(........([^\0]...)*)?(he[iv]|m[is]f1)",
-           extra="heic", dtypes=_SIXTEEN, bit_depths=(8, 10, 12), pages=True, carries=("icc", "cicp", "exif", "xmp"),
-           lossy=True, compressions=EFFORTS, max_side=16384),
+           extra="heic", dtypes=_SIXTEEN, bit_depths=(8, 10, 12), pages=True, lossy=True, chromas=_CHROMAS,
+           carries=("icc", "cicp", "exif", "xmp", "aspect"), own_color=True, compressions=EFFORTS, max_side=16384),
+    Format("jxl", "JPEG XL", (".jxl",), "jxl", rb"\xff\x0a|\0\0\0\x0cJXL \r\n\x87\n",
+           dtypes=_SIXTEEN, bit_depths=(8, 10, 12, 16), carries=("icc", "exif", "xmp"), lossy=True, chromas=("444",),
+           own_color=True, compressions=EFFORTS),
     Format("gif", "GIF", (".gif",), "gif", rb"GIF8[79]a",
-           dtypes=_EIGHT, colors=("gray", "rgb", "palette"), frames=True, carries=("xmp", "text"), max_side=65535),
+           dtypes=_EIGHT, colors=("gray", "rgb", "palette"), frames=True, carries=("xmp", "aspect", "text"),
+           quantises=True, max_side=65535),
     Format("bmp", "BMP", (".bmp", ".dib"), "bmp", rb"BM",
            dtypes=_EIGHT, colors=("gray", "rgb", "palette"), carries=("dpi",)),
     Format("pnm", "PNM", (".pnm", ".ppm", ".pgm", ".pbm"), "pnm", rb"P[1-6]",
@@ -78,7 +87,8 @@ FORMATS = {row.name: row for row in (
     Format("tiff", "TIFF", (".tif", ".tiff", ".ome.tif", ".ome.tiff", ".btf", ".ome.btf", ".tf8"), "tiff",
            rb"II[*+]\0|MM\0[*+]", reads_regions=True, writes_regions=True,
            colors=("gray", "rgb", "cmyk", "lab", "palette", "data"), volumes=True, pages=True,
-           carries=("icc", "exif", "xmp", "iptc", "dpi", "text"), maker_notes=False, bands=True, pyramids=_BOTH_KINDS),
+           carries=("icc", "exif", "xmp", "iptc", "dpi", "aspect", "text"), maker_notes=False, bands=True,
+           pyramids=_BOTH_KINDS),
     # The lengths of its two headers in either byte order, and gzip, which wraps no other format.
     Format("nifti", "NIfTI", (".nii", ".nii.gz"), "nifti.nifti",
            rb"\x5c\x01\0\0|\0\0\x01\x5c|\x1c\x02\0\0|\0\0\x02\x1c|\x1f\x8b", reads_regions=True, writes_regions=True,

@@ -155,6 +155,14 @@ def result_header(header: Header, outline: Outline) -> Header:
         grid = grid.upright(header.orientation, header.shape[-2], header.shape[-3]).moved(outline.scale, outline.offset)
     if header.transposed and metadata.dpi:
         metadata = replace(metadata, dpi=(metadata.dpi[1], metadata.dpi[0]))
+    if header.transposed and metadata.aspect:
+        metadata = replace(metadata, aspect=1 / metadata.aspect)
+    if metadata.xmp and _has_positions(metadata.xmp):
+        from resizecli.formats.metadata import positions
+
+        sizes = header.shape[-2:-4:-1], outline.shape[-2:-4:-1]
+        move = positions.Move(*sizes, header.orientation, outline.scale[:2], outline.offset[:2])
+        metadata = positions.moved(metadata, move)
     color, alpha = header.color, header.alpha
     if outline.shape[-1] > header.shape[-1]:  # The plan added RGB or alpha, to hold the fill.
         alpha = outline.shape[-1] % 2 == 0
@@ -167,6 +175,12 @@ def result_header(header: Header, outline: Outline) -> Header:
         shape=outline.shape, dtype=outline.dtype, color=color, alpha=alpha, orientation=1, bits=bits, grid=grid,
         metadata=metadata, even_chroma=False,
     )  # fmt: skip
+
+
+def _has_positions(xmp: bytes) -> bool:
+    """Whether it is worth parsing. Once Camera Raw has applied its settings, they are only a record."""
+    pending = b"camera-raw-settings" in xmp and not re.search(rb"AlreadyApplied\W+True", xmp)
+    return pending or b"/panorama/" in xmp or b"Region" in xmp
 
 
 def check(format: str, headers: Sequence[Header], options: WriteOptions) -> None:

@@ -9,14 +9,13 @@ from typing import BinaryIO
 import numpy as np
 
 from resizecli.errors import FormatError
-from resizecli.formats.common import animation, extras, palette
-from resizecli.formats.common.animation import Disposal, Patch
+from resizecli.formats.common import animation, extras, palette, quantise
+from resizecli.formats.common.animation import Change, Disposal, Patch
 from resizecli.formats.common.content import Content, refuse_absurd
 from resizecli.formats.common.picture import PictureReader
 from resizecli.formats.common.pillow import Image, encode, to_image
 from resizecli.formats.fit import profiles
 from resizecli.formats.metadata.comments import comment_text
-from resizecli.formats.metadata.resolution import PIXEL_ASPECT
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.image.header import Animation, Block, Color, Header, Metadata, Picture
 
@@ -29,7 +28,8 @@ _XMP_NAME = b"\x0bXMP DataXMP"
 _XMP_END = (
     b"\1" + bytes(range(255, -1, -1)) + b"\0"
 )  # XMP is stored bare. This leads any reader of blocks to their end.
-_SAMPLED_PIXELS = 1 << 15  # Enough to choose a palette from.
+_FEW_PIXELS = 1024
+_SQUARE = (0, 49)  # Any other code is 64 times the aspect of the pixels, less 15.
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,7 @@ class GifReader(PictureReader):
                 xmp=parts.xmp,
                 text=comment_text(parts.comments),
                 blocks=tuple(parts.blocks),
+                aspect=None if data[12] in _SQUARE else (data[12] + 15) / 64,
             ),
         )
         refuse_absurd(header, content, 1 << 16)  # Far past LZW's best, since a canvas may be mostly bare.
@@ -116,8 +117,6 @@ def _joined(blocks: bytes) -> bytes:
 
 def _parse(data: bytes) -> _Parts:
     shared, parts = _table(data, 13, data[10]), _Parts()
-    if data[12] not in (0, 49):  # 49 also means square.
-        parts.blocks.append(Block(PIXEL_ASPECT))
     at, control, kind = 13 + len(shared), (0, 0, 0), 0
     while at < len(data) and (kind := data[at]) != _TRAILER:
         if kind == _EXTENSION:
@@ -188,6 +187,10 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
     height, width = header.shape[-3:-1]
     timing, warnings = header.animation, list[str]()
     frames = pixels.reshape(-1, *header.shape[-3:])
+    delays = [0]
+    if timing:
+        shown = _schedule(timing, options, warnings)
+        frames, delays = frames if len(shown) == len(frames) else frames[list(shown)], list(shown.values())
     transparent = header.alpha and frames[..., -1].min() < 128
     if header.alpha and (frames[..., -1] % 255).any():
         _lose("GIF has no partial transparency, so each pixel became opaque or clear", options, warnings)
@@ -204,12 +207,12 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
         blocks += [bytes([_EXTENSION, _APPLICATION]), _XMP_NAME, header.metadata.xmp, _XMP_END]
     blocks += [block.data for block in header.metadata.blocks]
     # A pixel can only turn clear again if the whole frame before it is cleared.
-    patches = ((0, 0, frame) for frame in frames) if transparent else animation.changes(frames)
-    for delay, (left, top, patch) in zip(
-        animation.ticks(timing.delays, 10, 0xFFFF) if timing else [0], patches, strict=True
-    ):
+    changes = (Change(0, 0, frame) for frame in frames) if transparent else animation.changes(frames, alpha=False)
+    for delay, change in zip(delays, changes, strict=True):
         ids, entries = (
-            (patch[..., 0], header.palette) if header.palette else _quantise(patch, not timing, options, warnings)
+            (change.pixels[..., 0], header.palette)
+            if header.palette
+            else _quantise(change, not timing, options, warnings)
         )
         table = palette.entries(entries, int(ids.max()) + 1)[:256]
         clear = np.flatnonzero(table[:, 3] == 0)
@@ -221,9 +224,10 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
         size_code = max((len(table) - 1).bit_length() - 1, 0)
         colors = bytes([_HAS_TABLE | size_code]) + table[:, :3].tobytes().ljust(6 << size_code, b"\0")
         shared = shared or colors
-        blocks.append(struct.pack("<BHHHH", _IMAGE, left, top, ids.shape[1], len(ids)))
+        blocks.append(struct.pack("<BHHHH", _IMAGE, change.left, change.top, ids.shape[1], len(ids)))
         blocks += [b"\0" if colors == shared else colors, _pack(ids)]
-    screen = struct.pack("<6sHHB2x", b"GIF89a", width, height, shared[0] | 0x70)
+    aspect = header.metadata.aspect and min(max(round(64 * header.metadata.aspect - 15), 1), 255)
+    screen = struct.pack("<6sHHBxB", b"GIF89a", width, height, shared[0] | 0x70, aspect or 0)
     target.write(b"".join([screen, shared[1:], *blocks, bytes([_TRAILER])]))
     return warnings
 
@@ -234,35 +238,45 @@ def _lose(what: str, options: WriteOptions, warnings: list[str]) -> None:
     warnings.append(what)
 
 
-def _quantise(pixels: np.ndarray, still: bool, options: WriteOptions, warnings: list[str]) -> tuple[np.ndarray, bytes]:
-    """Ids and their palette: exact where the colours fit, and otherwise chosen by median cut."""
-    samples = pixels.shape[-1]
-    if samples == 1:
+def _schedule(timing: Animation, options: WriteOptions, warnings: list[str]) -> dict[int, int]:
+    """The frames to write, each with its delay in ticks of 10 ms. Browsers show a frame of one tick or none for ten."""
+    if min(timing.delays) <= 10:
+        warnings.append("frames of 10 ms or less were written as the 100 ms for which browsers show them")
+    ticks = animation.ticks([100 if delay <= 10 else delay for delay in timing.delays], 10, 0xFFFF)
+    ends, starts, earliest = np.cumsum(ticks).tolist(), {}, 0
+    for index, (count, end) in enumerate(zip(ticks, ends, strict=True)):
+        if earliest < end:
+            starts[index] = max(end - count, earliest)
+            earliest = starts[index] + 2
+    if len(starts) < len(ticks):
+        _lose("GIF shows at most 50 frames a second, so some were left out to keep the pace", options, warnings)
+    return dict(zip(starts, np.diff([*starts.values(), max(ends[-1], earliest)]).clip(2, 0xFFFF).tolist(), strict=True))
+
+
+def _quantise(change: Change, still: bool, options: WriteOptions, warnings: list[str]) -> tuple[np.ndarray, bytes]:
+    """Ids and their palette, which are exact where the colours fit."""
+    pixels, most = change.pixels, options.palette or 256
+    if pixels.shape[-1] == 1 and most == 256:  # Pillow misreads a clear entry among plain grays.
         return pixels[..., 0], palette.from_rgb(_GRAYS)
-    alpha = samples % 2 == 0
-    image = to_image(pixels[..., : samples - alpha]).convert("RGB")
-    shown = pixels[..., -1] >= 128 if alpha else np.ones(pixels.shape[:2], bool)
-    visible = to_image(np.asarray(image)[shown][None]) if alpha and shown.any() else image
-    room = 256 - (not shown.all())
-    if counted := visible.getcolors(room):
-        colors = np.array(sorted(color for _, color in counted), np.uint8)
-        weights = np.array([1 << 16, 1 << 8, 1], np.uint32)
-        ids = np.searchsorted(colors @ weights, np.asarray(image) @ weights).astype(np.uint8)
-        table = colors.tobytes()
-    else:
-        _lose("GIF holds 256 colours a frame, so the others were approximated", options, warnings)
-        shrink = max(visible.width * visible.height / _SAMPLED_PIXELS, 1) ** (1 if visible.height == 1 else 0.5)
-        size = max(round(visible.width / shrink), 1), max(round(visible.height / shrink), 1)
-        chosen = visible.resize(size, Image.Resampling.NEAREST).quantize(room)
-        dither = Image.Dither.FLOYDSTEINBERG if still else Image.Dither.NONE  # In an animation it would shimmer.
-        ids, table = (
-            np.array(image.quantize(palette=chosen, dither=dither)),
-            bytes(chosen.getpalette() or ()),
-        )
-    if room == 256:
-        return ids, palette.from_rgb(table)
-    ids[~shown] = len(table) // 3
-    return ids, palette.from_rgb(table) + bytes(4)
+    approximated = f"GIF holds {most} colours a frame, so the others were approximated"
+    # Where colours are being lost anyway, a small change gets a small table, since a full one would outweigh it.
+    if change.fresh is not None and approximated in warnings and change.fresh.sum() < _FEW_PIXELS:
+        most = min(most, 64)
+    choices = [_as_rgb(pixels)] if change.fresh is None else [_as_rgb(change.overlay(False)), _as_rgb(pixels)]
+    for choice in choices:  # The clear entry may be one too many.
+        if fitting := quantise.exact(choice, most):
+            return fitting
+    _lose(approximated, options, warnings)
+    return quantise.approximate(choices[0], most, may_dither=still)  # In an animation, dither would shimmer.
+
+
+def _as_rgb(pixels: np.ndarray) -> np.ndarray:
+    """Also with any alpha made opaque or clear, and no colour where it is clear."""
+    samples = pixels.shape[-1]
+    if samples % 2:
+        return pixels if samples == 3 else pixels.repeat(3, axis=-1)
+    words = np.asarray(to_image(pixels).convert("RGBA")).view("<u4")
+    return np.where(words >= 1 << 31, words | 0xFF000000, 0).astype("<u4").view(np.uint8)
 
 
 def _pack(ids: np.ndarray) -> bytes:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Policy = Literal["safe", "no-location", "all", "none"]
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -23,8 +25,11 @@ class WriteOptions:
     lossless: bool = False
     progressive: bool = False
     compression: str | None = None
+    chroma: str | None = None  # "444" or "420".
+    palette: int | None = None  # The most colours.
+    depth: int | None = None  # Bits a sample.
     dpi: float | None = None
-    metadata: Literal["safe", "all", "none"] = "safe"
+    metadata: Policy = "safe"
     srgb: bool = False
     color: Literal["rgb", "gray"] | None = None
     background: str = "white"

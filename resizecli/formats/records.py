@@ -57,7 +57,7 @@ class NiftiRecord(NamedTuple):
     intent_p1: Technical[float] = 0
     intent_p2: Technical[float] = 0
     intent_p3: Technical[float] = 0
-    intent_name: Technical[str] = ""
+    intent_name: Safe[str] = ""
     dim_info: Technical[Byte] = 0
     toffset: Technical[float] = 0
     slice_start: Technical[int] = 0

@@ -212,17 +212,21 @@ def _encode(pixels: np.ndarray, lossless: bool, options: WriteOptions) -> bytes:
 
 def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
     header, pixels = pictures[0].header, pictures[0].array
-    timing = header.animation
-    encode = partial(_encode, lossless=is_lossless(FORMATS["webp"], header, options), options=options)
+    timing, lossless = header.animation, is_lossless(FORMATS["webp"], header, options)
+    encode = partial(_encode, lossless=lossless, options=options)
+    alpha = header.alpha and pixels[..., -1].min() < 255
     if timing:
         body = [_chunk(b"ANIM", struct.pack("<IH", 0, min(timing.plays, 0xFFFF)))]
         delays = animation.ticks(timing.delays, 1, 2**24 - 1)
-        for delay, (left, top, patch) in zip(delays, animation.changes(pixels, step=2), strict=True):
-            place = _pack_triples(left // 2, top // 2, patch.shape[1] - 1, len(patch) - 1, delay)
-            body.append(_chunk(b"ANMF", place + bytes([_REPLACES]) + encode(patch)))
+        for delay, change in zip(delays, animation.changes(pixels, header.alpha, step=2), strict=True):
+            patch, blends = change.pixels, change.fresh is not None
+            if blends:  # Only a lossless encoder spends bytes on the colour under clear pixels.
+                patch, alpha = change.overlay(header.alpha), True
+                patch *= (patch[..., -1:] > 0) | (not lossless)
+            place = _pack_triples(change.left // 2, change.top // 2, patch.shape[1] - 1, len(patch) - 1, delay)
+            body.append(_chunk(b"ANMF", place + bytes([0 if blends else _REPLACES]) + encode(patch)))
     else:
         body = [encode(pixels)]
-    alpha = header.alpha and pixels[..., -1].min() < 255
     target.write(_file(header, body, (_ANIMATED if timing else 0) | (_ALPHA if alpha else 0)))
     return []
 

@@ -44,6 +44,7 @@ class Metadata:
     text: Mapping[str, str] = field(default_factory=dict)
     blocks: tuple[Block, ...] = ()
     gamma: Gamma | None = None
+    aspect: float | None = None  # A stored pixel's width over its height, where a picture says that they differ.
 
 
 class Animation(NamedTuple):
@@ -115,6 +116,12 @@ class Header(NamedTuple):
     def transposed(self) -> bool:
         """Whether the stored rows are displayed as columns."""
         return self.orientation in TRANSPOSING
+
+    @property
+    def pixel_aspect(self) -> float:
+        """`metadata.aspect` if it is over 5% from square, and otherwise 1. Measurements go by their spacing."""
+        aspect = self.metadata.aspect
+        return aspect if aspect and not self.grid and not 1 / 1.05 <= aspect <= 1.05 else 1
 
     @property
     def known_channels(self) -> tuple[Channel, ...]:

@@ -21,6 +21,7 @@ class Layout(NamedTuple):
     calibration: tuple[float, float] | None = None  # A slope and intercept that a change of type or range applies.
     nodata: float | None = None  # These two are as in a header.
     labels: bool = False
+    stretch: tuple[float, float] = (1, 1)  # Along the displayed x and y: what makes its pixels square, for a size.
 
     @property
     def transposed(self) -> bool:

@@ -42,4 +42,6 @@ def test_every_file_is_halved_and_keeps_its_kind(tmp_path):
             assert (result.dtype, result.orientation) == (source.dtype, 1), record
             if source.animation:
                 assert result.animation.plays == source.animation.plays, record
-                assert result.animation.delays == pytest.approx(source.animation.delays, abs=1), record
+                is_gif = record["output"].endswith(".gif")
+            delays = [100 if is_gif and delay <= 10 else delay for delay in source.animation.delays]
+            assert result.animation.delays == pytest.approx(delays, abs=1), record

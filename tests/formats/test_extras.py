@@ -247,7 +247,7 @@ def test_xmp_too_large_for_one_segment_is_extended():
     assert all(word in opened(data).info["xmp"] for word in (b'Rating="5"', b"HasExtendedXMP"))
     for result in data, copied(data, metadata="all"), encode("png", decode(data), metadata="all"):
         again = decode(result).header.metadata.xmp
-        assert sorted(xmp.property_names(again)) == sorted(xmp.property_names(large))
+        assert sorted(xmp.statements(again)) == sorted(xmp.statements(large))
         assert again.count(b"long ") == 30_000
     assert b"long " not in copied(data)
 

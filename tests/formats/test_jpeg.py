@@ -43,7 +43,8 @@ def test_a_reduced_decode_has_the_size_rounded_up(reduction, height, width):
 @pytest.mark.parametrize("quality", [30, 85, 95])
 def test_bytes_are_no_more_than_pillows(quality):
     pixels = smooth(120, 160) + noise(120, 160, 3) // 16
-    assert len(encode("jpeg", pixels, quality=quality)) <= 1.02 * len(saved(pixels, "JPEG", quality=quality))
+    ours = encode("jpeg", pixels, quality=quality, chroma="420")
+    assert len(ours) <= 1.02 * len(saved(pixels, "JPEG", quality=quality))
 
 
 @pytest.mark.parametrize("progressive", [False, True])

@@ -13,6 +13,7 @@ class NamedRequest(NamedTuple):
     request: Any = None  # A frozen dataclass, or None.
     fields: Mapping[str, str] = {}  # For templates: size, index, name.
     page: int | None = None  # Requests for different pages go to different jobs.
+    source_size: tuple[int, int] | None = None  # The width and height that a table says the source has.
 
 
 class Output(NamedTuple):

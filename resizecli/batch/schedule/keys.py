@@ -38,7 +38,8 @@ def _options_of(it: Any) -> Spelled:
             return {"quality": it.quality, "lossless": it.lossless or None, "progressive": it.progressive or None,
                     "compression": it.compression, "dpi": it.dpi, "metadata": _unless("safe", it.metadata),
                     "srgb": it.srgb or None, "color": it.color, "background": _unless("white", it.background),
-                    "labels": it.labels or None, "suffix": it.suffix or None}
+                    "labels": it.labels or None, "suffix": it.suffix or None, "chroma": it.chroma,
+                    "palette": it.palette, "depth": it.depth}
         case Resize():
             return {"size": it.size, "spacing": it.spacing, "fit": it.fit, "gravity": it.gravity,
                     "no_enlarge": it.no_enlarge or None, "crop": it.crop, "roi": it.roi, "filter": it.filter,
@@ -138,7 +139,8 @@ class Keys:
 
     def work(self, named: NamedRequest) -> str:
         """Stands for every option."""
-        return hash_of(f"{self._text}{_text(named.request and spell(named.request), _plain)}{named.page}")
+        request = _text(named.request and spell(named.request), _plain)
+        return hash_of(f"{self._text}{request}{named.page}{named.source_size or ''}")
 
     def step(self, named: NamedRequest) -> str:
         """Stands for only the options that would lose more if they were applied to their own result. Empty if none."""

@@ -62,7 +62,7 @@ def _outline(handler: Handler, config: RunConfig, state: JobState, output: Outpu
         if outcome := originals.untouched(state, result, output, config):
             state.outcomes.append(outcome)
             return
-        originals.refuse_losses(state.reader, config)
+        originals.refuse_losses(state.reader, result, config)
     if result.memory > _LARGE:
         _check_disk(state, result.files, config)
     state.due[result] = output

@@ -12,7 +12,7 @@ from resizecli.batch.schedule.job import Output
 from resizecli.batch.worker.config import RunConfig
 from resizecli.batch.worker.state import JobState
 from resizecli.errors import ResizeError
-from resizecli.formats.options import ReadOptions, WriteOptions
+from resizecli.formats.options import Policy, ReadOptions, WriteOptions
 from resizecli.formats.reader import Reader
 from resizecli.ops.routine import Routine
 
@@ -40,17 +40,22 @@ def untouched(state: JobState, result: Result, output: Output, config: RunConfig
     asks_nothing = write == WriteOptions(metadata=write.metadata, background=write.background, labels=write.labels)
     if not (result.unchanged and reads_as_it_is and asks_nothing) or write.metadata == "none":
         return None
-    if config.settings.metadata_given and write.metadata == "safe" and _dropped(state.reader, "safe"):
+    strips = config.settings.metadata_given and write.metadata != "all"
+    if strips and (_dropped(state.reader, write.metadata) or state.reader.extras()):  # A video has a location too.
         return None
     pending = state.pending(result.files[0], lambda _: ())._replace(notes=())
     return delivery.leave_untouched(state.job, output, pending, config.settings)
 
 
-def refuse_losses(reader: Reader, config: RunConfig) -> None:
+def refuse_losses(reader: Reader, result: Result, config: RunConfig) -> None:
     """Raise unless replacing this source loses only what the user has agreed to lose."""
     settings = config.settings
     if not settings.discard_extras:
-        unkept = _dropped(reader, "all") if config.command.write.metadata == "all" else []
+        policy = config.command.write.metadata
+        unkept = _dropped(reader, "all") if policy in ("all", "no-location") else []
+        if policy in ("all", "no-location") or not settings.metadata_given:  # Such as positions that cannot be moved.
+            before, after = (each[0].metadata.blocks for each in (reader.headers, result.files[0].headers))
+            unkept += [block.title for block in after if block not in before]
         if extras := [*reader.extras(), *unkept]:
             raise ResizeError(
                 f"it holds {_listed(extras)}, which --in-place would lose for good",
@@ -59,11 +64,11 @@ def refuse_losses(reader: Reader, config: RunConfig) -> None:
     if not settings.metadata_given and (private := _dropped(reader, "safe")):
         raise ResizeError(
             f"it holds {_listed(private)}, which --in-place neither drops nor keeps unasked",
-            "pass --metadata all to keep it, any location included, or --metadata safe to drop it",
+            "pass --metadata all to keep it, no-location to keep all but any location, or --metadata safe to drop it",
         )
 
 
-def _dropped(reader: Reader, policy: Any) -> list[str]:
+def _dropped(reader: Reader, policy: Policy) -> list[str]:
     from resizecli.formats.metadata.losses import dropped_metadata  # Only --in-place needs every metadata parser.
 
     return dropped_metadata(reader, reader.format, policy)

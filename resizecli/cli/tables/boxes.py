@@ -4,6 +4,7 @@ import json
 import math
 import posixpath
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ class Row(NamedTuple):
 @dataclass
 class BoxTable:
     rows: dict[str, list[Row]] = field(default_factory=dict)  # By POSIX path from the source folder, in table order.
+    sizes: dict[str, tuple[int, int]] = field(default_factory=dict)  # Likewise: the width and height that COCO states.
     notes: list[str] = field(default_factory=list)  # Warnings for the user.
 
 
@@ -36,17 +38,18 @@ def read_table(path: str | Path, normalized: bool = False) -> BoxTable:
             raise RequestError("it is not text", hint="save it as CSV, in UTF-8")
         text = str(decoded)
         is_json = text.lstrip().startswith("{") or str(path).lower().endswith(".json")
-        for file, lo, hi, name, page, line in (
-            _coco(text, table.notes) if is_json else boxes_csv.entries(text, normalized)
-        ):
-            key = posixpath.normpath(file.replace("\\", "/"))
-            table.rows.setdefault(key, []).append(Row(Region(lo, hi, normalized), name, page, line))
+        for file, lo, hi, name, page, line in _coco(text, table) if is_json else boxes_csv.entries(text, normalized):
+            table.rows.setdefault(_key(file), []).append(Row(Region(lo, hi, normalized), name, page, line))
         _check_units(table, normalized, "annotation" if is_json else "row")
     except OSError as error:
         raise RequestError(f"{path}: {error.strerror}", hint="name a CSV or COCO JSON file") from None
     except RequestError as error:
         raise RequestError(f"{path}: {error.message}", error.hint) from None
     return table
+
+
+def _key(file: str) -> str:
+    return posixpath.normpath(file.replace("\\", "/"))
 
 
 def _check_units(table: BoxTable, normalized: bool, noun: str) -> None:
@@ -72,7 +75,7 @@ def _reach(row: Row) -> float:
     return max(map(abs, _edges(row)))
 
 
-def _coco(text: str, notes: list[str]) -> Iterator[boxes_csv.Entry]:
+def _coco(text: str, table: BoxTable) -> Iterator[boxes_csv.Entry]:
     hint = "COCO has `images`, each with `id` and `file_name`, and `annotations`, each with `image_id` and `bbox`"
     try:
         document = json.loads(text)
@@ -86,6 +89,11 @@ def _coco(text: str, notes: list[str]) -> Iterator[boxes_csv.Entry]:
         raise RequestError(lacks, hint=hint) from None
     if len(files) != len(document["images"]):
         raise RequestError("two images have the same id", hint="give each image an id of its own")
+    for image in document["images"]:
+        with suppress(TypeError, ValueError, OverflowError):  # Some tools leave them out, or write 0 for unknown.
+            size = round(float(image.get("width"))), round(float(image.get("height")))
+            if min(size) > 0:
+                table.sizes[_key(str(image["file_name"]))] = size
 
     empty = []
     for number, annotation in enumerate(annotations, 1):
@@ -98,7 +106,9 @@ def _coco(text: str, notes: list[str]) -> Iterator[boxes_csv.Entry]:
         else:
             yield file, (x, y), (x + width, y + height), names.get(str(annotation.get("category_id"))), None, number
     if empty:
-        notes.append(f"boxes with no area are passed over: {len(empty)}, of which the first is annotation {empty[0]}")
+        table.notes.append(
+            f"boxes with no area are passed over: {len(empty)}, of which the first is annotation {empty[0]}"
+        )
 
 
 def _bbox(annotation: Any, number: int) -> list[float]:

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from resizecli.formats.fit.depth import from_unit, to_unit, white_of
 
 Disposal = Literal["keep", "clear", "restore"]  # What happens to a patch's area before the next is drawn.
+# Clear pixels scattered among many changed ones would cost more bytes than they save.
+_MOST_FRESH, _SMALLEST_OVERLAY = 0.25, 1024
 
 
 @dataclass(frozen=True)
@@ -78,18 +81,39 @@ def _draw_over(area: np.ndarray, image: np.ndarray) -> None:
         area[partial] = from_unit(np.hstack([color, top + bottom]), area.dtype)
 
 
-def changes(frames: np.ndarray, step: int = 1) -> Iterator[tuple[int, int, np.ndarray]]:
-    """For each frame: left, top (multiples of `step`) and pixels of a box that holds all that changed. Never empty."""
-    yield 0, 0, frames[0]
+class Change(NamedTuple):
+    """A box that holds all that differs from the frame before. It is never empty."""
+
+    left: int
+    top: int
+    pixels: np.ndarray
+    fresh: np.ndarray | None = None  # The pixels that differ, if they are opaque and few enough to be drawn alone.
+
+    def overlay(self, alpha: bool) -> np.ndarray:
+        """The pixels with alpha, which is clear where the frame before shows through. `alpha`: they already have it."""
+        opacity = white_of(self.pixels.dtype) if self.fresh is None else self.fresh * white_of(self.pixels.dtype)
+        result = np.empty((*self.pixels.shape[:2], self.pixels.shape[2] + (not alpha)), self.pixels.dtype)
+        result[..., : self.pixels.shape[2]] = self.pixels
+        if self.fresh is not None or not alpha:
+            result[..., -1] = opacity
+        return result
+
+
+def changes(frames: np.ndarray, alpha: bool, step: int = 1) -> Iterator[Change]:
+    """One for each frame. Its left and top are multiples of `step`."""
+    yield Change(0, 0, frames[0])
     for before, frame in pairwise(frames):
-        changed = (before != frame).reshape(len(frame), -1)
-        rows = np.flatnonzero(changed.any(axis=1))
+        changed = reduce(np.logical_or, np.moveaxis(before != frame, -1, 0))
+        rows, columns = np.flatnonzero(changed.any(axis=1)), np.flatnonzero(changed.any(axis=0))
         if not len(rows):
-            yield 0, 0, frame[:1, :1]
+            yield Change(0, 0, frame[:1, :1])
             continue
-        columns = np.flatnonzero(changed.any(axis=0)) // frame.shape[-1]
         left, top = int(columns[0]) // step * step, int(rows[0]) // step * step
-        yield left, top, frame[top : rows[-1] + 1, left : columns[-1] + 1]
+        box = slice(top, rows[-1] + 1), slice(left, columns[-1] + 1)
+        pixels, fresh = frame[box], changed[box]
+        pays = fresh.size > _SMALLEST_OVERLAY and fresh.mean() < _MOST_FRESH
+        opaque = pays and (not alpha or pixels[fresh, -1].min() == white_of(frames.dtype))
+        yield Change(left, top, pixels, fresh if opaque else None)
 
 
 def ticks(delays: Sequence[float], milliseconds: int, most: int) -> list[int]:

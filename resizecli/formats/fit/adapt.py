@@ -8,14 +8,13 @@ from math import prod
 import numpy as np
 
 from resizecli.errors import FormatError
-from resizecli.formats import records
 from resizecli.formats.catalog import Format
 from resizecli.formats.fit import color
 from resizecli.formats.fit.color import RANGE_HINT, Step
 from resizecli.formats.fit.depth import rescale, to_unit, white_of
 from resizecli.formats.metadata import policy
 from resizecli.formats.options import WriteOptions
-from resizecli.image.calibration import real_header, to_real
+from resizecli.image.calibration import real_header, to_real, uncalibrated
 from resizecli.image.header import Coding, Header, Picture
 from resizecli.image.samples import Color
 
@@ -65,10 +64,7 @@ def apply(row: Format, picture: Picture, options: WriteOptions, warnings: list[s
 def plan(row: Format, header: Header, options: WriteOptions, warnings: list[str]) -> tuple[Header, list[Step]]:
     """The header as it will be written, and what must be done to the pixels. Raises FormatError if nothing will do."""
     header, steps, recolored = fit_pixels(row, header, options, warnings)
-    if header.records and options.metadata != "all":
-        header = header._replace(records=tuple(records.filtered(one, options.metadata) for one in header.records))
-    kept = policy.filtered(row, header, options, recolored, warnings)
-    return header if kept is header.metadata else header._replace(metadata=kept), steps
+    return policy.applied(row, header, options, recolored, warnings), steps
 
 
 def fit_pixels(
@@ -76,7 +72,7 @@ def fit_pixels(
 ) -> tuple[Header, list[Step], bool]:
     """Do the part of `plan` that can fail. The last value says whether a profile was converted away."""
     steps: list[Step] = []
-    _check_options(row, header, options)
+    _check_options(row, header, options, warnings)
     if len(header.shape) > 3:
         header = _fit_axes(row, header, steps, warnings)
     if header.calibration and "calibration" not in row.carries:
@@ -109,12 +105,23 @@ def fit_pixels(
         header = color.flatten(header, options, steps, warnings)
     if header.color != model:
         header = color.change_model(header, model, steps)
+    if options.depth or (options.palette and row.quantises):
+        return _to_depth(row, header, options.depth or 8, steps), steps, recolored
     if row.dtypes and (header.dtype != _UINT8 or row.dtypes[0] != "uint8"):
         header = _fit_depth(row, header, options, steps, warnings)
     return header, steps, recolored
 
 
-def _check_options(row: Format, header: Header, options: WriteOptions) -> None:
+def _check_options(row: Format, header: Header, options: WriteOptions, warnings: list[str]) -> None:
+    if options.palette and not row.quantises:
+        warnings.append(f"--palette is for PNG and GIF, and was ignored for {row.title}")
+    if options.chroma and options.chroma not in row.chromas:
+        warnings.append(f"{row.title} has no --chroma {options.chroma}, so it was ignored")
+    if options.palette and row.quantises and (options.depth or 8) > 8:
+        raise FormatError(f"a palette has 8 bits, not --depth {options.depth}", "leave one of the two out")
+    if (options.depth and (options.labels or header.calibration)) or (options.palette and options.labels):
+        what = "labels" if options.labels else "values that have a slope and intercept"
+        raise FormatError(f"--{'depth' if options.depth else 'palette'} would change {what}", "use --dtype instead")
     height, width = header.shape[-3:-1]
     if row.max_side and max(width, height) > row.max_side:
         raise FormatError(
@@ -169,6 +176,8 @@ def _fit_palette(row: Format, header: Header, options: WriteOptions, warnings: l
 def _model(row: Format, header: Header, options: WriteOptions) -> Color:
     if options.color:
         return options.color
+    if options.palette and row.quantises:
+        return "rgb"
     if options.suffix in _SUFFIX_MODELS:
         return _SUFFIX_MODELS[options.suffix]
     if header.color in ("cmyk", "lab") and not options.labels:
@@ -196,6 +205,20 @@ def _fit_depth(row: Format, header: Header, options: WriteOptions, steps: list[S
         warnings.append(f"{had}-bit samples were scaled to {bits} bits for {row.title}")
     target = _UINT8 if bits == 8 else _UINT16
     steps.append(partial(rescale, white=white_of(dtype), new_white=white_of(target)))
+    return header._replace(dtype=target, bits=bits if bits % 8 else None)
+
+
+def _to_depth(row: Format, header: Header, bits: int, steps: list[Step]) -> Header:
+    if header.dtype.kind != "u":
+        raise FormatError(f"{header.dtype} samples have no white to scale to {bits} bits", RANGE_HINT)
+    held = {*row.bit_depths, *(row.own_depths or ())[:1]} if row.dtypes else {8, 16}
+    if bits not in held or row.dtypes == ("float32",):
+        hint = f"choose from {', '.join(map(str, sorted(held)))}, or write another --format"
+        raise FormatError(f"{row.title} cannot hold --depth {bits}", hint)
+    target = _UINT8 if bits == 8 else _UINT16
+    if target != header.dtype:
+        steps.append(partial(rescale, white=white_of(header.dtype), new_white=white_of(target)))
+        header = uncalibrated(header)
     return header._replace(dtype=target, bits=bits if bits % 8 else None)
 
 

@@ -7,9 +7,10 @@ from functools import lru_cache, partial
 import numpy as np
 
 from resizecli.errors import FormatError
-from resizecli.formats.catalog import Format
+from resizecli.formats.catalog import FORMATS, Format
 from resizecli.formats.fit import profiles
 from resizecli.formats.fit.depth import from_unit, to_unit, white_of
+from resizecli.formats.metadata import exif
 from resizecli.formats.options import WriteOptions
 from resizecli.image.header import Color, Gamma, Header, Metadata
 from resizecli.ops.layout import Layout
@@ -42,10 +43,22 @@ def _implied_profile(header: Header) -> bytes | None:
         return None
     gamma = _PNG_UNIT / tags.gamma if tags.gamma else 2.2
     points = tuple(value / _PNG_UNIT for value in tags.chromaticities or ())
-    usual = not points or not all(points) or np.allclose(points, profiles.SRGB_CHROMATICITIES, rtol=0, atol=0.002)
-    return profiles.synthesise(
-        None if usual else points, None if abs(gamma - 2.2) < 0.05 else gamma, header.color == "gray"
-    )
+    return profiles.synthesise(_unusual(points), None if abs(gamma - 2.2) < 0.05 else gamma, header.color == "gray")
+
+
+def _unusual(points: tuple[float, ...]) -> tuple[float, ...] | None:
+    """The chromaticities, if they are possible and are not sRGB's."""
+    sound = len(points) == 8 and all(0 < value < 1 for value in points)
+    return points if sound and not np.allclose(points, profiles.SRGB_CHROMATICITIES, rtol=0, atol=0.002) else None
+
+
+def _exif_profile(header: Header) -> bytes | None:
+    """The profile that EXIF amounts to, where a file has nothing else to go by. Cameras state Adobe RGB so."""
+    block = header.metadata.exif
+    if not block or header.color != "rgb" or (header.coding and FORMATS[header.coding.format].own_color):
+        return None
+    points, gamma = exif.color_space(block)
+    return profiles.synthesise(points, gamma, gray=False) if _unusual(points) else None
 
 
 def fit_space(
@@ -55,6 +68,9 @@ def fit_space(
     metadata = header.metadata
     if metadata.icc and not profiles.checked(metadata.icc, header.color, warnings):
         metadata = replace(metadata, icc=None)
+        header = header._replace(metadata=metadata)
+    if not (metadata.icc or metadata.cicp or metadata.gamma) and (stated := _exif_profile(header)):
+        metadata = replace(metadata, icc=stated)
         header = header._replace(metadata=metadata)
     foreign = header.color in _TITLES and model != header.color
     if not (foreign or metadata.icc or metadata.cicp or metadata.gamma):

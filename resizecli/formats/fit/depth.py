@@ -21,6 +21,16 @@ def rescale(pixels: np.ndarray, white: int, new_white: int) -> np.ndarray:
     return (pixels * (new_white / white) + 0.5).astype(np.min_scalar_type(new_white))
 
 
+def widen_range(pixels: np.ndarray, alpha: bool) -> np.ndarray:
+    """Video's narrow range, in which black is 16 and white 235 of 256, as the full one."""
+    white = white_of(pixels.dtype)
+    table = from_unit((np.arange(white + 1) * 256 / (white + 1) - 16) / 219, pixels.dtype)
+    result = table.take(pixels)
+    if alpha:
+        result[..., -1] = pixels[..., -1]
+    return result
+
+
 @lru_cache(8)
 def _table(white: int, new_white: int) -> np.ndarray:
     return ((np.arange(white + 1) * 2 * new_white + white) // (2 * white)).astype(np.min_scalar_type(new_white))

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import BinaryIO
 
 import imagecodecs
@@ -18,12 +19,13 @@ from resizecli.formats.heif.boxes import Box, Fields
 from resizecli.formats.heif.muxing import SAMPLE_ENTRY, XMP_TYPE
 from resizecli.formats.heif.survey import AVIF_ALPHA, survey
 from resizecli.formats.metadata import exif
+from resizecli.formats.metadata.resolution import aspect_of
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.image.header import Animation, Coding, Color, Header, Metadata, Picture
 
 DEFAULT_QUALITY = 70
 
-_SPEEDS = {None: 8, "fast": 9, "best": 5}
+_SPEEDS = {None: 6, "fast": 9, "best": 5}  # From 7 on, libaom takes shortcuts that cost a sixth more bytes.
 _LOSSLESS_QUALITY = 100
 # EXIF's orientation, by mirror (none, top with bottom, left with right) and then by anticlockwise quarter turns.
 _ORIENTATIONS = ((1, 8, 3, 6), (4, 5, 2, 7), (2, 7, 4, 5))
@@ -58,6 +60,7 @@ class AvifReader(PictureReader):
         color: Color = "gray" if flags & 0x10 else "rgb"
         turns = next((box.data[0] & 3 for box in traits.all(b"irot")), 0)
         mirror = next((1 + (box.data[0] & 1) for box in traits.all(b"imir")), 0)
+        aspect = next((aspect_of(*struct.unpack(">II", box.data)) for box in traits.all(b"pasp")), None)
         shape = (height, width, (1 if color == "gray" else 3) + alpha)
         colors = {box.data[:4]: box.data[4:] for box in traits.all(b"colr")}
         tags = struct.unpack_from(">HHHB", colors.get(b"nclx", b"\0\2\0\2\0\2\x80"))
@@ -71,7 +74,7 @@ class AvifReader(PictureReader):
                 orientation=_ORIENTATIONS[mirror][turns],  # EXIF's own is only a copy here.
                 bits=self.bits if self.bits > 8 else None,
                 animation=frames,
-                metadata=self._metadata(colors, tags, metas, color),
+                metadata=replace(self._metadata(colors, tags, metas, color), aspect=aspect),
                 coding=Coding(self.format, lossless=tags[2] == 0),  # RGB is stored as such for no other reason.
             )
         ]
@@ -162,7 +165,7 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
         _LOSSLESS_QUALITY if lossless else quality,
         speed=_SPEEDS[options.compression],
         bitspersample=bits,
-        pixelformat=None if lossless else "yuv400" if header.color == "gray" else "yuv420",
+        pixelformat=None if lossless else "yuv400" if header.color == "gray" else f"yuv{options.chroma or 444}",
         primaries=primaries,
         transfer=transfer,
         numthreads=1,  # Files are the unit of parallel work, and the bytes must not depend on -j.

@@ -15,6 +15,7 @@ from resizecli.formats.fit.depth import from_unit, rescale, to_unit, white_of
 from resizecli.formats.heif import boxes
 from resizecli.formats.heif.survey import survey
 from resizecli.formats.metadata import exif
+from resizecli.formats.metadata.resolution import aspect_of, aspect_terms
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.image.header import Coding, Color, Header, Metadata, Picture
 
@@ -31,7 +32,9 @@ class HeicReader(PictureReader):
     def __init__(self, content: Content) -> None:
         super().__init__(content)
         data = content.whole()
-        self.survey = survey(content, boxes.parse(content), [], reads_all_pictures=True)
+        root = boxes.parse(content)
+        self.survey = survey(content, root, [], reads_all_pictures=True)
+        self.turned = any(box.data[0] & 1 for box in root.all(b"meta", b"iprp", b"ipco", b"irot"))
         self.found_extras = self.survey.extras
         opened = pillow_heif.open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False)
         self.images = sorted(opened, key=lambda image: not image.info["primary"])
@@ -51,6 +54,7 @@ class HeicReader(PictureReader):
             xmp=info.get("xmp"),
             dpi=exif.display(block, self.notes)[1],
             blocks=self.survey.blocks,
+            aspect=aspect_of(*info.get("pixel_aspect_ratio", (1, 1))[:: -1 if self.turned else 1]),
         )
         shape = (*image.size[::-1], (3 if color == "rgb" else 1) + image.has_alpha)
         dtype = np.dtype(np.uint16 if bits > 8 else np.uint8)
@@ -93,9 +97,9 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
         primaries, transfer, *_ = metadata.cicp or ((2, 2) if metadata.icc else (1, 13))
         matrix = 0 if lossless and header.color == "rgb" else 6
         image.info |= dict(zip(_NCLX, (primaries, transfer, matrix, 1), strict=True))
-        image.info |= {"icc_profile": metadata.icc, "xmp": metadata.xmp}
+        image.info |= {"icc_profile": metadata.icc, "xmp": metadata.xmp, "pixel_aspect_ratio": aspect_terms(metadata)}
         image.info["exif"] = metadata.exif and b"Exif\0\0" + metadata.exif
     quality = -1 if lossless else DEFAULT_QUALITY if options.quality is None else options.quality
-    settings = {"preset": _PRESETS[options.compression], "chroma": "444" if lossless else "420"}
+    settings = {"preset": _PRESETS[options.compression], "chroma": "444" if lossless else options.chroma or "420"}
     collection.save(target, quality=quality, enc_params=settings, primary_index=0)
     return []

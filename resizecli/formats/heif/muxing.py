@@ -10,6 +10,7 @@ from resizecli.formats.common import animation
 from resizecli.formats.common.content import Content
 from resizecli.formats.heif import boxes
 from resizecli.formats.heif.boxes import Box
+from resizecli.formats.metadata.resolution import aspect_terms
 from resizecli.image.header import Animation, Header
 
 SAMPLE_ENTRY = (b"mdia", b"minf", b"stbl", b"stsd", b"av01")
@@ -21,14 +22,16 @@ _FOR_EVER = 2**64 - 1
 
 def finish(encoded: bytes, header: Header) -> bytes:
     metadata = header.metadata
-    if not (metadata.icc or metadata.exif or metadata.xmp or header.animation):
+    if not (metadata.icc or metadata.exif or metadata.xmp or metadata.aspect or header.animation):
         return encoded
     root = boxes.parse(Content(encoded))
     root.children.pop()  # The pixel data, which libavif writes last.
     pixels_at = len(bytes(root)) + 8
     payload, meta, tracks = encoded[pixels_at:], root.one(b"meta"), root.all(b"moov", b"trak")
     if metadata.icc:
-        _add_profile(meta, tracks, Box(b"colr", b"prof" + metadata.icc))
+        _add_property(meta, tracks, Box(b"colr", b"prof" + metadata.icc))
+    if terms := aspect_terms(metadata):
+        _add_property(meta, tracks, Box(b"pasp", struct.pack(">II", *terms)))
     if header.animation:
         _set_timing(root.one(b"moov"), header.animation)
 
@@ -63,14 +66,14 @@ def finish(encoded: bytes, header: Header) -> bytes:
     return bytes(root) + bytes(Box(b"mdat", payload))
 
 
-def _add_profile(meta: Box, tracks: list[Box], profile: Box) -> None:
+def _add_property(meta: Box, tracks: list[Box], box: Box) -> None:
     known, links = meta.one(b"iprp", b"ipco").children, meta.one(b"iprp", b"ipma")
-    known.append(profile)
+    known.append(box)
     count = links.data[10]
     end = 11 + count
     links.data = links.data[:10] + bytes([count + 1]) + links.data[11:end] + bytes([len(known)]) + links.data[end:]
     if tracks:
-        tracks[0].one(*SAMPLE_ENTRY).children.append(profile)
+        tracks[0].one(*SAMPLE_ENTRY).children.append(box)
 
 
 def _list_items(meta: Box, entries: dict[int, Box]) -> None:

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import simplejpeg
@@ -22,7 +22,6 @@ from resizecli.formats.jpeg import scans, segments
 from resizecli.formats.jpeg.segments import END, START, with_metadata
 from resizecli.formats.metadata import exif, iptc
 from resizecli.formats.metadata.comments import comment_text
-from resizecli.formats.metadata.resolution import PIXEL_ASPECT
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.image.header import Block, Coding, Color, Header, Metadata, Picture
 
@@ -31,7 +30,13 @@ DEFAULT_QUALITY = 85
 _UINT8, _UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
 _COLORS: dict[int, Color] = {1: "gray", 3: "rgb", 4: "cmyk"}
 _SPACES = {"gray": "GRAY", "rgb": "RGB", "cmyk": "CMYK"}
-_SUBSAMPLING = {"gray": "Gray", "rgb": "420", "cmyk": "444"}
+_FULL_CHROMA_QUALITY = 90
+# For `--compression best`: Nicolas Robidoux's table, as in mozjpeg, with a finer first step against banding.
+_BEST_TABLE = [
+    10, 16, 16, 18, 25, 37, 56, 85,  16, 17, 20, 27, 34, 40, 53, 75,  16, 20, 24, 31, 43, 62, 91, 135,
+    18, 27, 31, 40, 53, 74, 106, 156,  25, 34, 43, 53, 69, 94, 131, 189,  37, 40, 62, 74, 94, 124, 169, 238,
+    56, 53, 91, 106, 131, 169, 226, 311,  85, 75, 135, 156, 189, 238, 311, 418,
+]  # fmt: skip
 _SEQUENTIAL, _HUFFMAN, _LOSSLESS = (0xC0, 0xC1), (0xC0, 0xC1, 0xC2), 0xC3
 # Each component's sampling factors, for the layouts that TurboJPEG has a name for.
 _USUAL_SAMPLING = frozenset(
@@ -68,8 +73,6 @@ class JpegReader(CopyingReader):
         blocks: list[Block] = []
         if found.others or found.photoshop or found.stray:
             blocks, self.found_extras = segments.sort_others(found)
-        if found.jfif[7:8] == b"\0" and found.jfif[8:10] != found.jfif[10:12]:
-            blocks.append(Block(PIXEL_ASPECT))
         metadata = Metadata(
             icc=profiles.checked(found.icc(), color, self.notes) if found.icc_parts else None,
             exif=found.exif,
@@ -78,6 +81,7 @@ class JpegReader(CopyingReader):
             dpi=found.dpi() or dpi,
             text=comment_text(found.comments) if found.comments else {},
             blocks=tuple(blocks),
+            aspect=found.aspect() if found.jfif[8:10] != found.jfif[10:12] else None,
         )
         dtype, bits = _UINT16 if precision > 8 else _UINT8, precision if precision % 8 else None
         header = Header(
@@ -196,30 +200,38 @@ def open_reader(content: Content, options: ReadOptions) -> JpegReader:
     return JpegReader(content)
 
 
+def settings_for(options: WriteOptions) -> tuple[int, str]:
+    """The quality, and the chroma sampling of RGB pictures."""
+    quality = DEFAULT_QUALITY if options.quality is None else max(options.quality, 1)
+    return quality, options.chroma or ("444" if quality >= _FULL_CHROMA_QUALITY else "420")
+
+
 def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
     header, pixels = pictures[0].header, pictures[0].array
-    quality = DEFAULT_QUALITY if options.quality is None else max(options.quality, 1)
+    quality, chroma = settings_for(options)
+    chroma = {"gray": "Gray", "rgb": chroma, "cmyk": "444"}[header.color]
     warnings: list[str] = []
     lossless = is_lossless(FORMATS["jpeg"], header, options)
     if lossless or header.dtype != _UINT8:
-        encoded = _encode_deep(header, pixels, quality, lossless)
+        encoded = _encode_deep(header, pixels, quality, chroma, lossless)
         if options.progressive:
             warnings.append("a deep or lossless JPEG cannot be written progressively")
     elif options.progressive or options.compression == "best":
         from resizecli.formats.common import pillow
 
         image = pillow.to_image(pixels, "CMYK" if header.color == "cmyk" else None)
-        encoded = pillow.encode(image, "JPEG", quality=quality, progressive=options.progressive, optimize=True)
+        settings: dict[str, Any] = {"progressive": options.progressive, "subsampling": 2 if chroma == "420" else 0}
+        if options.compression == "best":
+            settings["qtables"] = [_BEST_TABLE]
+        encoded = pillow.encode(image, "JPEG", quality=quality, optimize=True, **settings)
     else:
         pixels = ~pixels if header.color == "cmyk" else pixels
-        encoded = simplejpeg.encode_jpeg(
-            packed(pixels), quality, _SPACES[header.color], _SUBSAMPLING[header.color], False
-        )
+        encoded = simplejpeg.encode_jpeg(packed(pixels), quality, _SPACES[header.color], chroma, False)
     target.write(b"".join(with_metadata(encoded, header.metadata, warnings)))
     return warnings
 
 
-def _encode_deep(header: Header, pixels: np.ndarray, quality: int, lossless: bool) -> bytes:
+def _encode_deep(header: Header, pixels: np.ndarray, quality: int, chroma: str, lossless: bool) -> bytes:
     import imagecodecs
 
     bits = (header.bits or 16) if header.dtype == _UINT16 else 8
@@ -229,5 +241,6 @@ def _encode_deep(header: Header, pixels: np.ndarray, quality: int, lossless: boo
         imagecodecs.jpeg8_encode(
             packed(pixels), quality, colorspace=space, outcolorspace=space if lossless else None,
             lossless=lossless, bitspersample=bits, optimize=True,
+            subsampling=chroma if header.color == "rgb" and not lossless else None,
         )
     )  # fmt: skip

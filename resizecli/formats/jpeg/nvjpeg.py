@@ -20,7 +20,7 @@ import simplejpeg
 from resizecli.backends.cuda.huffman import Scan
 from resizecli.formats.catalog import FORMATS
 from resizecli.formats.fit import adapt
-from resizecli.formats.jpeg.codec import DEFAULT_QUALITY, JpegReader
+from resizecli.formats.jpeg.codec import JpegReader, settings_for
 from resizecli.formats.jpeg.segments import END, START, Segments, with_metadata
 from resizecli.formats.options import WriteOptions
 from resizecli.image.header import Header
@@ -215,11 +215,11 @@ class Codec:
         if not arrays or not self.encoder:
             return [None] * len(arrays)
         codecs = self._codecs
-        quality = DEFAULT_QUALITY if options.quality is None else max(options.quality, 1)
+        quality, chroma = settings_for(options)
         self._outputs += [codecs.CodeStream(0, pin_memory=False) for _ in arrays[len(self._outputs) :]]
 
         def attempt(chosen: list[int]) -> dict[int, bytes]:
-            sampling = "GRAY" if arrays[chosen[0]].shape[-1] == 1 else "420"
+            sampling = "GRAY" if arrays[chosen[0]].shape[-1] == 1 else chroma
             settings = codecs.EncodeParams(
                 quality_type=codecs.QualityType.QUALITY,
                 quality_value=quality,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from resizecli.formats.common import extras
 from resizecli.formats.common.content import Content
 from resizecli.formats.metadata import exif, iptc
+from resizecli.formats.metadata.resolution import aspect_of, bare_density
 from resizecli.image.header import Block, Metadata
 
 START, END = b"\xff\xd8", b"\xff\xd9"
@@ -43,6 +44,10 @@ class Segments:
 
     def icc(self) -> bytes:
         return b"".join([part[2:] for part in sorted(set(self.icc_parts))])  # Each starts with its number.
+
+    def aspect(self) -> float | None:
+        unit, x, y = struct.unpack_from(">BHH", self.jfif.ljust(12, b"\0"), 7)
+        return None if unit else aspect_of(y, x)
 
     def dpi(self) -> tuple[float, float] | None:
         if len(self.jfif) < 12:
@@ -152,20 +157,20 @@ def segment(marker: int, payload: bytes) -> bytes:
     return struct.pack(">BBH", 0xFF, marker, len(payload) + 2) + payload
 
 
-def jfif(dpi: tuple[float, float] | None) -> bytes:
-    x, y = (min(max(round(value), 1), 0xFFFF) for value in dpi) if dpi else (1, 1)
+def jfif(dpi: tuple[float, float] | None, density: tuple[int, int] | None = None) -> bytes:
+    x, y = (min(max(round(value), 1), 0xFFFF) for value in dpi) if dpi else density or (1, 1)
     return segment(_JFIF, struct.pack(">7sBHHH", b"JFIF\0\1\1", dpi is not None, x, y, 0))
 
 
 def with_metadata(encoded: bytes, metadata: Metadata, warnings: list[str]) -> list[bytes | memoryview]:
     """The pieces of a file, in order: an encoder's bare JPEG, with this metadata in it."""
-    if not any(
+    if not metadata.aspect and not any(
         (metadata.exif, metadata.icc, metadata.dpi, metadata.xmp, metadata.iptc, metadata.text, metadata.blocks)
     ):
         return [encoded]
     has_jfif = encoded[3] == _JFIF
     # JFIF declares gray or YCbCr, which decoders assume without it, unless Adobe's segment says otherwise.
-    start = heading(metadata, has_jfif or (metadata.dpi is not None and encoded[3] != _ADOBE), warnings)
+    start = heading(metadata, has_jfif or (bool(metadata.dpi or metadata.aspect) and encoded[3] != _ADOBE), warnings)
     return [start, memoryview(encoded)[4 + int.from_bytes(encoded[4:6]) if has_jfif else 2 :]]
 
 
@@ -173,7 +178,8 @@ def heading(metadata: Metadata, with_jfif: bool, warnings: list[str]) -> bytes:
     """The start of a file, as far as its tables."""
     head, tags, packet, extension = [START], metadata.exif, metadata.xmp, list[bytes]()
     if with_jfif:
-        head.append(jfif(metadata.dpi))
+        density = bare_density(metadata)
+        head.append(jfif(None if density else metadata.dpi, density))
     elif metadata.dpi and not tags:
         resolution = exif.Exif()
         resolution.set_dpi(metadata.dpi)

@@ -10,6 +10,10 @@ Table = dict[int, Entry]
 ORIENTATION, X_RESOLUTION, Y_RESOLUTION, RESOLUTION_UNIT = 0x0112, 0x011A, 0x011B, 0x0128
 ARTIST, COPYRIGHT, MAKER_NOTE, PIXEL_WIDTH, PIXEL_HEIGHT = 0x013B, 0x8298, 0x927C, 0xA002, 0xA003
 PHOTO, GPS, INTEROP = 0x8769, 0x8825, 0xA005
+_WHITE, _PRIMARIES, _SPACE, _GAMMA, _INDEX = 0x013E, 0x013F, 0xA001, 0xA500, 0x0001
+_ADOBE_RGB = (0.3127, 0.3290, 0.64, 0.33, 0.21, 0.71, 0.15, 0.06), 563 / 256
+# Adobe RGB's index and, in both byte orders, the start of the primaries' entry and of a colour space of 2.
+_COLOR_MARKS = (b"R03\0", b"?\1\5\0", b"\1?\0\5", b"\1\xa0\3\0\1\0\0\0\2", b"\xa0\1\0\3\0\0\0\1\0\2")
 _ASCII, _SHORT, _LONG, _RATIONAL = 2, 3, 4, 5
 _SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4, 129: 1}
 _POINTER = 13
@@ -27,10 +31,10 @@ SAFE = frozenset((
     0x829A, 0x829D, 0x8822, 0x8827, 0x9204, 0x9207, 0x9209, 0x920A, 0xA405,  # Exposure, flash, focal length.
     0x0132, 0x9003, 0x9004, 0x9010, 0x9011, 0x9012, 0x9290, 0x9291, 0x9292,  # Times.
     ARTIST, COPYRIGHT, 0x9C9D, 0xA437,  # Author, as Windows and EXIF 3 put it too.
-    0x013E, 0x013F, 0xA001, 0xA500, 0x0001,  # Colour: white, primaries, space, gamma, and Adobe RGB's index.
+    _WHITE, _PRIMARIES, _SPACE, _GAMMA, _INDEX,
     0x9000,  # Version.
 ))
-COLOR = frozenset((0x012D, 0x013E, 0x013F, 0xA001, 0xA500))
+COLOR = frozenset((0x012D, _WHITE, _PRIMARIES, _SPACE, _GAMMA))
 # True only of the pixels as they were stored; pointers to them or to previews; and blocks with a policy of their own.
 STALE = frozenset((
     *range(0x00FE, 0x010A), 0x010A, 0x0111, ORIENTATION, *range(0x0115, 0x011A), 0x011C, 0x013D, *range(0x0140, 0x0146),
@@ -52,14 +56,15 @@ class Exif:
     maker_note_at: int = 0  # Many maker notes hold offsets that are right only there.
     faulty: bool = False
 
+    def numbers(self, tag: int) -> tuple[float, ...]:
+        kind, _, value = self.main.get(tag) or self.photo.get(tag, (0, 0, b""))
+        if kind == _RATIONAL:
+            return tuple(top / bottom for top, bottom in struct.iter_unpack(self.order + "II", value) if bottom)
+        code = {_SHORT: "H", _LONG: "I"}.get(kind)
+        return tuple(number for (number,) in struct.iter_unpack(self.order + code, value)) if code else ()
+
     def number(self, tag: int) -> float | None:
-        kind, count, value = self.main.get(tag, (0, 0, b""))
-        if count and kind in (_SHORT, _LONG):
-            return struct.unpack_from(self.order + ("H" if kind == _SHORT else "I"), value)[0]
-        if count and kind == _RATIONAL:
-            top, bottom = struct.unpack_from(self.order + "II", value)
-            return top / bottom if bottom else None
-        return None
+        return next(iter(self.numbers(tag)), None)
 
     def text(self, tag: int) -> str:
         return self.main.get(tag, (0, 0, b""))[2].decode(errors="replace").strip("\0 ")
@@ -149,6 +154,20 @@ def display(block: bytes | None, notes: list[str]) -> tuple[int, tuple[float, fl
     x, y, unit = exif.number(X_RESOLUTION), exif.number(Y_RESOLUTION), exif.number(RESOLUTION_UNIT) or 2
     per_inch = 2.54 if unit == 3 else 1
     return int(orientation), (x * per_inch, (y or x) * per_inch) if x and unit in (2, 3) else None
+
+
+def color_space(block: bytes) -> tuple[tuple[float, ...], float | None]:
+    """The x and y of white, red, green and blue, and any gamma, if a block states a colour space other than sRGB."""
+    if not any(mark in block for mark in _COLOR_MARKS):  # Few files do, and this is far quicker than parsing.
+        return (), None
+    tags = parse(block, COLOR | {_INDEX})
+    space = tags.number(_SPACE)
+    if space == 1:
+        return (), None
+    if space == 2 or tags.interop.get(_INDEX, (0, 0, b""))[2].startswith(b"R03"):
+        return _ADOBE_RGB
+    gamma = tags.number(_GAMMA)
+    return tags.numbers(_WHITE) + tags.numbers(_PRIMARIES), gamma if gamma and 0.5 < gamma < 4 else None
 
 
 def directory(table: Table, start: int, order: str, word: int = 4, maker_note_at: int = 0) -> bytes:

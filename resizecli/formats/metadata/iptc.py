@@ -3,6 +3,8 @@
 import struct
 from collections.abc import Iterator
 
+from resizecli.formats.metadata import location
+
 AUTHOR, COPYRIGHT, _CHARACTER_SET = (2, 80), (2, 116), (1, 90)
 # With the above: record versions, dates and times of creation, credit.
 _SAFE = {AUTHOR, COPYRIGHT, _CHARACTER_SET, (1, 0), (2, 0), (2, 55), (2, 60), (2, 62), (2, 63), (2, 110)}
@@ -17,9 +19,11 @@ NOT_SETTINGS = frozenset((_IPTC_RESOURCE, *_STALE_RESOURCES, *PATH_RESOURCES))
 Record = tuple[tuple[int, int], bytes]
 
 
-def filtered(block: bytes, everything: bool) -> tuple[bytes | None, str, str]:
+def filtered(block: bytes, policy: str) -> tuple[bytes | None, str, str]:
     """The records to write, and the author and copyright that they name. Raises ValueError if they are faulty."""
-    kept = [(key, value) for key, value in records(block) if everything or key in _SAFE]
+    kept = [(key, value) for key, value in records(block) if policy != "safe" or key in _SAFE]
+    if policy == "no-location":
+        kept = [(key, value) for key, value in kept if not _may_be_location(*key, value)]
     if all(key[0] == 1 or key == (2, 0) for key, _ in kept):
         return None, "", ""
     encoding = "utf-8" if (_CHARACTER_SET, b"\x1b%G") in kept else "latin-1"
@@ -28,6 +32,11 @@ def filtered(block: bytes, everything: bool) -> tuple[bytes | None, str, str]:
         for wanted in (AUTHOR, COPYRIGHT)
     )
     return b"".join(struct.pack(">BBBH", 0x1C, *key, len(value)) + value for key, value in kept), author, rights
+
+
+def _may_be_location(record: int, dataset: int, value: bytes) -> bool:
+    """Records after the second are opaque."""
+    return record > 2 or (record == 2 and dataset in location.IPTC_DATASETS) or location.is_in(value)
 
 
 def records(block: bytes) -> list[Record]:

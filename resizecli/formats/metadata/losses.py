@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
-from resizecli.formats import records
 from resizecli.formats.catalog import FORMATS
 from resizecli.formats.fit import profiles
-from resizecli.formats.metadata import exif, iptc, xmp
-from resizecli.formats.metadata.policy import filtered
-from resizecli.formats.options import WriteOptions
+from resizecli.formats.metadata import exif, iptc, location, xmp
+from resizecli.formats.metadata.policy import applied
+from resizecli.formats.options import Policy, WriteOptions
 from resizecli.formats.reader import Reader
 from resizecli.image.header import Metadata
 
@@ -28,7 +27,7 @@ _EXIF_ENCODING = frozenset((
     0x000B, 0x0131, 0x9000, 0x9101, 0xA000, exif.PIXEL_WIDTH, exif.PIXEL_HEIGHT, *exif.DISPLAY, *range(0x5100, 0x5113),
 ))
 _IPTC_TITLES = {5: _TITLE, 105: _TITLE, 120: _CAPTION, 25: _KEYWORDS, 80: _CREDIT, 116: _CREDIT} | dict.fromkeys(
-    (26, 27, 90, 92, 95, 100, 101), _LOCATION
+    location.IPTC_DATASETS, _LOCATION
 )
 _IPTC_ENCODING = (0, 65, 70)  # The record's version, and the program with its version.
 # For the names of XMP properties, text keywords and fields of records. The first that matches counts.
@@ -52,18 +51,17 @@ _ENCODER_COMMENT = re.compile(
 )
 
 
-def dropped_metadata(reader: Reader, format_name: str, policy: Literal["safe", "all"]) -> list[str]:
+def dropped_metadata(reader: Reader, format_name: str, policy: Policy) -> list[str]:
     """Titles of the metadata that would be lost if this source were written in this format under this policy."""
     row, options = FORMATS[format_name], WriteOptions(metadata=policy)
     lost: list[str] = []
     for header in reader.headers:
-        source = header.metadata
-        kept = set(_items(filtered(row, header, options, False, [])))
+        source, result = header.metadata, applied(row, header, options, False, [])
+        kept = set(_items(result.metadata))
         if not row.maker_notes:
             kept.discard((_MAKER_NOTE, exif.MAKER_NOTE))
-        for record in header.records if policy == "safe" else ():
-            kept.update(_record_items(records.filtered(record, policy)))
-            lost += [item[0] for item in _record_items(record) if item not in kept]
+        for before, after in zip(header.records, result.records, strict=True):
+            lost += [title for title, _ in set(_record_items(before)) - set(_record_items(after))]
         lost += [item[0] for item in _items(source) if item not in kept]
         if source.icc and "icc" not in row.carries and profiles.differs_from_srgb(source.icc):
             lost.append("a colour profile")
@@ -105,15 +103,15 @@ def _exif_items(block: bytes) -> Iterator[Item]:
 
 
 def _xmp_items(packet: bytes) -> Iterator[Item]:
-    for namespace, name in xmp.property_names(packet):
+    for name, text in xmp.statements(packet):
         if not _ENCODER_KEY.match(name):
-            yield _title(name, "other XMP fields"), (namespace, name)
+            yield _title(name, "other XMP fields"), (name, text)
 
 
 def _iptc_items(block: bytes) -> Iterator[Item]:
     for (record, dataset), value in iptc.records(block):
         if record == 2 and dataset not in _IPTC_ENCODING and value.strip():
-            yield _IPTC_TITLES.get(dataset, "other IPTC fields"), dataset
+            yield _IPTC_TITLES.get(dataset, "other IPTC fields"), (dataset, value)
 
 
 def _record_items(record: Any) -> Iterator[Item]:

@@ -8,12 +8,15 @@ from xml.dom import XML_NAMESPACE, XMLNS_NAMESPACE
 from xml.dom.minidom import Attr, Element, Text, parseString
 from xml.parsers.expat import ExpatError
 
+from resizecli.formats.metadata import location
+
 _RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
 _DC = "http://purl.org/dc/elements/1.1/"
 _XMP = "http://ns.adobe.com/xap/1.0/"
 _TIFF, _EXIF = "http://ns.adobe.com/tiff/1.0/", "http://ns.adobe.com/exif/1.0/"
 _NOTE, _GOOGLE = "http://ns.adobe.com/xmp/note/", "http://ns.google.com/photos/"
 _PHOTOSHOP = "http://ns.adobe.com/photoshop/1.0/"
+_GOOGLE_CAMERA, PANORAMA = _GOOGLE + "1.0/camera/", _GOOGLE + "1.0/panorama/"
 _SYNTAX = (None, _RDF, XML_NAMESPACE, XMLNS_NAMESPACE)
 _MAX_DEPTH = 64
 
@@ -26,8 +29,18 @@ _SAFE = {
     _TIFF: ("tiff", {"Make", "Model", "Artist", "Copyright"}),
     _EXIF: ("exif", {"DateTimeOriginal"}),
     _EXIF + "aux/": ("aux", {"Lens"}),
-    "http://creativecommons.org/ns#": ("cc", {"license", "attributionName", "attributionURL"}),
-}
+    "http://creativecommons.org/ns#": ("cc", {"license", "attributionName", "attributionURL", "morePermissions"}),
+    "http://purl.org/dc/terms/": ("dcterms", {"license", "rightsHolder"}),
+    "http://ns.useplus.org/ldf/xmp/1.0/": ("plus", {
+        "CopyrightOwner", "CopyrightOwnerName", "ImageCreator", "ImageCreatorName", "Licensor", "LicensorName",
+        "LicensorURL", "TermsAndConditionsURL", "DataMining"}),
+    "http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/": ("Iptc4xmpCore", {"AltTextAccessibility"}),
+    "http://iptc.org/std/Iptc4xmpExt/2008-02-29/": ("Iptc4xmpExt", {"DigitalSourceType"}),
+    PANORAMA: ("GPano", {  # Not its compass headings.
+        "ProjectionType", "UsePanoramaViewer", "FullPanoWidthPixels", "FullPanoHeightPixels", "CroppedAreaLeftPixels",
+        "CroppedAreaTopPixels", "CroppedAreaImageWidthPixels", "CroppedAreaImageHeightPixels", "PosePitchDegrees",
+        "PoseRollDegrees", "InitialViewPitchDegrees", "InitialViewRollDegrees", "InitialHorizontalFOVDegrees"}),
+}  # fmt: skip
 _STALE = {
     _TIFF: {"Orientation", "ImageWidth", "ImageLength", "XResolution", "YResolution", "ResolutionUnit", "BitsPerSample",
             "Compression", "PhotometricInterpretation", "SamplesPerPixel", "NativeDigest"},
@@ -41,57 +54,74 @@ _STALE_NAMESPACES = (
     "http://ns.adobe.com/hdr-gain-map/", "http://ns.apple.com/HDRGainMap/", "http://ns.apple.com/pixeldatainfo/",
     _GOOGLE, _NOTE, _XMP + "g/img/",
 )  # fmt: skip
-# Google's camera namespace mixes settings with pointers to a video. A panorama's fields count pixels.
-_GOOGLE_CAMERA, _PANORAMA = _GOOGLE + "1.0/camera/", _GOOGLE + "1.0/panorama/"
 
 
 @lru_cache(8)
-def filtered(packet: bytes, everything: bool) -> bytes | None:
-    """The packet to write. Raises ValueError if it is faulty."""
-    root = _parse(packet)
-    if everything:
+def filtered(packet: bytes, policy: str) -> bytes | None:
+    """The packet to write under `safe`, `all` or `no-location`. Raises ValueError if it is faulty."""
+    root = parse(packet)
+    if policy != "safe":
         _remove_stale(root)
-        return _wrapped(root.toxml())
-    kept = _safe_properties(_descriptions(root))
-    return _wrapped(_serialise(kept)) if kept else None
+        if policy == "no-location":
+            _remove_locations(root)
+        return wrapped(root.toxml())
+    if not (body := _safe_fields(properties(root))):
+        return None
+    names = "".join(f' xmlns:{prefix}="{name}"' for name, (prefix, _) in _SAFE.items() if f"<{prefix}:" in body)
+    return wrapped(
+        f'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="{_RDF}">'
+        f'<rdf:Description rdf:about=""{names}>{body}</rdf:Description></rdf:RDF></x:xmpmeta>'
+    )
 
 
-def property_names(packet: bytes) -> list[tuple[str, str]]:
-    """The namespace and name of each property that has a value and says more than how the pixels were stored."""
-    names = [
-        (str(node.namespaceURI), str(node.localName))
-        for node in _properties(_parse(packet))
-        if (node.value if isinstance(node, Attr) else _has_value(node))
-    ]
-    return [key for key in names if key[0] == _PANORAMA or not _is_stale(*key)]
+def statements(packet: bytes) -> list[tuple[str, str]]:
+    """The name of a property, with each value in it. What only says how the pixels were stored is left out."""
+    root = parse(packet)
+    _remove_stale(root)
+    return [(str(node.localName), text) for node in properties(root) for part in within(node) if (text := value(part))]
+
+
+def within(node: Attr | Element) -> list[Attr | Element]:
+    """The node, and all the values and structures inside it."""
+    if isinstance(node, Attr):
+        return [node]
+    return [node, *_attributes(node), *(part for child in _elements(node) for part in within(child))]
+
+
+def value(node: Attr | Element) -> str:
+    return node.value if isinstance(node, Attr) else _text(node) or node.getAttributeNS(_RDF, "resource")
+
+
+def set_value(node: Any, text: str) -> None:
+    (node if isinstance(node, Attr) else node.firstChild or Text()).nodeValue = text
 
 
 def joined(packet: bytes, extension: bytes) -> bytes:
     """One packet, from the two that a JPEG holds when one segment is too small. Raises ValueError if faulty."""
-    root = _parse(packet)
-    for description in _descriptions(_parse(extension)):
+    root = parse(packet)
+    for description in _descriptions(parse(extension)):
         _declare_namespaces(description)
         for rdf in root.getElementsByTagNameNS(_RDF, "RDF")[:1]:
             rdf.appendChild(description)
-    return _wrapped(root.toxml())
+    return wrapped(root.toxml())
 
 
 def split(packet: bytes, limit: int) -> tuple[bytes, bytes, bytes]:
     """For JPEG: a packet within the limit, an extension with the largest properties, and the digest that links them."""
-    main, extension = _parse(packet), _parse(packet)
+    main, extension = parse(packet), parse(packet)
     room = limit - 1024  # For the wrapper and the link.
-    pairs = zip(_properties(main), _properties(extension), strict=True)
+    pairs = zip(properties(main), properties(extension), strict=True)
     for in_main, in_extension in sorted(pairs, key=lambda pair: -_size(pair[0])):
-        _remove(in_main if room < _size(main) else in_extension)
+        remove(in_main if room < _size(main) else in_extension)
     rest = extension.toxml().encode()
     digest = hashlib.md5(rest, usedforsecurity=False).hexdigest().upper()
     for description in _descriptions(main)[:1]:
         description.setAttribute("xmlns:xmpNote", _NOTE)
         description.setAttribute("xmpNote:HasExtendedXMP", digest)
-    return _wrapped(main.toxml()), rest, digest.encode()
+    return wrapped(main.toxml()), rest, digest.encode()
 
 
-def _parse(packet: bytes) -> Element:
+def parse(packet: bytes) -> Element:
     try:
         document = parseString(packet[: packet.rfind(b">") + 1])
     except (ExpatError, LookupError) as error:
@@ -105,7 +135,7 @@ def _parse(packet: bytes) -> Element:
     raise ValueError("it is nested too deeply")
 
 
-def _wrapped(body: str) -> bytes:
+def wrapped(body: str) -> bytes:
     return f'<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?>{body}<?xpacket end="w"?>'.encode()
 
 
@@ -123,20 +153,15 @@ def _attributes(element: Element) -> list[Attr]:
     return [node for node in element.attributes.values() if node.namespaceURI not in _SYNTAX]
 
 
-def _properties(root: Element) -> list[Attr | Element]:
+def properties(root: Element) -> list[Attr | Element]:
     return [node for find in (_attributes, _elements) for parent in _descriptions(root) for node in find(parent)]
-
-
-def _has_value(element: Element) -> bool:
-    own = _text(element) or _attributes(element) or element.getAttributeNS(_RDF, "resource")
-    return bool(own) or any(map(_has_value, _elements(element)))
 
 
 def _size(node: Attr | Element) -> int:
     return len((node.value if isinstance(node, Attr) else node.toxml()).encode())
 
 
-def _remove(node: Any) -> None:
+def remove(node: Any) -> None:
     if isinstance(node, Attr) and node.ownerElement:
         node.ownerElement.removeAttribute(node.name)
     else:
@@ -147,13 +172,10 @@ def _declare_namespaces(element: Element) -> None:
     """Copy its ancestors' declarations to it, so that it can move to another document."""
     parent = element.parentNode
     while isinstance(parent, Element):
-        for name, value in parent.attributes.items():
+        for name, text in parent.attributes.items():
             if name.startswith("xmlns") and not element.hasAttribute(name):
-                element.setAttribute(name, value)
+                element.setAttribute(name, text)
         parent = parent.parentNode
-
-
-Value = tuple[str, list[tuple[str, str]]]  # The kind of list ("" for none), and each item's language and text.
 
 
 def _elements(node: Element) -> list[Element]:
@@ -164,59 +186,56 @@ def _text(node: Element) -> str:
     return "".join(child.data for child in node.childNodes if isinstance(child, Text)).strip()
 
 
-def _is_safe(namespace: str | None, name: str | None) -> bool:
-    return namespace in _SAFE and name in _SAFE[namespace][1]
+def _safe_fields(nodes: list[Attr | Element]) -> str:
+    """Listed properties are written anew from their text, so nothing else can ride along inside them."""
+    written = {}
+    for node in nodes:
+        prefix, names = _SAFE.get(str(node.namespaceURI), ("", ()))
+        if node.localName in names and (xml := _safe_element(f"{prefix}:{node.localName}", node)):
+            written[prefix, node.localName] = xml
+    return "".join(written.values())
 
 
-def _safe_properties(descriptions: list[Element]) -> dict[tuple[str, str], Value]:
-    """Only text is copied, so nothing can ride along inside a property that is kept."""
-    kept: dict[tuple[str, str], Value] = {}
-    for description in descriptions:
-        for (namespace, name), text in description.attributes.itemsNS():
-            if _is_safe(namespace, name):
-                kept[str(namespace), str(name)] = "", [("", text)]
-        for element in _elements(description):
-            if not _is_safe(element.namespaceURI, element.localName):
-                continue
-            key = str(element.namespaceURI), element.localName
-            lists = [child for child in _elements(element) if child.localName in ("Alt", "Bag", "Seq")]
-            if lists:
-                items = [(item.getAttribute("xml:lang"), _text(item)) for item in _elements(lists[0])]
-                kept[key] = lists[0].localName, items
-            elif text := _text(element) or element.getAttributeNS(_RDF, "resource"):
-                kept[key] = "", [("", text)]
-    return kept
+def _safe_element(tag: str, node: Attr | Element) -> str:
+    """A text, a list or a structure. Empty if nothing of it is kept."""
+    extra, body = "", escape(value(node))
+    if isinstance(node, Element):
+        if language := node.getAttribute("xml:lang"):
+            extra = f' xml:lang="{escape(language)}"'
+        lists = [child for child in _elements(node) if child.localName in ("Alt", "Bag", "Seq")]
+        if lists:
+            items = "".join(_safe_element("rdf:li", item) for item in _elements(lists[0]))
+            body = items and f"<rdf:{lists[0].localName}>{items}</rdf:{lists[0].localName}>"
+        elif not body:
+            holder = next((child for child in _elements(node) if child.localName == "Description"), node)
+            extra, body = ' rdf:parseType="Resource"', _safe_fields([*_attributes(holder), *_elements(holder)])
+    return body and f"<{tag}{extra}>{body}</{tag}>"
 
 
-def _serialise(properties: dict[tuple[str, str], Value]) -> str:
-    body, namespaces = "", {}
-    for (namespace, name), (kind, items) in properties.items():
-        prefix = _SAFE[namespace][0]
-        namespaces[prefix] = f' xmlns:{prefix}="{namespace}"'
-        if kind:
-            listed = "".join(
-                (f'<rdf:li xml:lang="{escape(language)}">' if language else "<rdf:li>") + f"{escape(text)}</rdf:li>"
-                for language, text in items
-            )
-            value = f"<rdf:{kind}>{listed}</rdf:{kind}>"
-        else:
-            value = escape(items[0][1])
-        body += f"<{prefix}:{name}>{value}</{prefix}:{name}>"
-    return (
-        f'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="{_RDF}">'
-        f'<rdf:Description rdf:about=""{"".join(namespaces.values())}>{body}</rdf:Description></rdf:RDF></x:xmpmeta>'
-    )
+def _remove_locations(element: Element) -> None:
+    nodes: list[Any] = [*element.attributes.values(), *element.childNodes]
+    for node in nodes:
+        if not isinstance(node, Attr | Element | Text):  # A comment or an instruction, which may hold anything.
+            remove(node)
+        elif isinstance(node, Text) or node.namespaceURI == XMLNS_NAMESPACE:
+            continue
+        elif location.is_name(str(node.localName)) or location.is_in(value(node)):
+            remove(node)
+        elif isinstance(node, Element):
+            _remove_locations(node)
 
 
 def _is_stale(namespace: str | None, name: str | None) -> bool:
-    if namespace == _GOOGLE_CAMERA:
+    if namespace == PANORAMA:
+        return False
+    if namespace == _GOOGLE_CAMERA:  # It mixes settings with pointers to a video.
         return str(name).startswith(("MotionPhoto", "MicroVideo")) or str(name).endswith("Data")
     return namespace is not None and (namespace.startswith(_STALE_NAMESPACES) or name in _STALE.get(namespace, ()))
 
 
 def _remove_stale(element: Element) -> None:
-    for key, value in element.attributes.itemsNS():
-        if _is_stale(*key) or (key[0] == XMLNS_NAMESPACE and _is_stale(value, None)):
+    for key, text in element.attributes.itemsNS():
+        if _is_stale(*key) or (key[0] == XMLNS_NAMESPACE and _is_stale(text, None)):
             element.removeAttributeNS(key[0], key[1])
     for child in _elements(element):
         if _is_stale(child.namespaceURI, child.localName):

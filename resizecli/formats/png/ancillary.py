@@ -9,13 +9,13 @@ from typing import Any
 from resizecli.formats.common import extras
 from resizecli.formats.fit import profiles
 from resizecli.formats.metadata import iptc
-from resizecli.formats.metadata.resolution import PIXEL_ASPECT, dots_per_inch, dots_per_metre
+from resizecli.formats.metadata.resolution import aspect_of, bare_density, dots_per_inch, dots_per_metre
 from resizecli.formats.png.scanlines import Buffer, chunk
 from resizecli.image.header import Block, Gamma, Metadata
 
-# These only describe how the pixels were stored, or when. The first four are copied with the coded pixels.
-WITH_PIXELS = (b"sBIT", b"bKGD", b"hIST", b"sPLT")
-_ABOUT_ENCODING = (*WITH_PIXELS, b"tIME", b"iDOT", b"vpAg", b"caNv", b"orNT")
+# These only describe how the pixels were stored, or when. The first three are copied with the coded pixels.
+WITH_PIXELS = (b"sBIT", b"bKGD", b"hIST")
+_ABOUT_ENCODING = (*WITH_PIXELS, b"sPLT", b"tIME", b"iDOT", b"vpAg", b"caNv", b"orNT")
 _ABOUT_POSITIONS = {b"oFFs": "a page position", b"sCAL": "a physical scale", b"sTER": "a stereo layout"}
 _ABOUT_VALUES = {b"mDCV": "HDR light levels", b"cLLI": "HDR light levels", b"pCAL": "a calibration"}
 
@@ -60,8 +60,7 @@ def read(chunks: Sequence[Chunk], color: str, notes: list[str], found_extras: li
                 x, y, unit = struct.unpack(">IIB", data)
                 if unit > 1 or max(x, y) >= 2**31:
                     raise ValueError("not a resolution")
-                if unit == 0 and x != y:
-                    blocks.append(Block(PIXEL_ASPECT))
+                fields["aspect"] = aspect_of(y, x) if unit == 0 else None
                 fields["dpi"] = (dots_per_inch(x), dots_per_inch(y)) if x and y and unit == 1 else None
             elif name == b"eXIf":
                 fields["exif"] = data.removeprefix(b"Exif\0\0")
@@ -122,7 +121,7 @@ def write(metadata: Metadata) -> list[Buffer]:
     pieces: list[Buffer] = []
     tags = metadata.gamma or Gamma()
     if metadata.cicp:
-        pieces += chunk(b"cICP", bytes((*metadata.cicp[:2], 0, 1)))  # PNG's samples are always full-range RGB.
+        pieces += chunk(b"cICP", bytes((*metadata.cicp[:2], 0, 1)))  # Narrow ranges are widened on reading.
     if metadata.icc:
         pieces += chunk(b"iCCP", b"ICC profile\0\0", zlib.compress(metadata.icc))
     elif tags.intent is not None:
@@ -131,7 +130,9 @@ def write(metadata: Metadata) -> list[Buffer]:
         pieces += chunk(b"gAMA", struct.pack(">I", tags.gamma))
     if tags.chromaticities:
         pieces += chunk(b"cHRM", struct.pack(">8I", *tags.chromaticities))
-    if metadata.dpi:
+    if density := bare_density(metadata):
+        pieces += chunk(b"pHYs", struct.pack(">IIB", *density, 0))
+    elif metadata.dpi:
         pieces += chunk(b"pHYs", struct.pack(">IIB", *map(dots_per_metre, metadata.dpi), 1))
     if metadata.exif:
         pieces += chunk(b"eXIf", metadata.exif)

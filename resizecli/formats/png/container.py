@@ -12,9 +12,10 @@ import numpy as np
 
 from resizecli.errors import FormatError
 from resizecli.formats.common import animation, extras, palette
-from resizecli.formats.common.animation import Disposal, Patch
+from resizecli.formats.common.animation import Change, Disposal, Patch
 from resizecli.formats.common.content import Content, refuse_absurd
 from resizecli.formats.common.picture import CopyingReader
+from resizecli.formats.fit.depth import widen_range
 from resizecli.formats.metadata import exif
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.png import ancillary, scanlines
@@ -77,6 +78,7 @@ class PngReader(CopyingReader):
         elif self.kind == PALETTE and not options.labels:
             self.notes.append(palette.EXPANDED)
         metadata = ancillary.read(described, color, self.notes, self.found_extras)
+        self.narrow = metadata.cicp is not None and not metadata.cicp[3] and not options.labels
         orientation, dpi = exif.display(metadata.exif, self.notes)
         shape = (height, width, (3 if color == "rgb" else 1) + alpha)
         header = Header(
@@ -141,10 +143,12 @@ class PngReader(CopyingReader):
 
     def decode(self, series: int, reduction: int) -> np.ndarray:
         header = self.headers[0]
-        if not self.patches:
-            return self._image(self.images[0], header.shape[1], header.shape[0])
-        images = (self._image(spans, p.width, p.height) for spans, p in zip(self.images, self.patches, strict=True))
-        return animation.compose(self.patches, images, header.shape, header.dtype, header.alpha)
+        if self.patches:
+            images = (self._image(spans, p.width, p.height) for spans, p in zip(self.images, self.patches, strict=True))
+            pixels = animation.compose(self.patches, images, header.shape, header.dtype, header.alpha)
+        else:
+            pixels = self._image(self.images[0], header.shape[1], header.shape[0])
+        return widen_range(pixels, header.alpha) if self.narrow else pixels
 
     def _image(self, spans: list[Span], width: int, height: int) -> np.ndarray:
         parts = [self._verified(span) for span in spans]
@@ -158,7 +162,7 @@ class PngReader(CopyingReader):
         )
 
     def can_copy(self, options: WriteOptions) -> bool:
-        return not self.has_fallback and super().can_copy(options)
+        return not (self.has_fallback or self.narrow) and super().can_copy(options)
 
     def with_metadata(self, metadata: Metadata, warnings: list[str]) -> bytes:
         if palette.EXPANDED in self.notes:
@@ -181,22 +185,33 @@ def open_reader(content: Content, options: ReadOptions) -> PngReader:
 
 def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) -> list[str]:
     header, pixels = pictures[0].header, pictures[0].array
-    height, width, samples = header.shape[-3:]
-    depth, kind = header.dtype.itemsize * 8, PALETTE if header.palette else _KINDS[samples]
-    if options.labels and kind == GRAY and header.bits in (1, 2, 4):  # Ids are stored as they were.
+    height, width = header.shape[-3:-1]
+    colors = header.palette
+    if options.palette and not colors:
+        pixels, colors = _quantised(pixels, options.palette, not header.animation)
+    changes = list(animation.changes(pixels, header.alpha and not colors)) if header.animation else []
+    # Frames that show the last one through need alpha, which is worth its bytes if they outweigh the other frames.
+    saved = sum(change.pixels.size * (-1 if change.fresh is None else 1) for change in changes)
+    overlays = not colors and bool(changes) and (header.alpha or saved > 0)
+    samples = pixels.shape[-1] + (overlays and not header.alpha)
+    depth, kind = header.dtype.itemsize * 8, PALETTE if colors else _KINDS[samples]
+    if options.palette and colors:
+        depth = next(bits for bits in _DEPTHS[PALETTE] if max(len(colors) // 4 - 1, pixels.max()) < 2**bits)
+    if options.labels and kind == GRAY and header.bits in (1, 2, 4) and not changes:  # Ids are stored as they were.
         ids, remainder = np.divmod(pixels, 255 // (2**header.bits - 1))
         if not remainder.any():
             pixels, depth = ids, header.bits
 
     pieces = scanlines.image_header(width, height, depth, kind, options.progressive)
     pieces += ancillary.write(header.metadata)
-    if header.palette:
-        entries = palette.entries(header.palette, int(pixels.max()) + 1)[:256]
+    if colors:
+        entries = palette.entries(colors, int(pixels.max()) + 1)[:256]
         pieces += chunk(b"PLTE", entries[:, :3].tobytes())
         if alphas := entries[:, 3].tobytes().rstrip(b"\xff"):
             pieces += chunk(b"tRNS", alphas)
     if header.animation:
-        pieces += _frames(pixels, header.animation, depth, options)
+        changes = [_overlaid(one, header.alpha) if overlays else one._replace(fresh=None) for one in changes]
+        pieces += _frames(changes, header.animation, depth, options)
     else:
         for part in _encode(pixels, depth, options):
             pieces += chunk(b"IDAT", part)
@@ -204,18 +219,35 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
     return []
 
 
+def _quantised(pixels: np.ndarray, most: int, still: bool) -> tuple[np.ndarray, bytes]:
+    """Ids, and one palette for all frames."""
+    from resizecli.formats.common import quantise  # It loads Pillow.
+
+    stacked = pixels.reshape(-1, *pixels.shape[-2:])
+    if stacked.shape[-1] == 1:
+        stacked = stacked.repeat(3, axis=-1)
+    ids, colors = quantise.exact(stacked, most) or quantise.approximate(stacked, most, may_dither=still)
+    return ids.reshape(*pixels.shape[:-1], 1), colors
+
+
+def _overlaid(change: Change, alpha: bool) -> Change:
+    pixels = change.overlay(alpha)
+    return change._replace(pixels=pixels if change.fresh is None else pixels * change.fresh[..., None])
+
+
 def _encode(pixels: np.ndarray, depth: int, options: WriteOptions) -> list[memoryview]:
     stream = memoryview(scanlines.encode(pixels, depth, options.compression, options.progressive))
     return [stream[at : at + _MAX_CHUNK] for at in range(0, len(stream), _MAX_CHUNK)]
 
 
-def _frames(frames: np.ndarray, timing: Animation, depth: int, options: WriteOptions) -> list[Buffer]:
+def _frames(frames: list[Change], timing: Animation, depth: int, options: WriteOptions) -> list[Buffer]:
     pieces, number = chunk(b"acTL", struct.pack(">II", len(frames), timing.plays)), 0
-    for delay, (left, top, patch) in zip(timing.delays, animation.changes(frames), strict=True):
+    for delay, (left, top, patch, fresh) in zip(timing.delays, frames, strict=True):
         seconds = min(delay / 1000, 0xFFFF)
         ratio = Fraction(seconds).limit_denominator(int(0xFFFF / max(seconds, 1))).as_integer_ratio()
         first = number == 0
-        pieces += chunk(b"fcTL", _FRAME_CONTROL.pack(number, patch.shape[1], len(patch), left, top, *ratio, 0, 0))
+        place = patch.shape[1], len(patch), left, top
+        pieces += chunk(b"fcTL", _FRAME_CONTROL.pack(number, *place, *ratio, 0, fresh is not None))
         number += 1
         for part in _encode(patch, depth, options):
             pieces += chunk(b"IDAT", part) if first else chunk(b"fdAT", number.to_bytes(4), part)

@@ -42,14 +42,21 @@ def decode(
 
     The usual kinds are decoded here, at twice libpng's speed. libpng takes the rest.
     """
-    length = 1 + width * SAMPLES[kind] * depth // 8
-    if depth >= 8 and not (interlaced or clear_color) and height * length <= _MAX_INFLATED:
-        lines = _inflate(b"".join(parts), height, length)
-        highest = lines[:, 0].max()
-        if highest > _PAETH:
-            raise ValueError(f"{highest} is not a row filter")
-        samples = unfilter(lines, SAMPLES[kind] * depth // 8) if highest > _NONE else lines[:, 1:].copy()
-        return samples.view(f">u{depth // 8}").astype(f"u{depth // 8}", copy=False).reshape(height, width, -1)
+    passes = [  # The rows in each, and the bytes in a row.
+        (len(range(top, height, down)), 1 + (len(range(left, width, across)) * SAMPLES[kind] * depth + 7) // 8)
+        for top, down, left, across in (_ADAM7 if interlaced else [(0, 1, 0, 1)])
+        if left < width
+    ]
+    if (size := sum(count * length for count, length in passes)) <= _MAX_INFLATED:
+        rows = _inflate(b"".join(parts), size)
+        if depth >= 8 and not (interlaced or clear_color):
+            lines = np.frombuffer(rows, np.uint8).reshape(height, -1)
+            if (highest := lines[:, 0].max()) > _PAETH:
+                raise ValueError(f"{highest} is not a row filter")
+            samples = unfilter(lines, SAMPLES[kind] * depth // 8) if highest > _NONE else lines[:, 1:].copy()
+            return samples.view(f">u{depth // 8}").astype(f"u{depth // 8}", copy=False).reshape(height, width, -1)
+        parts = [imagecodecs.deflate_encode(rows, 0)]  # libpng inflates three times slower, so it gets bare rows.
+        del rows
     pieces = [
         *image_header(width, height, depth, kind, interlaced),
         *(chunk(b"tRNS", clear_color) if clear_color else ()),
@@ -65,16 +72,15 @@ def decode(
         raise
 
 
-def _inflate(stream: bytes, height: int, length: int) -> np.ndarray:
+def _inflate(stream: bytes, size: int) -> Buffer:
     """The rows, each with its filter's number first."""
-    size = height * length
     try:
         rows = imagecodecs.deflate_decode(stream, out=size)
     except imagecodecs.DeflateError:  # zlib can stop short of surplus rows, and explains anything worse.
         rows = zlib.decompressobj().decompress(stream, size)
     if len(rows) < size:
         raise EOFError("its rows end too soon")
-    return np.frombuffer(rows, np.uint8).reshape(height, length)
+    return rows
 
 
 def encode(pixels: np.ndarray, depth: int, compression: str | None, interlaced: bool) -> Buffer:

@@ -14,7 +14,7 @@ from resizecli.image.grid import Grid, is_invertible
 from resizecli.image.header import Animation, Calibration, Channel, Coding, Gamma, Header, Metadata, TimeStep
 from resizecli.image.samples import Color
 
-_METADATA = ("icc", "cicp", "exif", "xmp", "iptc", "dpi", "text")
+_METADATA = ("icc", "cicp", "exif", "xmp", "iptc", "dpi", "text", "aspect")
 _NATIVE = "source.metadata.native"
 _SAMPLES = {"gray": 1, "palette": 1, "rgb": 3, "lab": 3, "cmyk": 4}
 _Type = Literal[
@@ -102,6 +102,8 @@ def header_of(description: Any) -> Header:
     )
     if metadata.dpi and not all(0 < dots < 2**32 for dots in metadata.dpi):
         raise wrong("source.metadata.dpi", metadata.dpi, "a resolution")
+    if metadata.aspect is not None and not 0.1 <= metadata.aspect <= 10:
+        raise wrong("source.metadata.aspect", metadata.aspect, "from 0.1 to 10")
     if native.values and not (native.values[0] and all(abs(number) < 1e38 for number in native.values)):
         raise wrong(f"{_NATIVE}.values", native.values, "a slope and an intercept")
     coding = None

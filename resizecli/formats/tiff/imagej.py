@@ -35,6 +35,11 @@ def _without_surrogates(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
+def _is_setting(key: str, value: object) -> bool:
+    """Settings are kept under every policy, so only a unit may be free text."""
+    return not isinstance(value, str) or key == "vunit" or value in ("composite", "color", "grayscale", "gray")
+
+
 def described(header: Header, page: Any, found: dict[str, Any]) -> Header:
     """The header, with what ImageJ's metadata adds."""
     unit = units.unit_symbol(_unescaped(found.get("unit")))
@@ -57,17 +62,20 @@ def described(header: Header, page: Any, found: dict[str, Any]) -> Header:
     ranges, labels = found.get("Ranges", ()), found.get("Labels", [])
     labels = [labels] if isinstance(labels, str) else labels
     count, channels = header.length("C"), []
+    names = labels[:count]
+    named = count > 1 and header.axes[-4] == "C" and labels == names * (len(labels) // count)
+    named = named and len(set(names)) == count and "\n" not in "".join(names)
     for index in range(count):
         channel = Channel()
         if len(luts) == count and np.shape(luts[index]) == (3, 256):
             channel = Channel(color=tuple(luts[index][:, -1].tolist()), lut=luts[index].tobytes())
         if len(ranges) == 2 * count:
             channel = channel._replace(window=(ranges[2 * index], ranges[2 * index + 1]))
-        if count > 1 and header.axes[-4] == "C" and len(set(labels[index::count])) == 1:
+        if named:
             channel = channel._replace(name=labels[index] or None)
         channels.append(channel)
     step, time_unit = float(found.get("finterval") or 0), units.unit_symbol(_unescaped(found.get("tunit", "s")))
-    settings = {key: found[key] for key in _KEPT if key in found}
+    settings = {key: found[key] for key in _KEPT if key in found and _is_setting(key, found[key])}
     return header._replace(
         grid=grid,
         metadata=replace(header.metadata, dpi=None) if grid else header.metadata,

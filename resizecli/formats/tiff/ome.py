@@ -110,7 +110,7 @@ def described(header: Header, image: Element) -> Header:
     times: dict[str, dict[str, str]] = {
         plane.get("TheT", "0"): {key: plane.attrib[key] for key in ("DeltaT", "DeltaTUnit") if key in plane.attrib}
         for plane in firsts
-        if "DeltaT" in plane.attrib
+        if re.fullmatch(r"[-+\d.eE]+", plane.get("DeltaT", ""))  # It is kept under every policy, so it may not be text.
     }
     record = OmeRecord(image.get("Name"), image.findtext("{*}AcquisitionDate"), image.findtext("{*}Description"), times)
     channels = tuple(map(_channel, pixels.findall("{*}Channel")))

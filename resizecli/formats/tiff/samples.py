@@ -80,7 +80,7 @@ def meaning_of(page: Any, samples: int, labels: bool, measured: bool) -> Meaning
         else:
             meaning.record = meaning.record._replace(inverted=True)
     elif page.photometric == PHOTOMETRIC.YCBCR and (page.compression not in _JPEG or page.planarconfig == 2):
-        meaning.steps.append(_from_ycbcr)
+        meaning.steps.append(partial(_from_ycbcr, *_ycbcr_of(page, white_of(dtype), 2**bits - 1)))
     elif page.photometric == PHOTOMETRIC.CIELAB and dtype.kind == "u":
         meaning.steps.append(flip_lab_signs)
     if alpha and extra == EXTRASAMPLE.ASSOCALPHA:
@@ -118,12 +118,28 @@ def _invert(block: np.ndarray) -> np.ndarray:
     return block
 
 
-def _from_ycbcr(block: np.ndarray) -> np.ndarray:
-    middle = (white_of(block.dtype) + 1) // 2
-    luma, blue, red = (block[..., channel] - np.float32(middle if channel else 0) for channel in range(3))
-    for channel, values in enumerate(
-        (luma + 1.402 * red, luma - 0.344136 * blue - 0.714136 * red, luma + 1.772 * blue)
-    ):
+def _ycbcr_of(page: Any, white: int, top: int) -> tuple[list[float], list[float]]:
+    """The shares of red, green and blue in luma, and the codes for each sample's zero and its peak."""
+
+    def stated(code: int, count: int) -> list[float]:
+        terms = np.array(page.tags.valueof(code, ()), float).ravel()
+        return (terms[::2] / terms[1::2]).tolist() if len(terms) == 2 * count and terms[1::2].all() else []
+
+    shares, codes = stated(529, 3), [code * white / top for code in stated(532, 6)]
+    ascends = all(zero < peak for zero, peak in zip(codes[::2], codes[1::2], strict=True))
+    if white == 1 or not (codes and ascends and codes[2]):
+        codes = [0, white, *[white // 2 + (white > 1), white] * 2]
+    return shares if shares and all(shares) else [0.299, 0.587, 0.114], codes
+
+
+def _from_ycbcr(shares: list[float], codes: list[float], block: np.ndarray) -> np.ndarray:
+    white = white_of(block.dtype)
+    luma, blue, red = (
+        (block[..., channel] - np.float32(zero)) * (((white // 2 or 1) if channel else white) / (peak - zero))
+        for channel, (zero, peak) in enumerate(zip(codes[::2], codes[1::2], strict=True))
+    )
+    red, blue = luma + (2 - 2 * shares[0]) * red, luma + (2 - 2 * shares[2]) * blue
+    for channel, values in enumerate((red, (luma - shares[0] * red - shares[2] * blue) / shares[1], blue)):
         block[..., channel] = _stored(values, block.dtype)
     return block
 

@@ -8,6 +8,7 @@ import numpy as np
 import tifffile
 
 from resizecli.formats.metadata import exif, iptc
+from resizecli.formats.metadata.resolution import aspect_of
 from resizecli.formats.tiff.damage import complaints
 from resizecli.image.header import Block, Metadata
 
@@ -61,8 +62,13 @@ def metadata_of(page: Any, first_exif: bytes | None, plain: bool) -> Metadata:
         iptc=_raw(page, _IPTC) or iptc.from_resources(photoshop),
         blocks=tuple(blocks),
         dpi=(resolution[0] * per_inch, resolution[1] * per_inch) if resolution and per_inch else None,
+        aspect=aspect_of(*resolution[::-1]) if resolution and plain and not _is_measurement(page) else None,
         text={"Description": page.description} if plain and page.description else {},
     )
+
+
+def _is_measurement(page: Any) -> bool:
+    return page.sampleformat != 1 or (page.samplesperpixel == 1 and page.bitspersample > 8)
 
 
 class _FileBytes:

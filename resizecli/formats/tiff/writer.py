@@ -10,6 +10,7 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from resizecli.formats import pieces
+from resizecli.formats.metadata.resolution import bare_density
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.records import TiffRecord
 from resizecli.formats.tiff import imagej, ome, samples, segments, tags
@@ -152,7 +153,9 @@ def _page_arguments(header: Header) -> dict[str, Any]:
         "metadata": None,
         "software": False,
     }
-    if header.metadata.dpi:
+    if density := bare_density(header.metadata):
+        arguments |= {"resolution": density, "resolutionunit": 1}
+    elif header.metadata.dpi:
         arguments |= {"resolution": header.metadata.dpi, "resolutionunit": "inch"}
     if header.palette and header.color == "palette":
         table = np.frombuffer(header.palette, np.uint8).reshape(-1, 4)[:, :3].T.astype(np.uint16) * 257

@@ -55,7 +55,7 @@ def lay_out(crop: Crop | None, resize: Resize, preset: Preset, layout: Layout, h
     if resize.roi:
         _place_region(axes, resize.roi)
     if resize.size:
-        _fit(axes, resize.size, resize, preset)
+        _fit(axes, resize.size, resize, preset, layout)
     elif resize.spacing:
         _space(axes, resize.spacing, resize, layout)
     if resize.crop:
@@ -166,12 +166,12 @@ def _whole(length: float, truncate: bool = False) -> int:
     return max(math.floor(length * (1 + 1e-14) + (0 if truncate else 0.5)), 1)
 
 
-def _fit(axes: list[Axis], size: Size, resize: Resize, preset: Preset) -> None:
+def _fit(axes: list[Axis], size: Size, resize: Resize, preset: Preset, layout: Layout) -> None:
     values = size.values
     if len(values) > len(axes) and values[2] == (100 if size.percent[2] else 1):
         values = values[:2]  # A picture is a volume one plane deep.
     _needs_depth(axes, len(values), f"size {size}")
-    extents = [abs(axis.hi - axis.lo) for axis in axes[: len(values)]]
+    extents = [abs(axis.hi - axis.lo) * by for axis, by in zip(axes[: len(values)], (*layout.stretch, 1), strict=False)]
     box = [
         value and (extent * value / 100 if percent else value)
         for value, percent, extent in zip(values, size.percent, extents, strict=False)
