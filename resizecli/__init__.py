@@ -8,6 +8,7 @@ from resizecli.errors import DeviceError, RequestError, ResizeError
 if TYPE_CHECKING:
     from resizecli.api.pyramids import Pyramid, blend, gaussian_pyramid, laplacian_pyramid, reconstruct
     from resizecli.api.resizing import crop, resize
+    from resizecli.api.warming import warm
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "laplacian_pyramid",
     "reconstruct",
     "resize",
+    "warm",
 ]
 
 
@@ -28,7 +30,7 @@ def __getattr__(name: str) -> Any:
     """Import the functions on first use, so that `--help` loads no array library."""
     if name not in __all__:
         raise AttributeError(f"module 'resizecli' has no attribute {name!r}")
-    module = "resizing" if name in ("resize", "crop") else "pyramids"
+    module = {"resize": "resizing", "crop": "resizing", "warm": "warming"}.get(name, "pyramids")
     globals()[name] = getattr(import_module(f"resizecli.api.{module}"), name)
     return globals()[name]
 

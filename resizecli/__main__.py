@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from resizecli import machine, signals
 
-_READING_ONLY = ("info", "devices")
+_READING_ONLY = ("info", "devices", "warm")
 _NO_WORK = {"-h", "--help", "--version", "-n", "--dry-run", "--scheduler"}
 
 

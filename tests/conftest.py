@@ -1,7 +1,5 @@
 """The `device` fixture, and the options that forbid skips or pick a real GPU."""
 
-import os
-import pickle
 import shutil
 import sys
 from importlib.util import find_spec
@@ -9,9 +7,9 @@ from importlib.util import find_spec
 import pytest
 
 from resizecli.backends import cpu
-from resizecli.backends.cpu import machine_code
+from resizecli.backends.cpu import ahead, machine_code
 from resizecli.backends.cuda.devices import open_device
-from resizecli.batch.runners import children
+from resizecli.batch.runners import children, serving
 from resizecli.errors import DeviceError
 from tests import emulator as emulation
 from tests.outside import NOT_SHARED
@@ -85,25 +83,12 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def one_kernel_compiler():
-    """Keep the compiler's process between kernels: on a cold cache, starting it anew for each doubles their cost."""
-    compile_afresh, owner, started = machine_code._compile, os.getpid(), []
-
-    def compile_kernels(specs):
-        if os.getpid() == owner:  # A forked worker must not share the pipes.
-            started[:] = started or [machine_code._start_compiler()]
-            pickle.dump(specs, started[0].stdin)
-            started[0].stdin.flush()
-            if started[0].stdout.peek():
-                return pickle.load(started[0].stdout)
-            started.pop().communicate()  # It failed, and a fresh one will say why.
-        return compile_afresh(specs)
-
-    machine_code._compile = compile_kernels
-    yield
-    for compiler in started:
-        compiler.kill()
-        compiler.communicate()
+def quick_compiling():
+    """On a cold cache, compile only the kernels that tests run, in one process, and leave that out of what runs say."""
+    with pytest.MonkeyPatch.context() as patch, machine_code.one_compiler():
+        patch.setattr(ahead, "compile_for", None)
+        patch.setattr(serving._ChannelLink, "say_compiling", None)
+        yield
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -47,7 +48,7 @@ def spawn(command, prelude="", status=0, **options):
     out, err = process.communicate()
     assert process.returncode == status, err
     assert "Traceback" not in err
-    return out, err
+    return out, re.sub(".*compiling kernels.*\n", "", err)  # That depends on which tests ran before.
 
 
 def picture(path, width=40, height=30, seed=0):

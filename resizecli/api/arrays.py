@@ -48,8 +48,13 @@ def with_channels(array: Array, spatial: int) -> Array:
     return array if array.ndim > spatial else array[..., None]
 
 
-def backend_for(arrays: Sequence[Array], device: str | None = None, threads: int | None = None) -> Backend:
-    """By default, work is done where the arrays are: a copy to the GPU and back costs more than it saves."""
+def backend_for(
+    arrays: Sequence[Array], device: str | None = None, threads: int | None = None, any_size: bool = False
+) -> Backend:
+    """By default, work is done where the arrays are: a copy to the GPU and back costs more than it saves.
+
+    With `any_size`, the CPU compiles at once the kernels that other sizes would need.
+    """
     if device in (None, "auto"):
         device = next((f"cuda:{array.device.id}" for array in arrays if on_gpu(array)), "cpu")
     if not isinstance(device, str) or not re.fullmatch(r"cpu|cuda(:\d+)?", device):
@@ -64,12 +69,14 @@ def backend_for(arrays: Sequence[Array], device: str | None = None, threads: int
         threads = cpu_count()
     if threads < 1:
         raise RequestError(f"threads is {threads}, but must be at least 1", hint="leave it out to use every CPU")
-    return _cpu(threads)
+    return _cpu(threads, any_size)
 
 
 @lru_cache(maxsize=8)
-def _cpu(threads: int) -> Backend:
-    return open_backend("cpu", threads)
+def _cpu(threads: int, any_size: bool) -> Backend:
+    from resizecli.backends.cpu import CpuBackend, ahead
+
+    return CpuBackend(threads, ahead.compile_for if any_size else None)
 
 
 def deliver(backend: Backend, results: Sequence[Array], sources: Sequence[Array]) -> list[Array]:

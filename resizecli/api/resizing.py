@@ -227,7 +227,7 @@ def _run(targets: list[_Target], arrays: list[Array], device: str | None, thread
         for target, array in zip(targets, arrays, strict=True)
     ]
     prepared = [_prepared(target, source.shape, source.dtype) for target, source in zip(targets, sources, strict=True)]
-    backend = backend_for(arrays, device, threads)
+    backend = backend_for(arrays, device, threads, any_size=True)
     uploaded = backend.upload(sources)
     if None in prepared:
         results = run_together(

@@ -19,6 +19,7 @@ _COMMANDS = {
     "blend": "resizecli.cli.pyramid",
     "info": "resizecli.cli.info",
     "devices": "resizecli.cli.devices",
+    "warm": "resizecli.cli.warm",
 }
 
 

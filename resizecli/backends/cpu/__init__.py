@@ -1,6 +1,6 @@
 """The CPU back end: vector kernels compiled by Numba, and kept on disk as machine code."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import assert_never
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from resizecli.backends.cpu import pointwise, target, threads
 from resizecli.backends.cpu.gathers import box, gather
 from resizecli.backends.cpu.sums import weighted_sum
-from resizecli.backends.plan import Convert, Gather, Plan, Sum
+from resizecli.backends.plan import Convert, Gather, Plan, Step, Sum
 
 
 def describe() -> str:
@@ -19,8 +19,9 @@ def describe() -> str:
 class CpuBackend:
     name = "cpu"
 
-    def __init__(self, threads: int = 1) -> None:
-        self.threads = threads
+    def __init__(self, threads: int = 1, prepare: Callable[[Step, np.ndarray], None] | None = None) -> None:
+        """`prepare` is called before each step."""
+        self.threads, self._prepare = threads, prepare
 
     def upload(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [_plain(array) for array in arrays]
@@ -40,6 +41,8 @@ class CpuBackend:
         def apply(i: int) -> None:
             array, is_view = arrays[i], False
             for step in plans[i]:
+                if self._prepare:
+                    self._prepare(step, array)
                 slices = box(step) if isinstance(step, Gather) else None
                 if slices:  # The next step may read a crop where it lies.
                     array = array[slices]

@@ -14,7 +14,7 @@ GROUP_TAPS = 1024  # Curves are evaluated about this many points at a time.
 
 
 @functools.cache
-def _kernel() -> Kernel:
+def kernel() -> Kernel:
     return kernels(("formulas.evaluate", (rows_source(),)))[0]
 
 
@@ -25,5 +25,5 @@ def evaluate(formula: Formula, outputs: int, taps: int, is_double: bool) -> tupl
     group = GROUP_TAPS // pitch + 1
     scratch = np.empty(group * pitch)
     arrays = address(first), address(weights), address(scratch)
-    _kernel().call(ARGUMENTS.pack(*formula, outputs, taps, is_double, *arrays, pitch, group))
+    kernel().call(ARGUMENTS.pack(*formula, outputs, taps, is_double, *arrays, pitch, group))
     return first, weights, scratch.item(0)

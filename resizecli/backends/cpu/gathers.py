@@ -77,13 +77,12 @@ def _prepare(step: Gather, shape: Shape, dtype: np.dtype) -> Copy:
         narrow = size in COMMON_PIXEL_BYTES and 2 * size <= WINDOW <= length * size
         if narrow and not run[1] and max(length, len(columns)) * size < 1 << 31:
             run, line_bytes = (int((columns >= 0).argmax()), 0), length * size
-    kernel = _kernel(size if size in COMMON_PIXEL_BYTES else 0)
-    return Copy(kernel, lines, columns, fill, size, run, block, line_bytes)
+    return Copy(kernel_for(size), lines, columns, fill, size, run, block, line_bytes)
 
 
 @functools.cache
-def _kernel(pixel_bytes: int) -> Kernel:
-    return kernels(("copies.gather", (pixel_bytes,)))[0]
+def kernel_for(pixel_bytes: int) -> Kernel:
+    return kernels(("copies.gather", (pixel_bytes if pixel_bytes in COMMON_PIXEL_BYTES else 0,)))[0]
 
 
 def _offsets(shape: Shape, sample_bytes: int, axis: int, picks: Picks | None) -> np.ndarray:

@@ -34,7 +34,21 @@ class Kernel(NamedTuple):
 
 
 _loaded: dict[KernelSpec, Kernel] = {}
-_loading = threading.Lock()
+_loading = threading.RLock()
+_compilers: "list[Popen[bytes]]" = []  # The one that is running, if any.
+_sharers = 0  # How many `one_compiler` blocks are open.
+on_compile: Callable[[], None] | None = None  # Told when a compiler starts.
+
+
+def _after_fork() -> None:
+    global _sharers
+    _compilers.clear()
+    _sharers = 0
+    _loading.release()
+
+
+if hasattr(os, "register_at_fork"):  # A fork waits for the kernel in hand, so the child finds nothing half done.
+    os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_after_fork)
 
 
 def kernels(*specs: KernelSpec) -> list[Kernel]:
@@ -51,6 +65,27 @@ def kernels(*specs: KernelSpec) -> list[Kernel]:
         for spec, code in codes.items():
             _loaded[spec] = _link(code)
         return [_loaded[spec] for spec in specs]
+
+
+@contextlib.contextmanager
+def one_compiler() -> Iterator[None]:
+    """Kernels that are compiled within this block share a process, which saves starting Numba for each."""
+    global _sharers
+    with _loading:
+        _sharers += 1
+    try:
+        yield
+    finally:
+        with _loading:
+            _sharers = max(_sharers - 1, 0)
+            if not _sharers:
+                _end_compiler()
+
+
+def check_cache() -> None:
+    """Raise unless every kernel that is loaded is also on disk."""
+    if not all(map(_read, _loaded)):
+        raise DeviceError(f"cannot keep kernels in {cache_folder()}", "set RESIZECLI_CACHE_DIR to a folder of yours")
 
 
 def preload() -> None:
@@ -142,9 +177,9 @@ def _compiling(specs: Sequence[KernelSpec]) -> Iterator[None]:
         yield
 
 
-def _start_compiler() -> "Popen[bytes]":
+def _start_compiler(tells_why: bool = False) -> "Popen[bytes]":
     """Numba reads its settings once, on import, so it runs in a process that has ours and none of the user's."""
-    from subprocess import PIPE, Popen
+    from subprocess import DEVNULL, PIPE, Popen
 
     cpu, features = target.current()
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
@@ -152,13 +187,35 @@ def _start_compiler() -> "Popen[bytes]":
     environment["NUMBA_OPT"] = "0"  # The compiler module runs LLVM's passes itself.
     environment["PYTHONPATH"] = os.pathsep.join([os.path.join(HERE, "..", "..", ".."), *filter(None, sys.path)])
     command = [sys.executable, "-P", "-m", "resizecli.backends.cpu.kernels.compiler"]
-    return Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=environment, cwd=HERE)
+    return Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE if tells_why else DEVNULL, env=environment, cwd=HERE)
+
+
+def _end_compiler() -> None:
+    """It is killed, since a forked child may hold its input open."""
+    if _compilers:
+        with contextlib.suppress(OSError), _compilers.pop() as compiler:
+            compiler.kill()
 
 
 def _compile(specs: Sequence[KernelSpec]) -> list[bytes]:
     import pickle
 
-    with _start_compiler() as compiler:
+    with one_compiler():
+        if not _compilers:
+            if on_compile:
+                on_compile()
+            _compilers.append(_start_compiler())
+        compiler = _compilers[0]
+        assert compiler.stdin and compiler.stdout
+        try:
+            pickle.dump(specs, compiler.stdin)
+            compiler.stdin.flush()
+            return pickle.load(compiler.stdout)
+        except BaseException as error:
+            _end_compiler()  # Its answer must not be taken for that of the next request.
+            if not isinstance(error, OSError | EOFError | pickle.UnpicklingError):
+                raise
+    with _start_compiler(tells_why=True) as compiler:
         codes, errors = compiler.communicate(pickle.dumps(specs))
     if compiler.returncode:
         cause = errors.decode(errors="replace").strip() or f"exit status {compiler.returncode}"

@@ -145,7 +145,7 @@ class Pool:
                 worker.batch, worker.reported, worker.holds = [], set(), 0
             case Failed(error):
                 return self._handle_loss(worker, error)
-            case Progress():
+            case Progress() | Notice():
                 return [message]
             case list():
                 worker.reported.update(outcome.output for outcome in message)

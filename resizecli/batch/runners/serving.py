@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-from resizecli.batch.events import ClosedPipe, Progress, explain
+from resizecli.batch.events import ClosedPipe, Notice, Progress, explain
 from resizecli.batch.output import temporaries
 from resizecli.batch.runners.children import Channel
 from resizecli.batch.schedule.job import Job
@@ -17,6 +17,7 @@ from resizecli.errors import DeviceError
 from resizecli.signals import Stopped
 
 SECONDS_TO_COMMIT = 2.0  # How long a stopping worker waits for a result that is being put in place.
+_COMPILING = Notice("compiling kernels for this and later runs; `resizecli warm` does that ahead", is_warning=True)
 
 
 class Started(NamedTuple):
@@ -66,6 +67,10 @@ class _ChannelLink(Link):
     def progress(self, progress: Progress) -> None:
         self.send(progress)
 
+    def say_compiling(self) -> None:
+        with suppress(OSError, ValueError):  # In a thread, this link's run may be over.
+            self.send(_COMPILING)
+
     def flush(self) -> None:
         with self._sending:
             if outcomes := self.take():
@@ -101,12 +106,15 @@ def _watch(lifeline: Channel, links: Sequence[_ChannelLink], is_process: bool) -
 def _work(link: _ChannelLink, config: RunConfig, trial: Sequence[Job]) -> None:
     with closing(link.channel), suppress(EOFError, BrokenPipeError, ConnectionResetError, Stopped):
         try:
-            from resizecli.batch.worker.opening import open_worker  # It imports NumPy, which a parent may not need.
+            from resizecli.backends.cpu import machine_code  # These import NumPy, which a parent may not need.
+            from resizecli.batch.worker.opening import open_worker
 
+            machine_code.on_compile = link.say_compiling
             worker = open_worker(config, trial)
             link.send(Started())
             while batch := link.next_batch():
-                too_large = not worker.run(batch, link)
+                with machine_code.one_compiler():
+                    too_large = not worker.run(batch, link)
                 link.flush()
                 link.send(Finished(worker.codecs.take_counts(), too_large))
         except (EOFError, BrokenPipeError, ConnectionResetError):

@@ -2,17 +2,27 @@
 
 import os
 import shutil
+import signal
 import struct
 import subprocess
 import sys
+import threading
+import time
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
-from resizecli.backends.cpu import launch, machine_code, target
+import resizecli
+from resizecli.api import arrays
+from resizecli.backends.cpu import ahead, launch, machine_code, target
+from resizecli.cli import cli
+from tests import shell
 
 JOB = """
 import hashlib, sys, numpy as np, resizecli
+from resizecli.backends.cpu import ahead
+ahead.compile_for = None  # The kernels of these shapes are enough.
 pixels = np.random.default_rng(0).integers(0, 256, (90, 170, 3), np.uint8)
 results = [resizecli.resize(pixels, shape, device="cpu") for shape in SHAPES]
 print(hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest(), "numba" in sys.modules)
@@ -87,6 +97,58 @@ def test_workers_that_start_together_compile_each_kernel_once(tmp_path):
 
     assert b"".join(worker.communicate()[0] for worker in workers).split() == [b"tables.pack"]
     assert [worker.returncode for worker in workers] == [0, 0, 0]
+
+
+def test_after_the_first_call_no_size_needs_another_kernel():
+    script = """
+import numpy as np, resizecli
+from resizecli.backends.cpu import machine_code
+rng, pixels = np.random.default_rng(0), np.zeros((400, 400, 3), np.uint8)
+resizecli.resize(pixels, (224, 224))
+first = len(machine_code._loaded)
+for _ in range(600):
+    height, width, *shape = rng.choice([1, 3, 9, 40, 41, 100, 224, 400], 4).tolist()
+    resizecli.resize(pixels[:height, :width], shape, filter=rng.choice(["linear", "cubic", "lanczos", "nearest"]))
+    resizecli.crop(pixels, (height - 1, 0), (0, width - 1), shape=shape)
+print(len(machine_code._loaded) - first)"""
+
+    assert subprocess.check_output([sys.executable, "-c", script], env=shell.ENVIRONMENT) == b"0\n"
+
+
+def test_warm_asks_for_pictures_alpha_and_volumes_of_each_type(monkeypatch):
+    asked = set()
+    monkeypatch.setattr(ahead, "compile_for", lambda _, array: asked.add((array.dtype.name, array.shape[2:])))
+    monkeypatch.setattr(arrays, "_cpu", arrays._cpu.__wrapped__)
+
+    assert CliRunner().invoke(cli, ["warm"]).exit_code == 0
+    assert asked == {("uint8", last) for last in [(1,), (2,), (3,), (4,), (4, 1)]}
+    with pytest.raises(resizecli.RequestError, match="complex64"):
+        resizecli.warm(["uint8", np.complex64])
+
+
+def test_a_command_says_once_that_it_compiles(tmp_path):
+    shell.pictures(tmp_path / "in", 4)
+    command = f"crop {tmp_path}/in --corners 20,20:0,0 -j2 --overwrite -o {tmp_path}/out/"
+    environment = shell.ENVIRONMENT | {"RESIZECLI_CACHE_DIR": str(tmp_path / "cache")}
+
+    assert [shell.start(command, env=environment).communicate()[1].count("compiling") for _ in "ab"] == [1, 0]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_that_is_forked_during_a_compilation_can_load_kernels(monkeypatch):
+    started, read = threading.Event(), machine_code._read
+    monkeypatch.setattr(machine_code, "_read", lambda spec: (started.set(), time.sleep(0.1), read(spec))[-1])
+    monkeypatch.setattr(machine_code, "_loaded", {})
+    monkeypatch.setattr(machine_code, "_link", bytes)
+    threading.Thread(target=machine_code.kernels, args=[launch.PACK]).start()
+    started.wait()
+
+    if not (child := os.fork()):
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(60)
+        os._exit(len(machine_code.kernels(launch.PACK)) - 1)
+
+    assert os.waitpid(child, 0)[1] == 0
 
 
 @pytest.mark.skipif(not shutil.which("nm"), reason="needs binutils")
