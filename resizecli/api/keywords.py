@@ -2,19 +2,34 @@
 
 import dataclasses
 import operator
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from resizecli.errors import RequestError
-from resizecli.ops.resize.parsing import Box, Fill, Range
-from resizecli.ops.resize.requests import DTYPES, Resize
+from resizecli.ops.resize.parsing import Box, Fill, Range, parse_gravity, parse_margin
+from resizecli.ops.resize.requests import DTYPES, Resize, StageKeywords, stages_for
 from resizecli.ops.resize.stretch import Edges
 
 # `crop` passes these on to the resize that follows it: every option but those that it sets itself or that need a file.
-_NOT_PASSED_ON = {"size", "crop", "roi", "fill", "premultiply", "dtype", "range", "spacing", "full_decode"}
+_NOT_PASSED_ON = {"size", "crop", "roi", "fill", "premultiply", "dtype", "range", "spacing", "full_decode", "stages"}
 SAMPLING = {field.name for field in dataclasses.fields(Resize)} - _NOT_PASSED_ON
+STAGES = StageKeywords.__optional_keys__
+
+
+def resize_from(**options: Any) -> Resize:
+    """`gravity` and `margin` are written as on the command line, and the keywords of stages become stages."""
+    for name, parse in (("gravity", parse_gravity), ("margin", parse_margin)):
+        if options.get(name) is not None:
+            options[name] = parse(str(options[name]))
+    return Resize(stages=stages_for(options), **{name: options[name] for name in options.keys() - STAGES})
+
+
+def refuse_unknown(function: str, names: Set[str]) -> None:
+    if names:
+        raise TypeError(f"{function}() got an unexpected keyword argument {min(names)!r}")
 
 
 def each(name: str, value: Any, depth: int, count: int) -> list[Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -24,7 +24,7 @@ from resizecli.errors import RequestError
 from resizecli.ops import channels
 from resizecli.ops.layout import Layout
 from resizecli.ops.resize import planner, routine
-from resizecli.ops.resize.requests import Box, Corners, Crop, Region, Request, Resize, Size
+from resizecli.ops.resize.requests import Box, Corners, Crop, Region, Request, Resize, Size, StageKeywords
 from resizecli.ops.resize.stretch import Edges, Stretch, stretch_for
 from resizecli.ops.routine import Call, Routine, as_plan, run_together
 
@@ -67,6 +67,7 @@ def resize(
     roi: Sequence[Any] | None = None,
     fit: str = "fill",
     gravity: str | None = None,
+    margin: int | str | None = None,
     no_enlarge: bool = False,
     crop: Sequence[int] | None = None,
     like: str | None = None,
@@ -78,6 +79,7 @@ def resize(
     range: Sequence[float] | str | None = None,
     device: str | None = None,
     threads: int | None = None,
+    **stages: Unpack[StageKeywords],
 ) -> Any:
     """Resample an array of `[D]HW[C]` to exactly `shape`, or each array of a list.
 
@@ -89,6 +91,8 @@ def resize(
     with python_notation():
         batch = isinstance(pixels, list | tuple)
         arrays = [as_array(member) for member in (pixels if batch else [pixels])]
+        if stages:
+            keywords.refuse_unknown("resize", stages.keys() - keywords.STAGES)
         options = _resizing(
             filter=filter,
             down_filter=down_filter,
@@ -101,6 +105,7 @@ def resize(
             fill=keywords.fill(fill),
             fit=fit,
             gravity=gravity,
+            margin=margin,
             no_enlarge=no_enlarge,
             like=like,
             labels=labels,
@@ -109,6 +114,7 @@ def resize(
             color=color,
             dtype=keywords.dtype(dtype, arrays),
             range=keywords.value_range(range),
+            **{name: tuple(value) if isinstance(value, list) else value for name, value in stages.items()},
         )
         made: dict[tuple[int, int], _Target] = {}  # A shape and region that serve the whole batch are read once.
         targets = []
@@ -152,11 +158,10 @@ def crop(
         arrays = [as_array(member) for member in (pixels if batch else [pixels])]
         if (out is None and at is not None) or (out is not None and batch):
             raise RequestError("`at` is a place in `out`, which takes one crop", hint="pass one array, with `out`")
-        if unknown := resizing.keys() - keywords.SAMPLING:
-            raise TypeError(f"crop() got an unexpected keyword argument {min(unknown)!r}")
+        keywords.refuse_unknown("crop", resizing.keys() - keywords.SAMPLING - keywords.STAGES)
         if out is not None and dtype is None:
             dtype = out.dtype
-        unscaled = Resize(
+        unscaled = keywords.resize_from(
             premultiply=alpha,
             dtype=keywords.dtype(dtype, arrays),
             range=keywords.value_range(range),
@@ -184,7 +189,7 @@ _cropping = lru_cache(maxsize=256)(_Options)
 
 @lru_cache(maxsize=256)
 def _resizing(**options: Any) -> _Options:
-    return _Options(Resize(**options))
+    return _Options(keywords.resize_from(**options))
 
 
 def _layout(options: _Options, shape: tuple[int, ...], dtype: np.dtype) -> Layout:

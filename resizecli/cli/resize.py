@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,12 +14,13 @@ from resizecli.cli.usage import Choice, Command, Parsed, option
 from resizecli.errors import RequestError
 from resizecli.filters.curves import NAMES
 from resizecli.ops.resize import requests
+from resizecli.ops.resize.parsing import parse_gravity, parse_margin
 from resizecli.ops.resize.requests import Box, Corners, Crop, Region, Request, Resize, Size
 
 if TYPE_CHECKING:
     from resizecli.batch.schedule.job import NamedRequest
 
-GEOMETRY, FILTERING, VALUES = "Geometry", "Filtering", "Values"
+GEOMETRY, FINISHING, FILTERING, VALUES = "Geometry", "Finishing", "Filtering", "Values"
 _TABLE = click.Path(exists=True, dir_okay=False)
 _FILTER = Choice(requests.FILTERS)
 
@@ -32,14 +34,23 @@ _sizing = combine(
 )  # fmt: skip
 
 _resampling = combine(
-    option("--gravity", group=GEOMETRY, type=Choice(requests.GRAVITIES), metavar="SIDE",
-           help="Where a crop or a padded picture sits: centre, north, southwest and so on.  [default: centre]"),
+    option("--gravity", group=GEOMETRY, type=Parsed(parse_gravity, "SIDE|X%,Y%|auto"),
+           help="What a crop keeps, or where a padded picture sits: a side such as top or southwest, a focal point, "
+                "or auto to choose by content.  [default: centre]"),
+    option("--trim", group=FINISHING, is_flag=True, help="First remove a plain or transparent border."),
+    option("--trim-tolerance", group=FINISHING, metavar="PERCENT",
+           help="How far that border may differ from the corners' colour.  [default: 5]"),
+    option("--sharpen", group=FINISHING, metavar="AMOUNT[,SIGMA]",
+           help="Sharpen the result with an unsharp mask; 0.5 is moderate.  [default SIGMA: 0.6 pixels]"),
+    option("--margin", group=FINISHING, type=Parsed(parse_margin, "N|N%"),
+           help="Pad every side with --fill, inside the size asked for."),
     option("--crop", group=GEOMETRY, type=Parsed(Box.parse, "WxH[+X+Y]"), help="Crop after resizing."),
     option("--spacing", group=GEOMETRY, type=Parsed(requests.parse_spacing, "X[xYxZ]"),
            help="Instead of -s: a voxel size, in the file's unit."),
     option("--normalized", group=GEOMETRY, is_flag=True, help="The table holds fractions of the picture's sides."),
     option("--fill", group=GEOMETRY, type=Parsed(requests.parse_fill, "VALUE"),
-           help="For what lies outside the picture: a number, one for each channel, or a colour.  [default: 0]"),
+           help="For what lies outside the picture: a number, one for each channel, or a colour.  "
+                "[default: --background if given, or 0]"),
     option("--filter", group=FILTERING, type=_FILTER, metavar="NAME",
            help=f"{', '.join(NAMES)}.  [default: lanczos]"),
     option("--labels", group=FILTERING, is_flag=True, help="For masks: keep ids and the palette, and invent no value."),
@@ -91,7 +102,7 @@ def resize(**flags: Any) -> None:
 
     SOURCE is a file, a folder or - for standard input. Sizes are width first.
     """
-    if not (flags["sizes"] or flags["spacing"] or flags["roi"] or flags["rois"] or flags["crop"]):
+    if not any(flags[name] for name in ("sizes", "spacing", "roi", "rois", "crop", "trim", "trim_tolerance", "margin")):
         raise RequestError("no size is given", "pass -s, as in -s 800, -s 800x600 or -s 50%; -s 100% only converts")
     if flags["roi"] and flags["rois"]:
         raise RequestError("--roi and --rois both give the region", "give one of them")
@@ -129,7 +140,17 @@ def crop(**flags: Any) -> None:
     """
     if (given := sum(flags[name] is not None for name in ("box", "corners", "boxes"))) != 1:
         raise RequestError(f"a crop needs one kind of box, but has {given}", "give --box, --corners or --boxes")
-    _execute(flags, flags["boxes"], lambda resize, region: gather(Crop, {**flags, "region": region, "resize": resize}))
+    _execute(flags, flags["boxes"], partial(_crop, flags))
+
+
+def _crop(flags: Mapping[str, Any], resize: Resize, region: Region | None) -> Crop:
+    return gather(Crop, {**flags, "fill": resize.fill, "gravity": resize.gravity, "region": region, "resize": resize})
+
+
+def _fill(flags: Mapping[str, Any]) -> Any:
+    """--background stands in for --fill, but only where something may be padded: a plain resize stays plain."""
+    pads = flags["fit"] == "contain" or "box" in flags or any(map(flags.get, ("margin", "crop", "border", "like")))
+    return flags["background"] if flags["fill"] is None and pads else flags["fill"]
 
 
 def _execute(flags: Mapping[str, Any], table: str | None, request: Callable[[Resize, Region | None], Request]) -> None:
@@ -140,10 +161,10 @@ def _execute(flags: Mapping[str, Any], table: str | None, request: Callable[[Res
         raise RequestError(
             "--normalized describes a table, but none is given", "pass --boxes or --rois, or leave it out"
         )
-    sized = []
+    sized, shared = [], {**flags, "stages": requests.stages_for(flags), "fill": _fill(flags)}
     for size in flags["sizes"] or [None]:
         name = str(size) if size else "x".join(f"{step:g}" for step in flags["spacing"] or ())
-        sized.append(NamedRequest(gather(Resize, {**flags, "size": size}), {"size": name} if name else {}))
+        sized.append(NamedRequest(gather(Resize, {**shared, "size": size}), {"size": name} if name else {}))
     task = ResizeCommand(read=options.read_options(flags), write=options.write_options(flags))
     if table is None:
         options.execute(task, flags, [each._replace(request=request(each.request, None)) for each in sized])

@@ -1,7 +1,7 @@
 """Drive routines on lazy arrays, for pictures larger than the memory budget.
 
-A call becomes another lazy array, so little is computed until a writer asks for it. Only extrema, strong shrinks
-and results that a routine keeps take a pass of their own.
+A call becomes another lazy array, so little is computed until a writer asks for it. Only extrema, scans, strong
+shrinks and results that a routine keeps take a pass of their own.
 """
 
 import math
@@ -16,7 +16,7 @@ from resizecli.backends.base import Backend
 from resizecli.backends.cpu import CpuBackend
 from resizecli.image.lazy import LazyArray, Region, Stored, block_shape, extent, tiles, whole
 from resizecli.ops.blocks import Computed, narrow
-from resizecli.ops.routine import Call, Extrema, Pointwise, Routine, Step, T, drive
+from resizecli.ops.routine import Call, Extrema, Pointwise, Routine, Scan, Step, T, drive
 from resizecli.ops.slabs import SlabSum, Spool, strong_step
 
 
@@ -52,6 +52,8 @@ class LazyDriver:
             if (key := (id(step.array), step.skip_alpha)) not in self._extrema:  # Several sizes ask the same.
                 self._extrema[key] = self._find_extrema(step)
             return self._extrema[key]
+        if isinstance(step, Scan):
+            return self._pass_over(step.array, step.take)
         if isinstance(step, Pointwise):
             first = step.arrays[0]
             return Stored(partial(self._pointwise, step), first.shape, first.dtype, first.grain)

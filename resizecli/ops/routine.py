@@ -6,8 +6,11 @@
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from resizecli.backends.base import Array, Backend
 from resizecli.backends.plan import Plan
+from resizecli.image.lazy import Region, whole
 
 
 class Call(NamedTuple):
@@ -33,7 +36,14 @@ class Pointwise(NamedTuple):
     arrays: tuple[Array, ...]
 
 
-Step = Call | Extrema | Pointwise
+class Scan(NamedTuple):
+    """Show an array to `take(region, block)` on the host, in blocks that cover it once and keep channels together."""
+
+    array: Array
+    take: Callable[[Region, Any], None]
+
+
+Step = Call | Extrema | Pointwise | Scan
 T = TypeVar("T")
 Routine = Generator[Step | list[Step], Any, T]  # A list of steps is answered with a list.
 
@@ -57,6 +67,16 @@ def together(routines: Sequence[Routine[T]]) -> Routine[list[T]]:
         replies = {
             i: [next(answers) for _ in each] if type(each) is list else next(answers) for i, each in asked.items()
         }
+
+
+def fetch(array: Array) -> Routine[np.ndarray]:
+    """Bring a small array to the host."""
+    blocks: list[tuple[Region, np.ndarray]] = []
+    yield Scan(array, lambda region, block: blocks.append((region, block)))
+    pixels = np.empty(array.shape, blocks[0][1].dtype)
+    for region, block in blocks:
+        pixels[region] = block
+    return pixels
 
 
 def drive(routine: Routine[T], answer: Callable[[list[Step]], list[Any]]) -> T:
@@ -85,7 +105,7 @@ def as_plan(start: Callable[[Array], Routine[Array]]) -> Plan | None:
 
 
 def run_together(backend: Backend, routines: Sequence[Routine[T]]) -> list[T]:
-    """Run routines whose arrays are on the back end. It does not wait for the device, except to find extrema."""
+    """Run routines whose arrays are on the back end. It waits for the device only for extrema and scans."""
 
     def answer(steps: list[Step]) -> list[Any]:
         calls = [step for step in steps if isinstance(step, Call)]
@@ -98,7 +118,9 @@ def run_together(backend: Backend, routines: Sequence[Routine[T]]) -> list[T]:
     return drive(together(routines), answer)
 
 
-def _at_once(backend: Backend, step: Extrema | Pointwise) -> Any:
+def _at_once(backend: Backend, step: Extrema | Pointwise | Scan) -> Any:
+    if isinstance(step, Scan):
+        return step.take(whole(step.array.shape), backend.download([step.array])[0])
     if isinstance(step, Pointwise):
         return step.function(backend, *step.arrays)
     return backend.extrema(backend.upload([step.array[..., :-1]])[0] if step.skip_alpha else step.array)

@@ -13,6 +13,7 @@ from resizecli.errors import RequestError
 from resizecli.ops import channels
 from resizecli.ops.layout import Layout
 from resizecli.ops.resize import planner, requests, routine
+from resizecli.ops.resize.parsing import GRAVITIES
 from resizecli.ops.resize.requests import Box, Corners, Crop, Region, Resize, Size
 from resizecli.ops.routine import run_together
 from tests.reference import ReferenceBackend
@@ -129,7 +130,7 @@ def random_request(rng):
     resize = Resize(
         sometimes(Size(pair(1, 24)), 0.9),
         fit=rng.choice(requests.FITS),
-        gravity=rng.choice(requests.GRAVITIES),
+        gravity=rng.choice(GRAVITIES),
         crop=sometimes(Box(pair(1, 12), sometimes(pair(-9, 9), 0.5))),
         roi=None if coords or like == "tensorrt" else sometimes(roi),
         filter=rng.choice(requests.FILTERS),

@@ -36,7 +36,7 @@ class Command:
         return self.handler().open(source, request)
 
     def outline(self, reader: Any, request: Any, format: str, fields: frozenset[str]) -> Any:
-        return self.handler().outline(reader, request, format, fields).files
+        return self.handler().outline_for_naming(reader, request, format, fields).files
 
     def handler(self) -> Any:
         module, name = self.handler_name.split(".")

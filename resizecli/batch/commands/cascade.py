@@ -35,7 +35,7 @@ def split(
 
     A larger result counts even if it is up to date, so that a resumed run writes the same bytes.
     """
-    if len(outlined) == 1 or not due[0].may_cascade:
+    if len(outlined) == 1 or not (due and due[0].may_cascade):
         return due, []
     source = displayed_size(headers)
     sizes = {result: displayed_size(result.files[0].headers) for result in outlined if result.may_cascade}
@@ -57,9 +57,11 @@ def follow(links: list[Link]) -> Routine[None]:
         unmade = {file for file, _ in links}
         ready = [(file, larger) for file, larger in links if larger not in unmade]
         links = [(file, larger) for file, larger in links if larger in unmade]
-        made = yield [_shrink(larger, displayed_size(file.headers)) for file, larger in ready]
-        for (file, _), pixels in zip(ready, made, strict=True):
-            file.pixels = [pixels]
+        asked = [(larger, displayed_size(file.headers)) for file, larger in ready]
+        distinct = dict.fromkeys(asked)  # One size may be wanted in several formats.
+        made = dict(zip(distinct, (yield [_shrink(*each) for each in distinct]), strict=True))
+        for (file, _), each in zip(ready, asked, strict=True):
+            file.pixels = [made[each]]
 
 
 def _shrink(larger: OutputFile, size: tuple[int, ...]) -> Call:

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from math import prod
-from typing import BinaryIO, Generic, TypeVar, cast
+from typing import Any, BinaryIO, Generic, TypeVar, cast
 
 import numpy as np
 
 from resizecli.backends.base import Array
 from resizecli.batch.commands.base import Command
 from resizecli.batch.schedule.job import NamedRequest
-from resizecli.errors import ResizeError
+from resizecli.errors import RequestError, ResizeError
 from resizecli.formats import files
 from resizecli.formats.catalog import split_suffix
 from resizecli.formats.options import WriteOptions
@@ -54,6 +54,15 @@ class OutputFile:
     def pictures(self) -> list[Picture]:
         return list(map(Picture, self.headers, self.pixels))
 
+    def check_pixels(self, limit: int) -> None:
+        for header in self.headers:
+            height, width = header.shape[-3:-1]
+            if width * height > limit:
+                raise RequestError(
+                    f"the result would be {width}x{height}, which is {width * height:,} pixels; the limit is {limit:,}",
+                    "ask for a smaller size, or raise --max-pixels",
+                )
+
     def options(self, given: WriteOptions) -> WriteOptions:
         return _with_suffix(given, split_suffix(self.path[self.path.rfind("/") + 1 :])[1])
 
@@ -64,11 +73,14 @@ class Result:
 
     files: list[OutputFile]
     # From the source's arrays, and the reduction that they were decoded at, to the arrays of each file.
+    # Results with equal ones are computed once.
     compute: Callable[[Sequence[Array], int], Routine[list[list[Array]]]]
     memory: int  # Bytes at its peak in memory, beside the decoded source.
     max_reduction: int = 1  # The smallest decode that it allows.
     unchanged: bool = False  # It shows exactly the source's pixels.
     may_cascade: bool = False  # It may be made from a larger result, or serve a smaller one.
+    # Set while the geometry is only a guess, which pixels will decide. It is told what they decided.
+    revise: Callable[["Result", Any], None] | None = None
     error: ResizeError | None = None  # Why its routine gave up.
 
 
@@ -93,6 +105,14 @@ class Handler(ABC, Generic[C, R]):
         `fields` are those that the output's template uses.
         """
 
+    def outline_for_naming(self, reader: R, request: NamedRequest, format: str, fields: frozenset[str]) -> Result:
+        """The same, with a true value for each of these fields, even if that takes reading the pixels."""
+        return self.outline(reader, request, format, fields)
+
+    def settle(self, reader: R, result: Result) -> None:
+        """Read the pixels now, on the CPU, to correct a result that has `revise`."""
+        raise NotImplementedError
+
     def arrays(self, reader: R, reduction: int) -> list[LazyArray]:
         """What the routines start from."""
         return [reader.array(series, reduction) for series in range(len(reader.headers))]
@@ -108,15 +128,29 @@ class Handler(ABC, Generic[C, R]):
         self, due: Sequence[Result], outlined: Sequence[Result], reader: R, arrays: Sequence[Array], reduction: int
     ) -> Routine[None]:
         """Give each due result its pixels or its error. `outlined` has the source's other results as well."""
-        yield from together([_fill(result, arrays, reduction) for result in due])
+        yield from together([_fill(results, arrays, reduction) for results in alike(due)])
 
 
-def _fill(result: Result, arrays: Sequence[Array], reduction: int) -> Routine[None]:
+def alike(results: Sequence[Result]) -> list[Sequence[Result]]:
+    """Group the results that have the same pixels, such as one size in several formats."""
+    if len(results) == 1:
+        return [results]
+    groups: dict[object, list[Result]] = {}
+    for result in results:
+        groups.setdefault(result.compute, []).append(result)
+    return list(groups.values())
+
+
+def _fill(results: Sequence[Result], arrays: Sequence[Array], reduction: int) -> Routine[None]:
     try:
-        for file, pixels in zip(result.files, (yield from result.compute(arrays, reduction)), strict=True):
-            file.pixels = pixels
+        made = yield from results[0].compute(arrays, reduction)
     except ResizeError as error:
-        result.error = error
+        for result in results:
+            result.error = error
+        return
+    for result in results:
+        for file, pixels in zip(result.files, made, strict=True):
+            file.pixels = pixels
 
 
 @cache

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
+from types import ModuleType
 
 import numpy as np
 
@@ -18,8 +20,9 @@ from resizecli.formats.reader import Reader
 from resizecli.image.calibration import uncalibrated
 from resizecli.image.header import Header
 from resizecli.ops.layout import Layout
-from resizecli.ops.resize import planner, routine
-from resizecli.ops.resize.requests import Crop, Request, Resize
+from resizecli.ops.resize import routine
+from resizecli.ops.resize.requests import scaling_of
+from resizecli.ops.resize.routine import Scene
 from resizecli.ops.routine import Routine, together
 
 SQUARED_NOTE = "its pixels are not square, so the size is of the picture as displayed, and the result's are square"
@@ -31,8 +34,8 @@ class Resizer(Handler[ResizeCommand, Reader]):
     def outline(self, reader: Reader, request: NamedRequest, format: str, fields: frozenset[str]) -> Result:
         if request.source_size:
             _check_size(request.source_size, reader.headers, self.command.read.orient)
-        asked, scaling = request.request, _scaling(request.request)
-        layouts, outlines, headers, notes = [], [], [], []
+        asked, scaling = request.request, scaling_of(request.request)
+        scenes, sources, notes = [], [], list[str]()
         for header in reader.headers:
             layout = files.layout_of(header)
             if header.pixel_aspect != 1 and scaling.size and not scaling.like:
@@ -42,42 +45,63 @@ class Resizer(Handler[ResizeCommand, Reader]):
             lost = header.calibration and scaling.dtype and "calibration" not in FORMATS[format].carries
             if scaling.range or lost:
                 layout, header = layout._replace(calibration=header.calibration), uncalibrated(header)
-            layouts.append(layout)
-            outlines.append(planner.outline(asked, layout))
-            headers.append(files.result_header(header, outlines[-1]))
-        files.check(format, headers, self.command.write)
-        first = outlines[0]
-        notes += [note for outline in outlines for note in outline.notes]
-        return Result(
-            [OutputFile(format, headers, first.scale, first.offset, notes)],
-            partial(_resize_each, asked, layouts),
-            memory=2 * pixel_bytes(headers),
-            max_reduction=min(outline.max_reduction for outline in outlines),
-            unchanged=first.scale[0] == 1 and all(routine.keeps_every_pixel(asked, layout) for layout in layouts),
-            may_cascade=len(reader.reductions) > 1 and cascade.is_plain(asked),
-        )
+            scenes.append(Scene(asked, layout))
+            sources.append(header)
+        result = Result([OutputFile(format, [])], _Rendering(()), 0)
+        describe = partial(self._describe, sources, notes)
+        describe(result, tuple(scenes))
+        result.may_cascade = len(reader.reductions) > 1 and cascade.is_plain(asked)
+        if scaling.stages and scaling.stages[0].chooses:
+            result.revise, result.unchanged = describe, False
+            result.memory *= 2  # A trimmed picture may fill more of its box than the whole one.
+        return result
+
+    def _describe(self, sources: list[Header], notes: list[str], result: Result, scenes: tuple[Scene, ...]) -> None:
+        """Make the result that of these scenes, one for each of the source's pictures."""
+        (file,), outlines = result.files, list(map(routine.outline, scenes))
+        file.headers = list(map(files.result_header, sources, outlines))
+        file.check_pixels(self.command.read.max_pixels)
+        files.check(file.format, file.headers, self.command.write)
+        file.scale, file.offset = outlines[0].scale, outlines[0].offset
+        file.notes = notes + [note for outline in outlines for note in outline.notes]
+        result.compute, result.memory = _Rendering(scenes), 2 * pixel_bytes(file.headers)
+        result.max_reduction = min(outline.max_reduction for outline in outlines)
+        result.unchanged = file.scale[0] == 1 and all(map(routine.keeps_every_pixel, scenes))
+
+    def outline_for_naming(self, reader: Reader, request: NamedRequest, format: str, fields: frozenset[str]) -> Result:
+        result = self.outline(reader, request, format, fields)
+        if result.revise and _choices().may_change(result.compute[0], fields):  # type: ignore[index]
+            self.settle(reader, result)
+        return result
+
+    def settle(self, reader: Reader, result: Result) -> None:
+        _choices().settle_now(reader, result)
 
     def decode(self, reader: Reader, reduction: int) -> list[np.ndarray]:
         """Straight from the reader, which saves a folder of small files about 1%."""
         return [reader.read(series, reduction) for series in range(len(reader.headers))]
 
     def needs_exact_decode(self, request: NamedRequest) -> bool:
-        scaling = _scaling(request.request)
-        return bool(scaling.like or scaling.full_decode or scaling.labels)
+        scaling = scaling_of(request.request)
+        return bool(scaling.like or scaling.full_decode or scaling.labels or any(it.chooses for it in scaling.stages))
 
     def run(
         self, due: Sequence[Result], outlined: Sequence[Result], reader: Reader, arrays: Sequence[Array], reduction: int
     ) -> Routine[None]:
+        if guessed := [result for result in due if result.revise]:
+            yield from _choices().settle(guessed, arrays)
+            due = [result for result in due if not result.error]
         direct, links = cascade.split(due, outlined, reader.headers, reduction)
         yield from super().run(direct, outlined, reader, arrays, reduction)
         yield from cascade.follow(links)
 
 
-_UNSCALED = Resize()
+class _Rendering(tuple[Scene, ...]):
+    """A result's `compute`: a scene for each of the source's pictures."""
 
-
-def _scaling(request: Request) -> Resize:
-    return (request.resize or _UNSCALED) if isinstance(request, Crop) else request
+    def __call__(self, arrays: Sequence[Array], reduction: int) -> Routine[list[list[Array]]]:
+        series = zip(self, arrays, strict=True)
+        return [(yield from together([routine.render(scene, array, reduction) for scene, array in series]))]
 
 
 def _check_size(stated: tuple[int, int], headers: Sequence[Header], orient: bool) -> None:
@@ -100,8 +124,5 @@ def _squared(layout: Layout, header: Header) -> tuple[Layout, Header]:
     return layout._replace(stretch=(max(aspect, 1), max(1 / aspect, 1))), header._replace(metadata=metadata)
 
 
-def _resize_each(
-    request: Request, layouts: Sequence[Layout], arrays: Sequence[Array], reduction: int
-) -> Routine[list[list[Array]]]:
-    series = zip(layouts, arrays, strict=True)
-    return [(yield from together([routine.resize(request, layout, array, reduction) for layout, array in series]))]
+def _choices() -> ModuleType:
+    return import_module(f"{__package__}.choices")  # Only some operations need it.

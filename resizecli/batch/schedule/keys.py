@@ -20,6 +20,8 @@ from resizecli.ops.resize.parsing import Box, Corners, Region, Size
 from resizecli.ops.resize.requests import ALIASES, Crop, Resize
 from resizecli.sampling.presets import preset_for
 
+_COMPOUNDING = {"crop", "roi", "range", "resize", "margin", "stages"}  # These change their own result again.
+
 Spelled = dict[str, Any]  # By stable name. Options that have their defaults are left out.
 
 
@@ -47,6 +49,7 @@ def _options_of(it: Any) -> Spelled:
                     "antialias": it.antialias, "coords": it.coords, "rounding": it.rounding, "border": it.border,
                     "fill": it.fill, "color": it.color, "like": it.like, "premultiply": it.premultiply,
                     "full_decode": it.full_decode or None, "labels": it.labels or None,
+                    "margin": it.margin, "stages": it.stages or None,
                     "linear_light": it.linear_light or None, "dtype": it.dtype, "range": it.range}
         case Crop():
             return {"box": it.box, "corners": it.corners, "region": it.region, "gravity": it.gravity,
@@ -85,7 +88,9 @@ _spell_inner: Callable[[Any, bool], Spelled] = lru_cache(maxsize=64)(spell)
 def _drop_defaults(given: Spelled) -> None:
     for name in given.keys() & {"filter", "down_filter", "up_filter", "border"}:
         given[name] = ALIASES.get(given[name], given[name])
-    defaults: Spelled = {"overhang": "error", "gravity": "centre", "fill": (0,)}
+    if "stages" in given:
+        given["stages"] = tuple((stage.name, *stage.values) for stage in given["stages"])
+    defaults: Spelled = {"margin": (0, False), "overhang": "error", "gravity": "centre", "fill": (0,)}
     if given.get("gravity") == "center":
         del given["gravity"]
     if "fill" in given and given.keys() & {"box", "corners", "region"}:
@@ -148,7 +153,7 @@ class Keys:
             return hash_of(_text({**self._command, "read": None, "write": None}, _plain))
         step = _only_geometry(spell(named.request))
         shrinks = "%" in step.get("size", "").replace("100%", "")
-        return hash_of(_text(step, _plain)) if shrinks or step.keys() & {"crop", "roi", "range", "resize"} else ""
+        return hash_of(_text(step, _plain)) if shrinks or step.keys() & _COMPOUNDING else ""
 
     def of_version_1(self, named: NamedRequest) -> set[str]:
         """The keys under which a version 1 journal may have this work. They told spellings apart."""
@@ -169,5 +174,5 @@ class Keys:
 
 def _only_geometry(request: Spelled) -> Spelled:
     names = ("size", "spacing", "fit", "gravity", "crop", "roi", "range", "box", "corners", "region", "canvas")
-    kept = {name: request[name] for name in names if name in request}
+    kept = {name: request[name] for name in (*names, "margin", "stages") if name in request}
     return kept | {"resize": _only_geometry(request["resize"])} if "resize" in request else kept

@@ -47,8 +47,10 @@ def open_job(handler: Handler, config: RunConfig, job: Job) -> JobState | list[O
 
 def _outline(handler: Handler, config: RunConfig, state: JobState, output: Output) -> None:
     result = handler.outline(state.reader, output.asked, output.format or state.reader.format, config.fields)
+    if result.revise and (config.settings.dry_run or config.settings.in_place):
+        handler.settle(state.reader, result)
     for file in result.files:
-        _check_pixels(file, config.command.read.max_pixels)
+        file.check_pixels(config.command.read.max_pixels)
     if result.unchanged:
         originals.copy_if_possible(state.reader, result, config)
     state.outlined.append(result)
@@ -130,16 +132,6 @@ def dry_run(config: RunConfig, job: Job) -> list[Outcome]:
 
 def _files(state: JobState) -> Iterator[OutputFile]:
     return (file for result in state.due for file in result.files)
-
-
-def _check_pixels(file: OutputFile, limit: int) -> None:
-    for header in file.headers:
-        height, width = header.shape[-3:-1]
-        if width * height > limit:
-            raise RequestError(
-                f"the result would be {width}x{height}, which is {width * height:,} pixels; the limit is {limit:,}",
-                "ask for a smaller size, or raise --max-pixels",
-            )
 
 
 def _check_disk(state: JobState, files: list[OutputFile], config: RunConfig) -> None:

@@ -1,11 +1,12 @@
 """Which part of the displayed source goes where in the result, axis by axis. Plain arithmetic; no tables."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from resizecli.errors import RequestError
 from resizecli.ops.layout import Layout
-from resizecli.ops.resize.parsing import MAX_LENGTH
+from resizecli.ops.resize.parsing import MAX_LENGTH, Gravity, Margin
 from resizecli.ops.resize.requests import Box, Crop, Region, Resize, Size
 from resizecli.sampling.presets import Preset
 
@@ -40,6 +41,11 @@ class Axis:
         self.rows = range(max(self.rows.start, -self.shift), min(self.rows.stop, length - self.shift))
         self.total = length
 
+    def position(self, fraction: float) -> float:
+        """Where the point at this fraction of the source lies in the result so far."""
+        in_window = (fraction * self.length - self.window.start - (self.window.step < 0)) * self.window.step
+        return (in_window - self.lo) / (self.hi - self.lo) * self.scaled + self.shift
+
 
 def displayed_lengths(layout: Layout) -> list[int]:
     height, width = layout.shape[-3:-1]
@@ -58,6 +64,8 @@ def lay_out(crop: Crop | None, resize: Resize, preset: Preset, layout: Layout, h
         _fit(axes, resize.size, resize, preset, layout)
     elif resize.spacing:
         _space(axes, resize.spacing, resize, layout)
+    if resize.margin and not resize.size:
+        _pad(axes, _margin_width(resize.margin, [axis.total for axis in axes[:2]]))
     if resize.crop:
         _crop_result(axes, resize.crop, resize.gravity, preset, has_fill or preset.torchvision_rounding)
     if crop and crop.canvas:
@@ -73,21 +81,25 @@ def _needs_depth(axes: list[Axis], values: int, what: str) -> None:
         )
 
 
-def _slack(gravity: str | None, axis: int, spare: int, preset: Preset) -> int:
-    """How much of the spare length comes first."""
-    if gravity and axis < 2:
-        if ("west", "north")[axis] in gravity:
+def _start(axes: list[Axis], i: int, length: int, gravity: Gravity | None, preset: Preset) -> int:
+    """Where gravity puts a frame of this length on axis i. A frame that is longer than the picture starts before it."""
+    spare = axes[i].total - length
+    if isinstance(gravity, tuple) and i < 2:
+        wanted = math.floor(axes[i].position(gravity[i]) - length / 2 + 0.5 - 1e-9)
+        return sorted((0, wanted, spare))[1]
+    if isinstance(gravity, str) and i < 2:
+        if ("west", "north")[i] in gravity:
             return 0
-        if ("east", "south")[axis] in gravity:
+        if ("east", "south")[i] in gravity:
             return spare
     if spare < 0:
         return -(-spare // 2)
     return round(spare / 2) if preset.torchvision_rounding else spare // 2
 
 
-def _starts(axes: list[Axis], box: Box, gravity: str | None, preset: Preset) -> tuple[int, ...]:
+def _starts(axes: list[Axis], box: Box, gravity: Gravity | None, preset: Preset) -> tuple[int, ...]:
     _needs_depth(axes, len(box.lengths), f"box {box}")
-    return box.offset or tuple(_slack(gravity, i, axes[i].total - n, preset) for i, n in enumerate(box.lengths))
+    return box.offset or tuple(_start(axes, i, n, gravity, preset) for i, n in enumerate(box.lengths))
 
 
 def _edges(region: Region, axes: list[Axis]) -> list[tuple[float, float]]:
@@ -176,8 +188,16 @@ def _fit(axes: list[Axis], size: Size, resize: Resize, preset: Preset, layout: L
         value and (extent * value / 100 if percent else value)
         for value, percent, extent in zip(values, size.percent, extents, strict=False)
     ]
-    factors = [side / extent for side, extent in zip(box, extents, strict=True) if side]
     fit = resize.fit or size.fit or ("fill" if len(size.values) == 3 or any(size.percent) else "inside")
+    margin = _margin_width(resize.margin, [side for side in box[:2] if side]) if resize.margin else 0
+    if margin:
+        if any(side and side < 2 * margin + 1 for side in box[:2]):
+            problem = f"a margin of {margin} pixels on each side leaves no room in size {size}"
+            raise RequestError(problem, hint="give a smaller --margin, or a larger size")
+        box[:2] = [side and side - 2 * margin for side in box[:2]]
+        if not (resize.fit or size.fit) and size.percent[0] and len(set(values)) == 1 == len(values) - 1:
+            fit = "inside"  # One factor must not distort the picture.
+    factors = [side / extent for side, extent in zip(box, extents, strict=True) if side]
     if fit != "fill" or len(factors) < len(box):
         factors = [(max if fit in ("outside", "cover") else min)(factors)] * len(box)
     no_enlarge = resize.no_enlarge or size.no_enlarge
@@ -187,7 +207,20 @@ def _fit(axes: list[Axis], size: Size, resize: Resize, preset: Preset, layout: L
         axis.scale_to(_whole(extent * (min(factor, 1) if no_enlarge else factor), truncate))
         if side and fit in ("cover", "contain"):
             length = min(_whole(side), axis.total) if fit == "cover" else _whole(side)
-            axis.frame(_slack(resize.gravity, i, axis.total - length, preset), length)
+            axis.frame(_start(axes, i, length, resize.gravity, preset), length)
+    if margin:
+        _pad(axes, margin)
+
+
+def _margin_width(margin: Margin, sides: Sequence[float]) -> int:
+    """A percentage is of the shorter side, so that the margin is even all round."""
+    width, is_percent = margin
+    return math.floor((min(sides) * width / 100 if is_percent else width) + 0.5)
+
+
+def _pad(axes: list[Axis], width: int) -> None:
+    for axis in axes[:2]:
+        axis.frame(-width, _whole(axis.total + 2 * width))
 
 
 def _space(axes: list[Axis], targets: tuple[float, ...], resize: Resize, layout: Layout) -> None:
@@ -209,7 +242,7 @@ def _space(axes: list[Axis], targets: tuple[float, ...], resize: Resize, layout:
         axis.scale_to(_whole(abs(axis.hi - axis.lo) * float(f"{factor:.7g}")))
 
 
-def _crop_result(axes: list[Axis], box: Box, gravity: str | None, preset: Preset, pads: bool) -> None:
+def _crop_result(axes: list[Axis], box: Box, gravity: Gravity | None, preset: Preset, pads: bool) -> None:
     for i, (axis, start, length) in enumerate(
         zip(axes, _starts(axes, box, gravity, preset), box.lengths, strict=False)
     ):

@@ -11,6 +11,11 @@ MAX_LENGTH = 2**31 - 1  # Tables index with 32 bits.
 
 Fill = tuple[float, ...] | str  # One number, one for each channel, or a colour's name.
 Range = tuple[float, float] | Literal["auto"]
+Gravity = str | tuple[float, float]  # One of GRAVITIES, or a focal point as fractions of the width and the height.
+Margin = tuple[float, bool]  # A width, and whether it is a percentage.
+
+GRAVITIES: tuple[str, ...] = ("centre", "center", "auto", "north", "south", "east", "west")
+GRAVITIES += ("northeast", "northwest", "southeast", "southwest")
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)"
 
@@ -66,7 +71,7 @@ class Size:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        plain = _plain(text)
+        plain = re.sub(r"(?<=\d)px", "", _plain(text))
         name = plain.rstrip(">^!")
         suffix, sides = plain[len(name) :], name.split("x")
         if len(sides) == 1:
@@ -78,9 +83,10 @@ class Size:
             or not all(re.fullmatch(rf"-?\d{{1,18}}|-?{_NUMBER}%", side) for side in given)
             or ("^" in suffix and "!" in suffix)
         ):
-            raise RequestError(
-                f"cannot read {text!r} as a size", hint="write it like 800x600, 800, 800x, x600, 50% or 256x256x64"
-            )
+            hint = "write it like 800x600, 800, 800x, x600, 50% or 256x256x64"
+            if re.fullmatch(r"[^,]+(,[^,]+)+", name):
+                hint = f"for several sizes, repeat the flag: -s {' -s '.join(name.split(','))}; a box is like 800x600"
+            raise RequestError(f"cannot read {text!r} as a size", hint=hint)
         percent = tuple(side.endswith("%") for side in sides)
         if len(sides) == len(given) == 2 and percent[0] != percent[1]:  # ImageMagick would take both as percentages.
             raise RequestError(
@@ -165,6 +171,30 @@ class Region:
     @classmethod
     def parse(cls, text: str) -> Self:
         return cls(*_pair(text, "a region", "10.5,0:200,120"))
+
+
+def parse_gravity(text: str) -> Gravity:
+    """A side, as a compass point or as in `top-left`; `auto`; or a focal point, as in `30%,40%`."""
+    plain = _plain(text)
+    if re.fullmatch(rf"{_NUMBER}%,{_NUMBER}%", plain):
+        x, y = _numbers(plain.replace("%", ""), ",")
+        if max(x, y) > 100:
+            raise RequestError(f"focal point {text} is outside the picture", hint="give percentages from 0 to 100")
+        return x / 100, y / 100
+    name = re.sub("[-_]", "", plain)
+    for word, side in {"top": "north", "bottom": "south", "left": "west", "right": "east", "middle": "centre"}.items():
+        name = name.replace(word, side)
+    name = re.sub("^(east|west)(north|south)$", r"\2\1", name)
+    if name not in GRAVITIES:
+        hint = "give centre, a side such as north or top-left, auto, or a focal point such as 30%,40%"
+        raise RequestError(f"unknown gravity {text!r}", hint=hint)
+    return name
+
+
+def parse_margin(text: str) -> Margin:
+    if not re.fullmatch(rf"\d{{1,9}}|{_NUMBER}%", plain := _plain(text).removesuffix("px")):
+        raise RequestError(f"cannot read {text!r} as a margin", hint="give pixels or a percentage, as in 20 or 5%")
+    return float(plain.rstrip("%")), plain.endswith("%")
 
 
 def parse_fill(text: str) -> Fill:

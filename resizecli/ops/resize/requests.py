@@ -4,11 +4,25 @@ A request that is impossible for any picture raises RequestError as it is made.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypedDict
 
 from resizecli.errors import RequestError
 from resizecli.filters.curves import NAMES
-from resizecli.ops.resize.parsing import Box, Corners, Fill, Range, Region, Size, parse_fill, parse_range, parse_spacing
+from resizecli.ops.resize.parsing import (
+    Box,
+    Corners,
+    Fill,
+    Gravity,
+    Margin,
+    Range,
+    Region,
+    Size,
+    parse_fill,
+    parse_range,
+    parse_spacing,
+)
 from resizecli.sampling.presets import PRESETS, preset_for
 
 __all__ = ["Box", "Corners", "Crop", "Region", "Request", "Resize", "Size"]
@@ -17,7 +31,6 @@ __all__ += ["parse_fill", "parse_range", "parse_spacing"]
 ALIASES = {"bilinear": "linear", "bicubic": "cubic", "lanczos3": "lanczos", "undefined": "replicate"}
 FILTERS = (*NAMES, "lanczos3", "bilinear", "bicubic")
 FITS = ("inside", "outside", "cover", "contain", "fill")
-GRAVITIES = ("centre", "center", "north", "south", "east", "west", "northeast", "northwest", "southeast", "southwest")
 COORDS = ("half-pixel", "align-corners", "asymmetric", "pytorch-half-pixel")
 ROUNDINGS = ("half-up", "half-down", "floor", "ceil")
 BORDERS = ("replicate", "constant", "renormalize", "reflect", "wrap", "undefined")
@@ -27,7 +40,6 @@ OVERHANGS = ("error", "fill", "clip")
 
 _CHOICES = {
     "fit": FITS,
-    "gravity": GRAVITIES,
     "filter": FILTERS,
     "down_filter": FILTERS,
     "up_filter": FILTERS,
@@ -47,6 +59,52 @@ def _check_choices(request: "Request") -> None:
             raise RequestError(f"unknown {name} {value!r}", hint=f"choose from {', '.join(_CHOICES[name])}")
 
 
+class Stage(NamedTuple):
+    """A further operation, which `routine` runs before or after the resize. Its name and values are its journal key."""
+
+    name: str  # Of its module in `ops`.
+    values: tuple[float, ...] = ()
+    chooses: bool = False  # It comes first, and decides from the whole source, exactly decoded, what the result shows.
+    resizes: bool = False  # Its choice may change the size of the result.
+
+
+class StageKeywords(TypedDict, total=False):
+    """The options of stages, as the Python API takes them."""
+
+    trim: bool
+    trim_tolerance: float | None
+    sharpen: float | tuple[float, float] | None
+
+
+def stages_for(options: Mapping[str, Any]) -> tuple[Stage, ...]:
+    """The stages that these flags or keywords ask for, in the order in which they run."""
+    stages = []
+    if (tolerance := options.get("trim_tolerance")) is not None or options.get("trim"):
+        hint = "give a percentage from 0 to below 100, such as 10"
+        values = _values("--trim-tolerance", 5 if tolerance is None else tolerance, [(0, 99.99)], hint)
+        stages.append(Stage("trim", values, chooses=True, resizes=True))
+    if options.get("gravity") == "auto":
+        stages.append(Stage("attention", chooses=True))
+    if (sharpen := options.get("sharpen")) is not None:
+        hint = "give an amount from 0 to 20, such as 0.5, and perhaps a sigma from 0.1 to 50 pixels"
+        amount, sigma, *_ = *_values("--sharpen", sharpen, [(0, 20), (0.1, 50)], hint), 0.6
+        stages += [Stage("sharpen", (amount, sigma))] if amount else []
+    return tuple(stages)
+
+
+def _values(flag: str, given: Any, limits: list[tuple[float, float]], hint: str) -> tuple[float, ...]:
+    """Read a number, a sequence of them, or text with commas between them. Later ones may be left out."""
+    parts = given.removesuffix("%").split(",") if isinstance(given, str) else given
+    try:
+        values = tuple(map(float, parts if isinstance(parts, list | tuple) else [parts]))
+    except (TypeError, ValueError):
+        values = ()
+    within = all(low <= value <= high for value, (low, high) in zip(values, limits, strict=False))
+    if not (within and 0 < len(values) <= len(limits)):
+        raise RequestError(f"{flag} cannot be {given!r}", hint=hint)
+    return values
+
+
 @dataclass(frozen=True)
 class Resize:
     """With neither a size nor a spacing, nothing is scaled, and the other options still apply."""
@@ -54,7 +112,9 @@ class Resize:
     size: Size | None = None
     spacing: tuple[float, ...] | None = None
     fit: str | None = None
-    gravity: str | None = None
+    gravity: Gravity | None = None
+    margin: Margin | None = None
+    stages: tuple[Stage, ...] = ()
     no_enlarge: bool = False
     crop: Box | None = None
     roi: Region | None = None
@@ -80,6 +140,8 @@ class Resize:
         _check_choices(self)
         if self.size and self.spacing:
             raise RequestError("--size and --spacing both set the size", hint="give one of them")
+        if self.margin and self.crop:
+            raise RequestError("--crop would cut off what --margin adds", hint="use --fit cover with --margin")
         implied = self.size and self.size.fit
         if implied and self.fit not in (None, implied) and (implied, self.fit) != ("outside", "cover"):
             raise RequestError(
@@ -120,7 +182,7 @@ class Crop:
     box: Box | None = None
     corners: Corners | None = None
     region: Region | None = None  # Rounded outward to whole pixels.
-    gravity: str | None = None
+    gravity: Gravity | None = None
     overhang: str | None = None  # None is "fill" if there is a fill, and otherwise "error".
     fill: Fill | None = None
     canvas: Box | None = None
@@ -133,3 +195,14 @@ class Crop:
 
 
 Request = Resize | Crop
+
+_UNSCALED = Resize()
+
+
+def scaling_of(request: Request) -> Resize:
+    return (request.resize or _UNSCALED) if isinstance(request, Crop) else request
+
+
+def with_gravity(request: Request, gravity: Gravity) -> Request:
+    scaling = replace(scaling_of(request), gravity=gravity)
+    return replace(request, gravity=gravity, resize=scaling) if isinstance(request, Crop) else scaling
