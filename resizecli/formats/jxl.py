@@ -1,7 +1,7 @@
 """JPEG XL, through the libjxl that imagecodecs ships.
 
-Its binding gives pixels alone, and marks 16 bits as linear light. So headers are read, and files are written, by
-calling the library itself, as jxl/decode.h and jxl/encode.h declare it.
+Its binding gives pixels alone, and marks 16 bits as linear light. So the library itself is called,
+as jxl/decode.h and jxl/encode.h declare it.
 """
 
 import ctypes
@@ -21,7 +21,7 @@ from resizecli.formats.common.content import Content
 from resizecli.formats.common.picture import PictureReader
 from resizecli.formats.fit import profiles
 from resizecli.formats.fit.adapt import is_lossless
-from resizecli.formats.fit.depth import from_unit, packed, rescale, to_unit, white_of
+from resizecli.formats.fit.depth import packed
 from resizecli.formats.heif import boxes
 from resizecli.formats.metadata import exif
 from resizecli.formats.options import ReadOptions, WriteOptions
@@ -30,7 +30,9 @@ from resizecli.image.header import Animation, Block, Coding, Color, Header, Meta
 DEFAULT_QUALITY = 85
 
 _EFFORTS = {None: 4, "fast": 2, "best": 7}
-_BASIC_INFO, _COLOR, _FRAME, _NEEDS_ROOM = 0x40, 0x100, 0x400, 2
+_BASIC_INFO, _COLOR, _FRAME, _IMAGE, _NEEDS_ROOM, _NEEDS_IMAGE = 0x40, 0x100, 0x400, 0x1000, 2, 5
+_TYPES = {"float32": 0, "uint8": 2, "uint16": 3, "float16": 5}
+_AS_STORED, _AS_DECODED = 0, 1
 _STRUCTURE = (b"ftyp", b"jxlc", b"jxlp", b"jxll", b"jxli", b"free")
 _MAX_INFLATED = 1 << 25
 # The fields of JxlBasicInfo, each of four bytes, and padding to its length.
@@ -60,29 +62,47 @@ def _codec(kind: str) -> Iterator[c_void_p]:
         getattr(_library, f"Jxl{kind}Destroy")(handle)
 
 
-def _describe(data: bytes) -> tuple[Any, bytes, tuple[int, int] | None, list[int]]:
-    """The basic facts, the profile and any CICP codes of the decoded pixels, and each frame's ticks."""
+def _layout(pixels: np.ndarray) -> Any:
+    return (c_uint32 * 6)(pixels.shape[-1], _TYPES[pixels.dtype.name])
+
+
+def _srgb(gray: bool) -> Any:
+    encoding = (ctypes.c_double * 32)()
+    _library.JxlColorEncodingSetToSRGB(encoding, gray)
+    return encoding
+
+
+def _decode(data: bytes, frames: Sequence[np.ndarray] = ()) -> tuple[Any, bytes, tuple[int, int] | None, list[int]]:
+    """Fill any frames. Returns the basic facts, the pixels' profile and any CICP codes, and each frame's ticks."""
     info, words, size = np.zeros(1, _INFO), (c_uint32 * 64)(), c_size_t()
     profile, codes, ticks = b"", None, []
     with _codec("Decoder") as decoder:
         _call("DecoderSetKeepOrientation", decoder, 1)
-        _call("DecoderSubscribeEvents", decoder, _BASIC_INFO | _COLOR | _FRAME)
+        _call("DecoderSetUnpremultiplyAlpha", decoder, 1)
+        _call("DecoderSubscribeEvents", decoder, _BASIC_INFO | _COLOR | _FRAME | (_IMAGE if frames else 0))
         _call("DecoderSetInput", decoder, data, c_size_t(len(data)))
         while event := _library.JxlDecoderProcessInput(decoder):
             if event == _BASIC_INFO:
                 _call("DecoderGetBasicInfo", decoder, info.ctypes)
             elif event == _COLOR:
-                _call("DecoderGetICCProfileSize", decoder, 1, byref(size))
+                has_icc = _library.JxlDecoderGetColorAsEncodedProfile(decoder, _AS_STORED, words)
+                if has_icc and not info["original_profile"]:  # It would come as linear light, too coarse in 8 bits.
+                    _call("DecoderSetPreferredColorProfile", decoder, _srgb(bool(info["colors"] == 1)))
+                _call("DecoderGetICCProfileSize", decoder, _AS_DECODED, byref(size))
                 buffer = ctypes.create_string_buffer(size.value)
-                _call("DecoderGetColorAsICCProfile", decoder, 1, buffer, size)
+                _call("DecoderGetColorAsICCProfile", decoder, _AS_DECODED, buffer, size)
                 profile = buffer.raw
-                if not _library.JxlDecoderGetColorAsEncodedProfile(decoder, 1, words) and words[1] == 1:  # D65.
+                if not _library.JxlDecoderGetColorAsEncodedProfile(decoder, _AS_DECODED, words) and words[1] == 1:
+                    # The white is D65. Then come the colour model, the primaries and the transfer curve.
                     codes = 1 if words[0] else {11: 12}.get(words[6], words[6]), words[20]
             elif event == _FRAME:
                 _call("DecoderGetFrameHeader", decoder, words)
                 ticks.append(words[0])
-            else:
-                raise EOFError("it ends too soon, or its headers are broken")
+            elif event == _NEEDS_IMAGE:
+                frame = frames[len(ticks) - 1]
+                _call("DecoderSetImageOutBuffer", decoder, _layout(frame), frame.ctypes, c_size_t(frame.nbytes))
+            elif event != _IMAGE:
+                raise EOFError("it ends too soon, or its data is broken")
     return {name: int(info[name][0]) for name in _INFO.names or () if name != "rest"}, profile, codes, ticks
 
 
@@ -91,13 +111,13 @@ class JxlReader(PictureReader):
 
     def __init__(self, content: Content) -> None:
         super().__init__(content)
-        info, profile, codes, ticks = _describe(content.whole())
-        alpha, self.premultiplied = bool(info["alpha_bits"]), info["premultiplied"]
+        info, profile, codes, ticks = _decode(content.whole())
+        alpha = bool(info["alpha_bits"])
         if info["extra_channels"] > alpha:
             raise FormatError("a JPEG XL with CMYK or extra channels is not read", "convert it to TIFF or PNG first")
         color: Color = "gray" if info["colors"] == 1 else "rgb"
-        self.bits, floats = info["bits"], bool(info["exponent_bits"])
-        dtype = np.dtype(f"f{2 if self.bits <= 16 else 4}" if floats else "u1" if self.bits <= 8 else "u2")
+        bits, floats = info["bits"], bool(info["exponent_bits"])
+        dtype = np.dtype(f"f{2 if bits <= 16 else 4}" if floats else "u1" if bits <= 8 else "u2")
         frames = None
         if len(ticks) > 1:
             frames = Animation(tuple(1000 * count * info["seconds"] / info["ticks"] for count in ticks), info["plays"])
@@ -122,7 +142,7 @@ class JxlReader(PictureReader):
                 color=color,
                 alpha=alpha,
                 orientation=info["orientation"],  # EXIF's own is only a copy here.
-                bits=self.bits if self.bits % 8 and not floats else None,
+                bits=bits if bits % 8 and bits < 16 and not floats else None,
                 animation=frames,
                 metadata=metadata,
                 coding=Coding(self.format, lossless=bool(info["original_profile"]) and b"jbrd" not in found),
@@ -148,13 +168,8 @@ class JxlReader(PictureReader):
 
     def decode(self, series: int, reduction: int) -> np.ndarray:
         header = self.headers[0]
-        pixels = imagecodecs.jpegxl_decode(self.content.whole(), keeporientation=True, numthreads=1)
-        pixels = pixels.reshape(header.shape)
-        if header.bits:
-            pixels = rescale(pixels, 2**header.bits - 1, white_of(header.dtype))
-        if self.premultiplied:
-            straight = to_unit(pixels[..., :-1]) / np.maximum(to_unit(pixels[..., -1:]), 1e-6)
-            pixels[..., :-1] = from_unit(straight, pixels.dtype)
+        pixels = np.empty(header.shape, header.dtype)
+        _decode(self.content.whole(), list(pixels) if header.animation else [pixels])
         return pixels
 
 
@@ -177,9 +192,7 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
         if metadata.icc:
             _call("EncoderSetICCProfile", encoder, metadata.icc, c_size_t(len(metadata.icc)))
         else:
-            encoding = (ctypes.c_double * 32)()
-            _library.JxlColorEncodingSetToSRGB(encoding, header.color == "gray")
-            _call("EncoderSetColorEncoding", encoder, encoding)
+            _call("EncoderSetColorEncoding", encoder, _srgb(header.color == "gray"))
         for kind, block in ((b"Exif", metadata.exif and bytes(4) + metadata.exif), (b"xml ", metadata.xmp)):
             if block:
                 _call("EncoderAddBox", encoder, kind, block, c_size_t(len(block)), 0)
@@ -190,8 +203,7 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
         else:
             distance = _library.JxlEncoderDistanceFromQuality(c_float(min(options.quality or DEFAULT_QUALITY, 99)))
             _call("EncoderSetFrameDistance", settings, c_float(distance))
-        layout = (c_uint32 * 6)(samples, 1 + pixels.itemsize)  # JxlPixelFormat, whose types 2 and 3 are unsigned.
-        _call("EncoderAddImageFrame", settings, layout, pixels.ctypes, c_size_t(pixels.nbytes))
+        _call("EncoderAddImageFrame", settings, _layout(pixels), pixels.ctypes, c_size_t(pixels.nbytes))
         _library.JxlEncoderCloseInput(encoder)
         buffer, status = ctypes.create_string_buffer(1 << 16), _NEEDS_ROOM
         while status == _NEEDS_ROOM:

@@ -41,6 +41,7 @@ def _summary(header: Header) -> dict[str, Any]:
         "orientation": header.orientation,
         "profile": _profile_name(header.metadata),
         "dpi": header.metadata.dpi,
+        "pixel_aspect": header.metadata.aspect,
         "spacing": grid and [grid.spacing.get(axis) for axis in displayed],
         "unit": grid and grid.unit,
         "affine": grid and grid.affine,

@@ -37,11 +37,12 @@ def test_every_file_is_halved_and_keeps_its_kind(tmp_path):
         written, results = planes(record["output"])
         assert written == format, record
         for source, result in zip(sources, results, strict=True):
-            plane = np.array(source.shape[-3:-1][:: -1 if source.orientation > 4 else 1])
+            stretch = max(1 / source.pixel_aspect, 1), max(source.pixel_aspect, 1)
+            plane = (np.array(source.shape[-3:-1]) * stretch)[:: -1 if source.orientation > 4 else 1]
             assert result.shape[-3:-1] == tuple((plane + 1) // 2), record
             assert (result.dtype, result.orientation) == (source.dtype, 1), record
             if source.animation:
                 assert result.animation.plays == source.animation.plays, record
                 is_gif = record["output"].endswith(".gif")
-            delays = [100 if is_gif and delay <= 10 else delay for delay in source.animation.delays]
-            assert result.animation.delays == pytest.approx(delays, abs=1), record
+                delays = [100 if is_gif and delay <= 10 else delay for delay in source.animation.delays]
+                assert result.animation.delays == pytest.approx(delays, abs=1), record

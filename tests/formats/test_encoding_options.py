@@ -3,6 +3,7 @@
 import subprocess
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 import pyvips
@@ -160,6 +161,17 @@ def test_jpeg_xl_keeps_its_colours(lossless):
         for each in (source, decode(encode("jxl", source, lossless=lossless)))
     ]
     assert error_between(*shown) < 2 < error_between(shown[0], source.pixels)
+
+
+def test_a_lossy_jpeg_xl_with_an_odd_profile_keeps_its_shadows():
+    ramp = np.linspace(0, 1, 256)
+    curve = ((0.8 * ramp**2.4 + 0.2 * ramp) * 65535).astype(np.uint16)
+    primaries = (0.64, 0.33, 1, 0.21, 0.71, 1, 0.15, 0.06, 1)
+    icc = imagecodecs.cms_profile("rgb", whitepoint=(0.3127, 0.329, 1), primaries=primaries, transferfunction=curve)
+    source = described(smooth() // 6, icc=icc)
+    result = decode(encode("jxl", source))
+    assert len(np.unique(result.pixels)) > 30
+    assert error_between(result.pixels, decode(encode("png", source, srgb=True)).pixels) < 2
 
 
 @needs_libjxl

@@ -54,7 +54,8 @@ class PngReader(CopyingReader):
             transparency = transparency[: len(structure[b"PLTE"]) // 3].rstrip(b"\xff")
         elif len(transparency) != {GRAY: 2, RGB: 6}.get(self.kind):
             transparency = b""
-        self.transparency = transparency
+        self.colors = chunk(b"PLTE", structure[b"PLTE"]) if self.kind == PALETTE else []
+        self.colors += chunk(b"tRNS", transparency) if transparency else []
         alpha = bool(transparency) or self.kind in (GRAY_ALPHA, RGB_ALPHA)
 
         self.patches, frames = [], None
@@ -72,7 +73,6 @@ class PngReader(CopyingReader):
             self.found_extras.append(extras.SECOND_PICTURE)
 
         color: Color = "gray" if self.kind in (GRAY, GRAY_ALPHA) else "rgb"
-        self.entries = palette.from_rgb(structure[b"PLTE"], transparency) if self.kind == PALETTE else b""
         if self.kind == PALETTE and options.labels and not self.patches:
             color, alpha = "palette", False
         elif self.kind == PALETTE and not options.labels:
@@ -88,7 +88,7 @@ class PngReader(CopyingReader):
             color=color,
             alpha=alpha,
             orientation=orientation,
-            palette=self.entries if color == "palette" else None,
+            palette=palette.from_rgb(structure[b"PLTE"], transparency) if color == "palette" else None,
             bits=self.depth if self.depth < 8 and self.kind == GRAY else None,
             animation=frames,
             metadata=replace(metadata, dpi=dpi) if dpi and not metadata.dpi else metadata,
@@ -152,14 +152,10 @@ class PngReader(CopyingReader):
 
     def _image(self, spans: list[Span], width: int, height: int) -> np.ndarray:
         parts = [self._verified(span) for span in spans]
-        if self.kind != PALETTE:
-            return scanlines.decode(parts, width, height, self.depth, self.kind, self.interlaced, self.transparency)
-        ids = scanlines.decode(parts, width, height, self.depth, GRAY, self.interlaced, b"")
-        if self.depth < 8:  # As grays, they were scaled to fill a byte.
-            ids //= 255 // (2**self.depth - 1)
-        return (
-            ids if self.headers[0].palette else palette.expand(ids[..., 0], self.entries, 3 + bool(self.transparency))
-        )
+        if not self.headers[0].palette:
+            return scanlines.decode(parts, width, height, self.depth, self.kind, self.interlaced, self.colors)
+        scaled = scanlines.decode(parts, width, height, self.depth, GRAY, self.interlaced, ())
+        return scaled // (255 // (2**self.depth - 1))  # As grays, the ids were scaled to fill a byte.
 
     def can_copy(self, options: WriteOptions) -> bool:
         return not (self.has_fallback or self.narrow) and super().can_copy(options)

@@ -36,9 +36,9 @@ def image_header(width: int, height: int, depth: int, kind: int, interlaced: int
 
 
 def decode(
-    parts: Sequence[Buffer], width: int, height: int, depth: int, kind: int, interlaced: int, clear_color: bytes
+    parts: Sequence[Buffer], width: int, height: int, depth: int, kind: int, interlaced: int, colors: Sequence[Buffer]
 ) -> np.ndarray:
-    """Pixels of 8 or 16 bits. `clear_color` is the data of a tRNS chunk, and adds alpha.
+    """Pixels of 8 or 16 bits. `colors` is the PLTE and tRNS chunks, and expands them.
 
     The usual kinds are decoded here, at twice libpng's speed. libpng takes the rest.
     """
@@ -49,7 +49,7 @@ def decode(
     ]
     if (size := sum(count * length for count, length in passes)) <= _MAX_INFLATED:
         rows = _inflate(b"".join(parts), size)
-        if depth >= 8 and not (interlaced or clear_color):
+        if depth >= 8 and not (interlaced or colors):
             lines = np.frombuffer(rows, np.uint8).reshape(height, -1)
             if (highest := lines[:, 0].max()) > _PAETH:
                 raise ValueError(f"{highest} is not a row filter")
@@ -57,10 +57,7 @@ def decode(
             return samples.view(f">u{depth // 8}").astype(f"u{depth // 8}", copy=False).reshape(height, width, -1)
         parts = [imagecodecs.deflate_encode(rows, 0)]  # libpng inflates three times slower, so it gets bare rows.
         del rows
-    pieces = [
-        *image_header(width, height, depth, kind, interlaced),
-        *(chunk(b"tRNS", clear_color) if clear_color else ()),
-    ]
+    pieces = [*image_header(width, height, depth, kind, interlaced), *colors]
     data = b"".join([*pieces, *(piece for part in parts for piece in chunk(b"IDAT", part)), *chunk(b"IEND")])
     del parts
     try:
