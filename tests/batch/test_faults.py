@@ -210,12 +210,12 @@ def test_a_file_that_crashes_its_worker_fails_alone_and_again_on_a_rerun(expecte
         assert tree("out") == {name: data for name, data in expected.items() if name != "001.jpg"}
 
 
-def test_a_file_that_crashes_a_real_decoder_is_named():
+def test_a_file_that_would_crash_a_decoder_fails_as_damaged():
     shutil.copyfile(Path(__file__).parents[1] / "faults/lzw-crash.tif", "crash.tif")
 
     _, errors = spawn("resize crash.tif in/000.jpg -s 50% -o out -j 1", status=1)
 
-    assert "resizecli: crash.tif: " in errors and list(tree("out")) == ["000.jpg"]
+    assert "crash.tif: the TIFF is cut short or damaged: its LZW" in errors and list(tree("out")) == ["000.jpg"]
 
 
 @pytest.mark.parametrize("where", ["-o own-out", "--in-place"])

@@ -247,3 +247,14 @@ def test_lossy_compression_is_refused_for_labels(tmp_path):
 
     assert "change values" in run(*arguments, "jpeg", "--labels", status=1)
     assert "lzw" in run(*arguments, "rar", status=1)
+
+
+@pytest.mark.parametrize("first_code", [258, 300, 511])
+def test_an_lzw_code_that_has_no_entry_yet_is_damage(tmp_path, first_code):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, np.random.default_rng(0).integers(0, 256, (20, 30), np.uint8), compression="lzw")
+    with tifffile.TiffFile(path) as tiff, open(path, "r+b") as file:
+        file.seek(tiff.pages.first.dataoffsets[0])
+        file.write((256 << 15 | first_code << 6).to_bytes(3))
+
+    assert "LZW data is faulty" in run("resize", path, "-s", "50%", "-o", tmp_path / "b.tif", status=1)

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from tifffile import COMPRESSION
 
 from resizecli.formats.common.raw import RawArray, truncated
+from resizecli.formats.tiff import lzw
 from resizecli.formats.tiff.damage import damaged
 from resizecli.image.lazy import Region, Shape, extent
 
@@ -92,13 +94,14 @@ class Planes:
             for part, step in zip(region, (1, *self._segment), strict=False)
         ]
         depths, downs, acrosses = self._counts
+        decode = lzw.Decoder(self.key) if self.key.compression == COMPRESSION.LZW else self.key.decode
         for sample, depth, down, across in itertools.product(*spans):
             index = ((sample * depths + depth) * downs + down) * acrosses + across
             segment = None
             if page.dataoffsets[index] and page.databytecounts[index]:
                 self._stream.seek(page.dataoffsets[index])
                 data = self._stream.read(page.databytecounts[index])
-                segment = self.key.decode(data, index, jpegtables=page.jpegtables, jpegheader=self.key.jpegheader)[0]
+                segment = decode(data, index, jpegtables=page.jpegtables, jpegheader=self.key.jpegheader)[0]
             into, taken = [], []
             for part, number, step in zip(region[1:4], (depth, down, across), self._segment, strict=True):
                 start, stop = max(part.start, number * step), min(part.stop, (number + 1) * step)
