@@ -17,7 +17,7 @@ from PIL import Image
 
 from resizecli.errors import FormatError
 from resizecli.formats import files
-from resizecli.formats.metadata.losses import dropped_metadata
+from resizecli.formats.fit.losses import dropped_metadata
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.image.header import Picture
 from resizecli.locations import Piped

@@ -12,10 +12,10 @@ from PIL.ExifTags import IFD, Base
 
 from resizecli.formats import files
 from resizecli.formats.common.content import Content
+from resizecli.formats.fit.losses import dropped_metadata
 from resizecli.formats.heif import boxes
 from resizecli.formats.jpeg import segments
 from resizecli.formats.metadata import iptc, xmp
-from resizecli.formats.metadata.losses import dropped_metadata
 from resizecli.formats.options import ReadOptions, WriteOptions
 from tests.formats.test_damage import MAKERS, made
 from tests.formats.test_metadata import CARRIERS, SECRET, camera_jpeg, records

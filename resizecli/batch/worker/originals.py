@@ -69,7 +69,7 @@ def refuse_losses(reader: Reader, result: Result, config: RunConfig) -> None:
 
 
 def _dropped(reader: Reader, policy: Policy) -> list[str]:
-    from resizecli.formats.metadata.losses import dropped_metadata  # Only --in-place needs every metadata parser.
+    from resizecli.formats.fit.losses import dropped_metadata  # Only --in-place needs every metadata parser.
 
     return dropped_metadata(reader, reader.format, policy)
 
