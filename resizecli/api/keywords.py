@@ -1,8 +1,10 @@
 """Keyword arguments, in NumPy's order, become the parts of a request, which are x first."""
 
 import dataclasses
+import math
 import operator
 from collections.abc import Set
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,19 @@ from resizecli.ops.resize.requests import DTYPES, Resize, StageKeywords, stages_
 from resizecli.ops.resize.stretch import Edges
 
 # `crop` passes these on to the resize that follows it: every option but those that it sets itself or that need a file.
-_NOT_PASSED_ON = {"size", "crop", "roi", "fill", "premultiply", "dtype", "range", "spacing", "full_decode", "stages"}
+_NOT_PASSED_ON = {
+    "size",
+    "crop",
+    "roi",
+    "fill",
+    "premultiply",
+    "dtype",
+    "range",
+    "spacing",
+    "spacing_unit",
+    "full_decode",
+    "stages",
+}
 SAMPLING = {field.name for field in dataclasses.fields(Resize)} - _NOT_PASSED_ON
 STAGES = StageKeywords.__optional_keys__
 
@@ -98,6 +112,15 @@ def edges(value: Any, count: int) -> Edges | None:
 
 def fill(value: Any) -> Fill | None:
     return value if value is None or isinstance(value, str) else tuple(np.ravel(value).tolist())
+
+
+def nodata(value: Any) -> float | None:
+    """NaN is always the same object, so that a cached plan is found again."""
+    if value is None:
+        return None
+    if not isinstance(value, Real):
+        raise RequestError(f"`nodata` is {value!r}", hint="give one number, or math.nan")
+    return math.nan if math.isnan(value) else np.asarray(value).item()
 
 
 def dtype(value: DTypeLike | None, arrays: list[Any]) -> str | None:

@@ -10,9 +10,10 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
+from resizecli.api import keywords
 from resizecli.api.arrays import Array, as_array, backend_for, deliver, python_notation, with_channels
 from resizecli.errors import RequestError
-from resizecli.image.samples import white_of
+from resizecli.image.samples import checked_nodata, white_of
 from resizecli.ops.layout import Layout
 from resizecli.ops.pyramid import blend as blending
 from resizecli.ops.pyramid.request import PyramidRequest
@@ -71,13 +72,14 @@ def gaussian_pyramid(
     alpha: bool = False,
     border: str | None = None,
     fill: int | None = None,
+    nodata: float | None = None,
     device: str | None = None,
     threads: int | None = None,
 ) -> list[Any]:
     """A picture and its halvings, finest first; for a list of pictures, a list of those. See `laplacian_pyramid`."""
     with python_notation():
         request = PyramidRequest("gaussian", levels, like, volume, border, fill)
-        pyramids = [list(parts.values()) for _, parts in _decompose(request, pixels, alpha, device, threads)]
+        pyramids = [list(parts.values()) for _, parts in _decompose(request, pixels, alpha, device, threads, nodata)]
     return pyramids if isinstance(pixels, list) else pyramids[0]
 
 
@@ -144,11 +146,11 @@ def blend(
 
 
 def _decompose(
-    request: PyramidRequest, pixels: Any, alpha: bool, device: str | None, threads: int | None
+    request: PyramidRequest, pixels: Any, alpha: bool, device: str | None, threads: int | None, nodata: Any = None
 ) -> list[tuple[Scheme, Parts]]:
     sources = [as_array(each) for each in (pixels if isinstance(pixels, list) else [pixels])]
     pictures = [_with_channels(source, request.volume) for source in sources]
-    schemes = [scheme_for(request, _layout(picture, alpha)) for picture in pictures]
+    schemes = [scheme_for(request, _layout(picture, alpha, keywords.nodata(nodata))) for picture in pictures]
     backend = backend_for(sources, device, threads)
     pyramids = run_together(backend, list(map(decompose, schemes, backend.upload(pictures))))
     origins = [source for source, parts in zip(sources, pyramids, strict=True) for _ in parts]
@@ -185,10 +187,13 @@ def _with_channels(array: Array, volume: bool) -> Array:
     return with_channels(array, 3 if volume or array.ndim > 3 else 2)
 
 
-def _layout(picture: Array, alpha: bool) -> Layout:
+def _layout(picture: Array, alpha: bool, nodata: float | None = None) -> Layout:
     if alpha and picture.shape[-1] < 2:
         raise RequestError("a picture of one channel has no alpha", "leave --alpha out")
-    return Layout(picture.shape, picture.dtype.newbyteorder("="), -4 if picture.ndim == 4 else None, alpha)
+    nodata = None if nodata is None else checked_nodata(nodata, picture.dtype)
+    return Layout(
+        picture.shape, picture.dtype.newbyteorder("="), -4 if picture.ndim == 4 else None, alpha, nodata=nodata
+    )
 
 
 def _shaped_like(array: Array, source: Array) -> Array:

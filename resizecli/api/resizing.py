@@ -21,6 +21,7 @@ from resizecli.api.arrays import (
 )
 from resizecli.backends.plan import Plan
 from resizecli.errors import RequestError
+from resizecli.image.samples import checked_nodata
 from resizecli.ops import channels
 from resizecli.ops.layout import Layout
 from resizecli.ops.resize import planner, routine
@@ -35,6 +36,7 @@ class _Options:
 
     resize: Resize
     crop: Crop | None = None
+    nodata: float | None = None
 
 
 class _Target(NamedTuple):
@@ -77,6 +79,8 @@ def resize(
     color: str | None = None,
     dtype: DTypeLike | None = None,
     range: Sequence[float] | str | None = None,
+    clip: bool = False,
+    nodata: float | None = None,
     device: str | None = None,
     threads: int | None = None,
     **stages: Unpack[StageKeywords],
@@ -112,6 +116,8 @@ def resize(
             premultiply=alpha,
             linear_light=linear_light,
             color=color,
+            clip=clip,
+            nodata=None if nodata is None else keywords.nodata(nodata),
             dtype=keywords.dtype(dtype, arrays),
             range=keywords.value_range(range),
             **{name: tuple(value) if isinstance(value, list) else value for name, value in stages.items()},
@@ -140,6 +146,7 @@ def crop(
     overhang: str | None = None,
     dtype: DTypeLike | None = None,
     range: Sequence[float] | str | None = None,
+    nodata: float | None = None,
     out: Array | None = None,
     at: Sequence[int] | None = None,
     alpha: bool = False,
@@ -175,7 +182,7 @@ def crop(
             first = keywords.integers("start", first, len(size.values) if size else None)
             corners = Corners(first[::-1], keywords.integers("end", last, len(first))[::-1])
             request = Crop(corners=corners, overhang=overhang, fill=keywords.fill(fill), resize=scaling)
-            targets.append(_Target(_cropping(scaling, request), len(first)))
+            targets.append(_Target(_cropping(scaling, request, keywords.nodata(nodata)), len(first)))
         results = _run(targets, arrays, device, threads)
         if out is not None:
             return _paste(
@@ -188,15 +195,16 @@ _cropping = lru_cache(maxsize=256)(_Options)
 
 
 @lru_cache(maxsize=256)
-def _resizing(**options: Any) -> _Options:
-    return _Options(keywords.resize_from(**options))
+def _resizing(nodata: float | None, **options: Any) -> _Options:
+    return _Options(keywords.resize_from(**options), nodata=nodata)
 
 
 def _layout(options: _Options, shape: tuple[int, ...], dtype: np.dtype) -> Layout:
     alpha = bool(options.resize.premultiply)
     if alpha and shape[-1] < 2:
         raise RequestError("alpha=True, but the array has one channel", hint="put alpha last, after the colour")
-    return Layout(shape, dtype.newbyteorder("="), -4 if len(shape) == 4 else None, alpha)
+    nodata = None if options.nodata is None else checked_nodata(options.nodata, dtype)
+    return Layout(shape, dtype.newbyteorder("="), -4 if len(shape) == 4 else None, alpha, nodata=nodata)
 
 
 @lru_cache(maxsize=64)

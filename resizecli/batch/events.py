@@ -60,6 +60,10 @@ class Notice(NamedTuple):
     is_warning: bool = False  # Otherwise it is said only under -v.
 
 
+class Detail(str):
+    """A note on a file that is shown only in its line under -v, such as the filter that was chosen."""
+
+
 class ClosedPipe(BaseException):
     """Whoever was reading standard output has gone. It is no file's failure, so it passes their handlers."""
 

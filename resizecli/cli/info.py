@@ -16,7 +16,7 @@ from resizecli.errors import ResizeError
 if TYPE_CHECKING:
     from resizecli.formats.options import ReadOptions
 
-_COLUMNS = ("FILE", "FORMAT", "SIZE", "AXES", "TYPE", "COLOUR", "SPACING", "PROFILE", "ORIENTATION")
+_COLUMNS = ("FILE", "FORMAT", "SIZE", "AXES", "TYPE", "COLOUR", "SPACING", "PROFILE", "ORIENTATION", "FILTER")
 _ROWS_AT_ONCE = 1000  # Columns are fitted to this many rows, so that a huge folder is listed as it is read.
 
 
@@ -32,7 +32,7 @@ _ROWS_AT_ONCE = 1000  # Columns are fitted to this many rows, so that a huge fol
 @options.reading
 @options.max_pixels
 def info(**flags: Any) -> None:
-    """Show each source's format, size, axes, type, spacing, profile and orientation."""
+    """Show each source's format, size, axes, type, spacing, profile, orientation and default filter."""
     rows, failed, any_found = [_COLUMNS], False, False
     for found in _survey(options.gather(Selection, flags), options.read_options(flags)):
         any_found = True
@@ -88,6 +88,7 @@ def _row(found: dict[str, Any]) -> Any:
             f"{spacing} {found['unit'] or ''}".strip() if spacing else f"{dpi} dpi" if dpi else "-",
             found["profile"] or "-",
             str(found["orientation"]),
+            found["filter"],
         )
     )
 

@@ -107,7 +107,9 @@ reading = combine(
     option("--axes", group=READING, type=Parsed(str.upper, "AXES"), help="Override the file's axes, as in ZCYX."),
     option("--stack", group=READING, is_flag=True, help="Read a folder of slices as one volume."),
     option("--source-spacing", group=READING, type=Parsed(parse_spacing, "X[xYxZ]"),
-           help="The voxel size of sources that do not state one."),
+           help="The voxel size of sources that do not state one, as in 0.5um or 0.5x0.5x2um."),
+    option("--nodata", group=READING, type=float, metavar="VALUE|nan",
+           help="The stored value that means no data. It is left out of the filter.  [default: as the file declares]"),
 )  # fmt: skip
 
 encoding = combine(
@@ -177,6 +179,8 @@ def gather(kind: type[T], flags: Mapping[str, Any]) -> T:
 def read_options(flags: Mapping[str, Any]) -> ReadOptions:
     # Elsewhere the globs choose whole files, and must not change what the journal knows a result by.
     globs = (flags.get("include") or (), flags.get("exclude") or ())
+    steps, unit = flags.get("source_spacing") or (None, None)
+    flags = {**flags, "source_spacing": steps, "source_unit": unit}
     return gather(ReadOptions, {**flags, "slices": globs if flags.get("stack") else None})
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from resizecli.batch.events import Notice, Outcome, Progress
+from resizecli.batch.events import Detail, Notice, Outcome, Progress
 from resizecli.errors import ResizeError
 from resizecli.signals import Stopped
 
@@ -104,15 +104,16 @@ class _Reporter:
             if self.fractions:
                 self.fractions.pop(outcome.source, None)
             for note in outcome.notes:
-                self.note(outcome.source, note)
+                if not isinstance(note, Detail):
+                    self.note(outcome.source, note)
             if outcome.error:
                 self.say(_complaint(outcome.source, outcome.error, outcome.hint), once=True)
             if self.as_json:
                 sys.stdout.write(_as_json(outcome) + "\n")
             if self.lists and outcome.status in ("planned", "pruned"):
-                sys.stdout.write(showable(_as_line(outcome)) + "\n")
+                sys.stdout.write(showable(_as_line(outcome, self.verbose)) + "\n")
             elif self.verbose and not outcome.error:
-                self.say(_as_line(outcome))
+                self.say(_as_line(outcome, verbose=True))
         if self.as_json or self.lists:
             sys.stdout.flush()
 
@@ -179,10 +180,11 @@ def _complaint(name: str | None, message: str, hint: str | None) -> str:
     return f"{text}\n  hint: {printable(hint)}" if hint else text
 
 
-def _as_line(outcome: Outcome) -> str:
+def _as_line(outcome: Outcome, verbose: bool) -> str:
     if outcome.status == "pruned":
         return printable(f"{outcome.output} (pruned)")
     details = ["x".join(map(str, outcome.geometry[1])) if outcome.geometry else "", outcome.device or ""]
+    details += [note for note in outcome.notes if verbose and isinstance(note, Detail)]
     details.append("up to date" if outcome.status == "skipped" else "")
     detail = ", ".join(filter(None, details))
     return printable(f"{outcome.source} -> {outcome.output}") + (f" ({detail})" if detail else "")
@@ -201,6 +203,6 @@ def _as_json(outcome: Outcome) -> str:
         "offset": offset,
         "orientation": outcome.orientation,
         "bytes": outcome.size,
-        "notes": list(dict.fromkeys(outcome.notes)),
+        "notes": [note for note in dict.fromkeys(outcome.notes) if not isinstance(note, Detail)],
     }
     return json.dumps(line | {"error": outcome.error, "hint": outcome.hint} if outcome.error else line)

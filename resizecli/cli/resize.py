@@ -46,13 +46,13 @@ _resampling = combine(
            help="Pad every side with --fill, inside the size asked for."),
     option("--crop", group=GEOMETRY, type=Parsed(Box.parse, "WxH[+X+Y]"), help="Crop after resizing."),
     option("--spacing", group=GEOMETRY, type=Parsed(requests.parse_spacing, "X[xYxZ]"),
-           help="Instead of -s: a voxel size, in the file's unit."),
+           help="Instead of -s: a voxel size, as in 1mm or 0.5x0.5x2um.  [default unit: the file's]"),
     option("--normalized", group=GEOMETRY, is_flag=True, help="The table holds fractions of the picture's sides."),
     option("--fill", group=GEOMETRY, type=Parsed(requests.parse_fill, "VALUE"),
            help="For what lies outside the picture: a number, one for each channel, or a colour.  "
-                "[default: --background if given, or 0]"),
+                "[default: --background if given, or no-data, or 0]"),
     option("--filter", group=FILTERING, type=_FILTER, metavar="NAME",
-           help=f"{', '.join(NAMES)}.  [default: lanczos]"),
+           help=f"{', '.join(NAMES)}.  [default: lanczos; linear for measurements, such as scans and heights]"),
     option("--labels", group=FILTERING, is_flag=True, help="For masks: keep ids and the palette, and invent no value."),
     option("--like", group=FILTERING, type=Choice(requests.LIKES), metavar="NAME",
            help=f"Reproduce another library: {', '.join(requests.LIKES)}."),
@@ -74,6 +74,7 @@ _resampling = combine(
            help="Change the type and keep the values: uint8, int16, float32 and so on."),
     option("--range", group=VALUES, type=Parsed(requests.parse_range, "LO:HI|auto"),
            help="Map this span of values to the type's full span."),
+    option("--clip", group=VALUES, is_flag=True, help="Hold results between the source's least and greatest values."),
 )  # fmt: skip
 
 
@@ -162,8 +163,10 @@ def _execute(flags: Mapping[str, Any], table: str | None, request: Callable[[Res
             "--normalized describes a table, but none is given", "pass --boxes or --rois, or leave it out"
         )
     sized, shared = [], {**flags, "stages": requests.stages_for(flags), "fill": _fill(flags)}
+    steps, unit = flags["spacing"] or (None, None)
+    shared |= {"spacing": steps, "spacing_unit": unit}
     for size in flags["sizes"] or [None]:
-        name = str(size) if size else "x".join(f"{step:g}" for step in flags["spacing"] or ())
+        name = str(size) if size else "x".join(f"{step:g}" for step in steps or ()) + (unit or "").replace("µ", "u")
         sized.append(NamedRequest(gather(Resize, {**shared, "size": size}), {"size": name} if name else {}))
     task = ResizeCommand(read=options.read_options(flags), write=options.write_options(flags))
     if table is None:

@@ -23,6 +23,7 @@ from resizecli.formats.interface import Reading, RegionWriting, Writing
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.reader import Reader
 from resizecli.image.header import Header, Picture
+from resizecli.image.samples import checked_nodata
 from resizecli.locations import Location, locate
 from resizecli.ops.layout import Layout, Outline
 
@@ -73,6 +74,8 @@ def open_source(source: Location, options: ReadOptions) -> Reader:
             _check_size(header, options.max_pixels)
         if not options.orient:
             reader.headers = [header._replace(orientation=1) for header in reader.headers]
+        if options.nodata is not None:
+            reader.headers = [one._replace(nodata=checked_nodata(options.nodata, one.dtype)) for one in reader.headers]
         if options.page is not None or options.series is not None or options.axes or options.source_spacing:
             from resizecli.formats.selection import select
 
@@ -133,7 +136,9 @@ def _check_size(header: Header, max_pixels: int) -> None:
         )
 
 
-def layout_of(header: Header) -> Layout:
+def layout_of(header: Header, reader: Reader | None = None) -> Layout:
+    """With a reader, the layout also says whether the file is in a scientific format."""
+    is_scientific = reader and (FORMATS[reader.format].colors is None or reader.dialect in ("ImageJ", "OME"))
     depth_axis = header.axes.index("Z") - len(header.axes) if "Z" in header.axes else None
     spacing = tuple(map(header.grid.spacing.get, "XYZ")) if header.grid else (None, None, None)
     return Layout(
@@ -145,6 +150,11 @@ def layout_of(header: Header) -> Layout:
         spacing,
         color=header.color,
         even_chroma=header.even_chroma,
+        nodata=header.nodata,
+        labels=header.labels,
+        kept_calibration=header.calibration,
+        unit=header.grid and header.grid.unit,
+        origin="scientific file" if is_scientific else "file",
     )
 
 
@@ -173,7 +183,7 @@ def result_header(header: Header, outline: Outline) -> Header:
     bits = header.bits if outline.dtype == header.dtype else None
     return header._replace(
         shape=outline.shape, dtype=outline.dtype, color=color, alpha=alpha, orientation=1, bits=bits, grid=grid,
-        metadata=metadata, even_chroma=False,
+        metadata=metadata, even_chroma=False, nodata=header.nodata if outline.nodata is None else outline.nodata,
     )  # fmt: skip
 
 
@@ -188,6 +198,8 @@ def check(format: str, headers: Sequence[Header], options: WriteOptions) -> None
     row = FORMATS[format]
     if not row.writable:
         raise FormatError(f"{row.title} is read, but not written", "choose another with --format")
+    if headers and headers[0].labels:
+        options = replace(options, labels=True)
     kept = headers[: adapt.count_kept(row, headers, [])]
     if row.writes_regions:
         writer: RegionWriting = module_of(row.name)
@@ -201,6 +213,8 @@ def write(target: BinaryIO | str, format: str, pictures: Sequence[Picture], opti
     """Adapt the pictures to the format, apply the metadata policy, encode, and return warnings."""
     row = FORMATS[format]
     warnings: list[str] = []
+    if pictures[0].header.labels:
+        options = replace(options, labels=True)
     kept = adapt.count_kept(row, [picture.header for picture in pictures], warnings)
     adapted = [adapt.apply(row, picture, options, warnings) for picture in pictures[:kept]]
     writer: Writing = module_of(row.name)

@@ -16,6 +16,8 @@ class ReadOptions:
     stack: bool = False  # The source is a folder of slices.
     slices: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # Globs: those to include, and those to exclude.
     source_spacing: tuple[float, ...] | None = None
+    source_unit: str | None = None  # Of `source_spacing`. None is the file's own.
+    nodata: float | None = None  # Declare this stored value, in place of any that the file declares.
     max_pixels: int = 10**10
 
 

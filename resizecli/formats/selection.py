@@ -14,6 +14,7 @@ from resizecli.image.grid import Grid
 from resizecli.image.header import Header
 from resizecli.image.lazy import Arranged, LazyArray, Shape, whole
 from resizecli.image.samples import plain_color
+from resizecli.image.units import in_unit
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,9 @@ def select(reader: Reader, options: ReadOptions) -> Reader:
     if options.axes:
         views = [relabelled(view, options.axes) for view in views]
     if options.source_spacing:
-        views = [replace(view, header=_spaced(view.header, options.source_spacing)) for view in views]
+        views = [
+            replace(view, header=_spaced(view.header, options.source_spacing, options.source_unit)) for view in views
+        ]
     if options.page is not None:
         if sum(math.prod(view.header.shape[:-3]) for view in views) > 1:
             left_out.append(f"the {'frames' if views[0].header.animation else 'pages'} that --page leaves out")
@@ -143,7 +146,7 @@ def relabelled(view: View, letters: str) -> View:
     return replace(view, header=header, order=tuple(None if axis is None else view.order[axis] for axis in order))
 
 
-def _spaced(header: Header, spacing: tuple[float, ...]) -> Header:
+def _spaced(header: Header, spacing: tuple[float, ...], unit: str | None) -> Header:
     """The header with this spacing along x, y and z as displayed. One value serves every axis."""
     if len(spacing) != 2 and "Z" not in header.axes and "I" in header.axes:
         header = header._replace(axes=header.axes.replace("I", "Z"))
@@ -151,13 +154,14 @@ def _spaced(header: Header, spacing: tuple[float, ...]) -> Header:
         spacing *= 3 if "Z" in header.axes else 2
     steps = dict(zip("YXZ" if header.transposed else "XYZ", spacing, strict=False))
     if header.grid is None:
-        return header._replace(grid=Grid.along_axes(steps, None))
+        return header._replace(grid=Grid.along_axes(steps, unit))
     affine = np.array(header.grid.affine)
+    affine[:3] *= in_unit(1, header.grid.unit, unit)
     for axis, step in steps.items():
         column = affine[:3, "XYZ".index(axis)]
         column *= step / np.linalg.norm(column)
     known = "".join(axis for axis in "XYZ" if axis in steps or axis in header.grid.known)
-    return header._replace(grid=Grid.of(affine, header.grid.unit, known))
+    return header._replace(grid=Grid.of(affine, unit or header.grid.unit, known))
 
 
 def _page(views: Sequence[View], page: int) -> View:

@@ -3,6 +3,7 @@
 import io
 from typing import Any
 
+from resizecli.formats.files import layout_of
 from resizecli.formats.reader import Reader
 from resizecli.image.header import Header, Metadata
 
@@ -19,6 +20,7 @@ def summaries(reader: Reader) -> list[dict[str, Any]]:
             "series_count": len(reader.headers),
             "dialect": reader.dialect,
             **_summary(header),
+            "filter": layout_of(header, reader).default_filter(),
             "notes": notes,
         }
         for series, header in enumerate(reader.headers)

@@ -1,10 +1,11 @@
 """What is true of samples by their type and number alone."""
 
+import math
 from typing import Literal
 
 import numpy as np
 
-from resizecli.errors import FormatError
+from resizecli.errors import FormatError, RequestError
 
 Color = Literal["gray", "rgb", "cmyk", "lab", "palette", "data"]  # "data": channels that are not a colour.
 # CMYK samples are amounts of ink: 0 is bare paper. Lab is in ICC's encoding, with a and b offset by half the range.
@@ -13,6 +14,25 @@ Color = Literal["gray", "rgb", "cmyk", "lab", "palette", "data"]  # "data": chan
 def white_of(dtype: np.dtype) -> int:
     """The value of white, and of opaque alpha."""
     return int(np.iinfo(dtype).max) if dtype.kind in "iu" else 1
+
+
+def as_sample(value: float, dtype: np.dtype) -> float | None:
+    """The value as this type would store it, or None if it cannot."""
+    if dtype.kind != "f":
+        return int(value) if np.iinfo(dtype).min <= value <= np.iinfo(dtype).max and value % 1 == 0 else None
+    if math.isnan(value):
+        return math.nan  # Always the same object, which a cache can recognise.
+    with np.errstate(over="ignore"):
+        stored = float(dtype.type(value))
+    return stored if math.isfinite(stored) == math.isfinite(value) else None
+
+
+def checked_nodata(value: float, dtype: np.dtype) -> float:
+    """A no-data value that the user gave."""
+    if (stored := as_sample(value, dtype)) is None:
+        hint = "give the value that is stored where there is no data"
+        raise RequestError(f"--nodata is {value:.10g}, which is not a value of {dtype}", hint)
+    return stored
 
 
 def plain_color(samples: int) -> Color:

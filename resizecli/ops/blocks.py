@@ -191,4 +191,5 @@ def _scratch(step: Step, before: Shape, after: Shape) -> int:
     for axis in sorted(step.tables, key=lambda axis: after[axis] / before[axis]):
         counts.append(counts[-1] // before[axis] * after[axis])
     between = counts if step.light else counts[1:-1]
-    return sum(sorted(between)[-2:]) * (8 if step.precision == "float64" else 4)
+    floats = sum(sorted(between)[-2:])
+    return (2 * (floats + counts[-1]) if step.nodata else floats) * (8 if step.precision == "float64" else 4)

@@ -1,6 +1,6 @@
 """What an operation knows before it sees pixels, and what it promises about its result."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -21,12 +21,28 @@ class Layout(NamedTuple):
     calibration: tuple[float, float] | None = None  # A slope and intercept that a change of type or range applies.
     nodata: float | None = None  # These two are as in a header.
     labels: bool = False
+    kept_calibration: tuple[float, float] | None = None  # One that the result declares too. A fill is a real value.
+    unit: str | None = None  # Of `spacing`.
+    origin: Literal["array", "file", "scientific file"] = "array"
     stretch: tuple[float, float] = (1, 1)  # Along the displayed x and y: what makes its pixels square, for a size.
 
     @property
     def transposed(self) -> bool:
         """Whether the stored rows are displayed as columns."""
         return self.orientation in TRANSPOSING
+
+    def default_filter(self, resamples_depth: bool = False) -> str:
+        """Measurements must not ring. An array declares nothing, so it is taken for a picture."""
+        if self.labels:
+            return "nearest"
+        is_8_bit, is_rgb = self.dtype == np.uint8, self.color == "rgb"
+        is_measurement = (
+            (self.origin == "scientific file" and not (is_8_bit and is_rgb))
+            or self.dtype.kind != "u"
+            or (self.color in ("gray", "data") and not is_8_bit)
+            or resamples_depth
+        )
+        return "linear" if is_measurement and self.origin != "array" else "lanczos"
 
 
 class Outline(NamedTuple):
@@ -40,3 +56,5 @@ class Outline(NamedTuple):
     max_reduction: int = 1  # The smallest decode that keeps the quality floor: 1, 2, 4 or 8.
     needs_extrema: bool = False  # Whether the plan depends on the source's least and greatest values.
     notes: tuple[str, ...] = ()  # For the user, each said once a run.
+    nodata: float | None = None  # The result's. None leaves it as the source declares it.
+    filter: str = ""  # For the user: what samples the axes that are resized.

@@ -79,6 +79,8 @@ class LazyDriver:
 
         def note(_: Region, block: np.ndarray) -> None:
             block = block[..., : -1 if step.skip_alpha else None]
+            if step.nodata is not None:
+                block = block[block != step.nodata]
             if (block := block[np.isfinite(block)] if block.dtype.kind == "f" else block).size:
                 ends.extend((block.min().item(), block.max().item()))
 

@@ -23,10 +23,11 @@ class Call(NamedTuple):
 
 
 class Extrema(NamedTuple):
-    """The least and the greatest finite value, or (0, 0) if there is none."""
+    """The least and the greatest finite value other than `nodata`, or (0, 0) if there is none."""
 
     array: Array
     skip_alpha: bool
+    nodata: float | None = None
 
 
 class Pointwise(NamedTuple):
@@ -123,7 +124,8 @@ def _at_once(backend: Backend, step: Extrema | Pointwise | Scan) -> Any:
         return step.take(whole(step.array.shape), backend.download([step.array])[0])
     if isinstance(step, Pointwise):
         return step.function(backend, *step.arrays)
-    return backend.extrema(backend.upload([step.array[..., :-1]])[0] if step.skip_alpha else step.array)
+    array = backend.upload([step.array[..., :-1]])[0] if step.skip_alpha else step.array
+    return backend.extrema(array, step.nodata)
 
 
 def _listed(asked: Step | list[Step]) -> list[Step]:

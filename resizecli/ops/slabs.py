@@ -6,13 +6,15 @@ outputs that it reaches. Taps are added in the order that the CPU adds them in m
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from resizecli.backends.base import Backend
+from resizecli.backends.cpu.pointwise import renormalize, split_missing
 from resizecli.backends.cpu.sums import first_pass, sums_floats
 from resizecli.backends.plan import Sum, Weights, result_shape
-from resizecli.image.lazy import LazyArray, Region, Shape, Stored, block_shape, extent, relative, tiles, whole
+from resizecli.image.lazy import LazyArray, Mapped, Region, Shape, Stored, block_shape, extent, relative, tiles, whole
 from resizecli.ops.blocks import MOST_READINGS, Computed, narrow
 
 # Makes room for an array outside memory. It returns the array, and a function that writes a region of it.
@@ -46,15 +48,25 @@ class SlabSum:
         if number:  # Padding moves strips and chunks, but a line or a plane that was decoded whole still is.
             lengths = zip(self._grain, array.source.shape, before.shape, strict=True)
             self._grain = tuple(new if grain >= old else min(grain, new) for grain, old, new in lengths)
-        self._window, (step,) = narrow((step,), whole(result_shape(step, before.shape)))
         assert isinstance(step, Sum)
-        self._first = first = first_pass(step, before.dtype)
+        nodata, dtype, channels = step.nodata, step.dtype, before.shape[-1]
+        if nodata:
+            step = replace(step, dtype=first_pass(step, before.dtype).dtype, nodata=None)
+            self.source = Mapped(self.source, partial(split_missing, nodata[0], step.dtype), step.dtype, 2 * channels)
+            self._grain = (*self._grain[:-1], 2 * channels)
+        self._window, (step,) = narrow((step,), whole(result_shape(step, self.source.shape)))
+        assert isinstance(step, Sum)
+        self._first = first = first_pass(step, self.source.dtype)
         self._table = step.tables[first.axis]
         shape = result_shape(Sum({first.axis: self._table}, first.dtype), extent(self._window))
         self._totals, self._write = spool(shape, first.dtype)
         for region in tiles(whole(shape), block_shape(self._totals, self._budget // 2)):
             self._write(region, np.zeros(extent(region), first.dtype))
         self.result = replace(array, source=self._totals, plan=(first.rest, *array.plan[number + 1 :]), backend=cpu)
+        if nodata:
+            sums = Computed(self._totals, (first.rest,), cpu, array.budget // 2)
+            summed = Mapped(sums, partial(renormalize, nodata[1], dtype), dtype, channels)
+            self.result = replace(self.result, source=summed, plan=array.plan[number + 1 :])
 
     def regions(self) -> Iterator[Region]:
         """They begin where the source's strips or chunks do, so that none is decoded twice."""

@@ -12,6 +12,17 @@ from resizecli.sampling import tables
 from resizecli.sampling.coordinates import TIE, Span, line, nearest
 from resizecli.sampling.windows import Method, interpolates, windows
 
+# Each tap that is added in float32 may cost 1/500 of a 16-bit level, or 1/130000 of an 8-bit one.
+MOST_FLOAT32_TAPS, MOST_8_BIT_TAPS = 256, 32768
+
+
+def most_taps(span: Span, method: Method) -> float:
+    """About how many samples an output reads."""
+    if method.filter == "nearest" or not (method.antialias or method.filter.endswith("area")):
+        return 1
+    curve = CURVES.get(method.filter.rpartition("-")[2])
+    return min(span.length, abs(span.step) * (2 * curve.radius if curve else 1))
+
 
 def copies(span: Span, method: Method) -> bool:
     """Whether every output is one source sample, unchanged."""
@@ -70,10 +81,9 @@ def _picked(span: Span, method: Method, rows: range) -> Picks | None:
         index = nearest(span, method.coords, method.rounding, method.nearest)[rows.start : rows.stop]
     else:
         index = nearest(span, "half-pixel", "half-up")[rows.start : rows.stop]
-    # Rounding alone never reaches the border.
-    return tables.picks(
-        tables.inside(index, span.length, method.border if span.overhangs else "replicate"), span.length
-    )
+    # Libraries hold an index inside the source when only its rounding took it out.
+    border = "replicate" if method.like_library and not span.overhangs else method.border
+    return tables.picks(tables.inside(index, span.length, border), span.length)
 
 
 def _round_weights(weights: np.ndarray, library: str) -> None:

@@ -65,12 +65,21 @@ def test_stored_keys_never_change(parse):
         assert (found.work(request), found.step(request)) == (work, step), line
 
 
+def test_naming_a_former_default_does_not_repeat_old_work_in_place(parse):
+    command, request = parse("resize a.jpg -s 50%")
+    old = keys.Keys(command).of_version_1(request)
+    command, request = parse("resize a.jpg -s 50% --filter lanczos")
+    assert old <= keys.Keys(command).of_version_1(request)
+
+
 SPELLINGS = [
-    ["-s 50%", "-s 50.0%", "-s 50%x50%", "-s 50%x", "-s 50% --fit inside", "-s 50%!", "-s 50% --filter lanczos3"],
+    ["-s 50%", "-s 50.0%", "-s 50%x50%", "-s 50%x", "-s 50% --fit inside", "-s 50%!"],
+    ["-s 50% --filter lanczos", "-s 50% --filter lanczos3"],
     ["-s 50%x25%", "-s 50%x25% --fit fill"],
     ["-s 50%x25% --fit inside"],
     ["-s 50", "-s 50x50", "-s 50 --fit inside --gravity center --antialias --coords half-pixel --rounding half-up"],
-    ["-s 50 --no-enlarge", "-s 50>", "-s 50> --border replicate --cubic-a -0.5 --fill 0 --metadata safe"],
+    ["-s 50 --no-enlarge", "-s 50>", "-s 50> --border replicate --cubic-a -0.5 --metadata safe"],
+    ["-s 50> --fill 0"],
     ["-s 50^", "-s 50 --fit outside", "-s 50^ --background white"],
     ["-s 50^ --fit cover", "-s 50 --fit cover --gravity centre"],
     ["-s 50x"],

@@ -34,7 +34,7 @@ def test_the_table_lines_up(folder):
 
     assert cells[title.index("SIZE") :].startswith("40x30x8 ")
     assert cells[title.index("SPACING") :].startswith("0.2x0.2x0.5 µm ")
-    assert photo[title.index("ORIENTATION") :] == "6"
+    assert photo[title.index("ORIENTATION") :].split(" " * 12) == ["6", "lanczos"]
 
 
 def test_no_pixel_is_read(tmp_path):

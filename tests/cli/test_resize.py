@@ -136,7 +136,7 @@ def test_a_note_is_said_once_a_run_and_quiet_says_nothing():
 def test_verbose_names_each_file_and_the_device():
     lines = run("resize a.png -s 30 -o b.png -v").stderr.splitlines()
 
-    assert lines[:2] == ["resizecli: running on cpu, as asked", "a.png -> b.png (30x20, cpu)"]
+    assert lines[:2] == ["resizecli: running on cpu, as asked", "a.png -> b.png (30x20, cpu, lanczos)"]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from resizecli.backends.plan import CHANNELS, NAN_STAYS, UNBOUNDED, Convert, Light, neighbours
+from resizecli.backends.plan import CHANNELS, MOST_MISSING, NAN_STAYS, UNBOUNDED, Convert, Light, neighbours
 
 CHUNK = 1 << 15  # Samples whose float64 copies stay in cache.
 
@@ -38,6 +38,19 @@ def _convert_chunk(step: Convert, pixels: np.ndarray, out: np.ndarray) -> None:
     equal = out == result
     out[equal] = np.where(is_below[equal], *neighbours(result, out.dtype))
     out[(pixels == source) | np.isnan(pixels)] = result
+
+
+def split_missing(nodata: float, work: np.dtype, pixels: np.ndarray) -> np.ndarray:
+    """What a sum with no-data adds up, as twice the channels: the valid values, and then a 1 for each missing one."""
+    missing = (pixels == nodata) | np.isnan(pixels)
+    return np.concatenate([np.where(missing, 0, pixels), missing], CHANNELS, dtype=work)
+
+
+def renormalize(nodata: float, dtype: np.dtype, sums: np.ndarray) -> np.ndarray:
+    """The result of a sum with no-data, from the sums of those channels."""
+    values, missing = np.split(sums, 2, CHANNELS)
+    means = values / np.where(missing > MOST_MISSING, np.nan, 1 - missing)
+    return convert(Convert(dtype, nodata=(np.nan, nodata)), means)
 
 
 def store(values: np.ndarray, out: np.ndarray, bias: float = 0.5) -> None:

@@ -44,7 +44,7 @@ class FirstPass(NamedTuple):
 
 def sums_floats(step: Sum, source: np.dtype) -> bool:
     """Whether it has a `first_pass`. Integers are summed only where windows are short."""
-    return not step.sign and not step.nodata and _work(step, source, None).startswith("float")
+    return not step.sign and _work(step, source, None).startswith("float")
 
 
 def first_pass(step: Sum, source: np.dtype) -> FirstPass:

@@ -12,6 +12,7 @@ from resizecli.backends.base import Array
 from resizecli.batch.commands import cascade
 from resizecli.batch.commands.handler import Handler, OutputFile, Result, displayed_size, pixel_bytes
 from resizecli.batch.commands.specs import ResizeCommand
+from resizecli.batch.events import Detail
 from resizecli.batch.schedule.job import NamedRequest
 from resizecli.errors import RequestError
 from resizecli.formats import files
@@ -37,20 +38,22 @@ class Resizer(Handler[ResizeCommand, Reader]):
         asked, scaling = request.request, scaling_of(request.request)
         scenes, sources, notes = [], [], list[str]()
         for header in reader.headers:
-            layout = files.layout_of(header)
+            layout = files.layout_of(header, reader)
             if header.pixel_aspect != 1 and scaling.size and not scaling.like:
                 layout, header = _squared(layout, header)
                 notes.append(SQUARED_NOTE)
             # A slope and intercept are applied when a range is mapped, or the new type cannot keep them beside it.
             lost = header.calibration and scaling.dtype and "calibration" not in FORMATS[format].carries
             if scaling.range or lost:
-                layout, header = layout._replace(calibration=header.calibration), uncalibrated(header)
+                layout = layout._replace(calibration=header.calibration, kept_calibration=None)
+                header = uncalibrated(header)
             scenes.append(Scene(asked, layout))
             sources.append(header)
         result = Result([OutputFile(format, [])], _Rendering(()), 0)
         describe = partial(self._describe, sources, notes)
         describe(result, tuple(scenes))
-        result.may_cascade = len(reader.reductions) > 1 and cascade.is_plain(asked)
+        if len(reader.reductions) > 1 and layout.nodata is None and layout.default_filter() == "lanczos":
+            result.may_cascade = cascade.is_plain(asked)
         if scaling.stages and scaling.stages[0].chooses:
             result.revise, result.unchanged = describe, False
             result.memory *= 2  # A trimmed picture may fill more of its box than the whole one.
@@ -63,7 +66,7 @@ class Resizer(Handler[ResizeCommand, Reader]):
         file.check_pixels(self.command.read.max_pixels)
         files.check(file.format, file.headers, self.command.write)
         file.scale, file.offset = outlines[0].scale, outlines[0].offset
-        file.notes = notes + [note for outline in outlines for note in outline.notes]
+        file.notes = notes + [note for outline in outlines for note in outline.notes] + [Detail(outlines[0].filter)]
         result.compute, result.memory = _Rendering(scenes), 2 * pixel_bytes(file.headers)
         result.max_reduction = min(outline.max_reduction for outline in outlines)
         result.unchanged = file.scale[0] == 1 and all(map(routine.keeps_every_pixel, scenes))
@@ -83,7 +86,8 @@ class Resizer(Handler[ResizeCommand, Reader]):
 
     def needs_exact_decode(self, request: NamedRequest) -> bool:
         scaling = scaling_of(request.request)
-        return bool(scaling.like or scaling.full_decode or scaling.labels or any(it.chooses for it in scaling.stages))
+        needs_values = scaling.labels or self.command.read.nodata is not None
+        return bool(scaling.like or scaling.full_decode or needs_values or any(it.chooses for it in scaling.stages))
 
     def run(
         self, due: Sequence[Result], outlined: Sequence[Result], reader: Reader, arrays: Sequence[Array], reduction: int

@@ -35,7 +35,7 @@ def _options_of(it: Any) -> Spelled:
         case ReadOptions():  # `max_pixels` changes no result.
             return {"labels": it.labels or None, "orient": _unless(True, it.orient), "axes": it.axes, "page": it.page,
                     "series": it.series, "stack": it.stack or None, "slices": _unless(((), ()), it.slices),
-                    "source_spacing": it.source_spacing}
+                    "source_spacing": it.source_spacing, "source_unit": it.source_unit, "nodata": it.nodata}
         case WriteOptions():
             return {"quality": it.quality, "lossless": it.lossless or None, "progressive": it.progressive or None,
                     "compression": it.compression, "dpi": it.dpi, "metadata": _unless("safe", it.metadata),
@@ -50,7 +50,8 @@ def _options_of(it: Any) -> Spelled:
                     "fill": it.fill, "color": it.color, "like": it.like, "premultiply": it.premultiply,
                     "full_decode": it.full_decode or None, "labels": it.labels or None,
                     "margin": it.margin, "stages": it.stages or None,
-                    "linear_light": it.linear_light or None, "dtype": it.dtype, "range": it.range}
+                    "linear_light": it.linear_light or None, "dtype": it.dtype, "range": it.range,
+                    "clip": it.clip or None, "spacing_unit": it.spacing_unit}
         case Crop():
             return {"box": it.box, "corners": it.corners, "region": it.region, "gravity": it.gravity,
                     "overhang": it.overhang, "fill": it.fill, "canvas": it.canvas, "resize": it.resize}
@@ -90,7 +91,7 @@ def _drop_defaults(given: Spelled) -> None:
         given[name] = ALIASES.get(given[name], given[name])
     if "stages" in given:
         given["stages"] = tuple((stage.name, *stage.values) for stage in given["stages"])
-    defaults: Spelled = {"margin": (0, False), "overhang": "error", "gravity": "centre", "fill": (0,)}
+    defaults: Spelled = {"margin": (0, False), "overhang": "error", "gravity": "centre"}
     if given.get("gravity") == "center":
         del given["gravity"]
     if "fill" in given and given.keys() & {"box", "corners", "region"}:
@@ -99,7 +100,8 @@ def _drop_defaults(given: Spelled) -> None:
         defaults |= {"coords": "half-pixel", "rounding": "half-up"}
     preset = preset_for(given.get("like"), given.get("antialias"), given.get("coords"))
     defaults |= {"border": preset.border, "antialias": preset.antialias, "cubic_a": preset.cubic_a}
-    defaults["filter"] = "nearest" if "labels" in given else preset.filter
+    if given.keys() & {"labels", "like"}:  # Otherwise the default filter depends on the source, as the fill does.
+        defaults["filter"] = "nearest" if "labels" in given else preset.filter
     if size := given.get("size"):
         values, percent = size["values"], size.get("percent", ())
         sides = [(value, "%" if percent[i : i + 1] == (True,) else "") for i, value in enumerate(values)]
@@ -165,6 +167,10 @@ class Keys:
             commands += [{**self._as_typed, "write": write} for write in (plain_write, {})]
         if isinstance(named.request, Resize) and (size := (canonical := spell(named.request)).get("size")):
             side = size.partition("x")[0]
+            for name, former_default in (("filter", "lanczos"), ("fill", (0,))):
+                if canonical.get(name) == former_default and "like" not in canonical:
+                    requests += [{key: value for key, value in one.items() if key != name} for one in requests if one]
+                    del canonical[name]
             for typed in [size, *([side, side.replace("%", ".0%")] if size == f"{side}x{side}" else [])]:
                 with suppress(ValueError):
                     requests.append({**canonical, "size": spell(Size.parse(typed), canonical=False)})

@@ -33,7 +33,7 @@ def check_shapes(a: Shape, b: Shape, mask: Shape) -> None:
 def blend(scheme: Scheme, a: Array, b: Array, mask: Array, mask_white: float = 1.0) -> Routine[Array]:
     """`a` where the mask is white and `b` where it is black, in the type of `scheme`."""
     real = summing_type(scheme.dtype)
-    bands = replace(scheme, dtype=real, alpha=False)
+    bands = replace(scheme, dtype=real, alpha=False, nodata=None, labels=False)
     if scheme.alpha:  # Colour that nobody could see must not show through, so the bands are premultiplied.
         a, b = yield from together([converted(a, real), converted(b, real)])
         a, b = yield [Pointwise(partial(_on_host, _premultiply, scheme.dtype), (each,)) for each in (a, b)]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,8 @@ def decompose(scheme: Scheme, picture: Array, turn: Plan = ()) -> Routine[Parts]
         return (yield from _arm_bands(scheme, picture))
 
     parts = {}
+    if (nodata := _hidden_nodata(scheme)) is not None:
+        picture = yield Call((Convert(scheme.level_type, nodata=(nodata, math.nan)),), picture)
     fine = yield from converted(picture, scheme.level_type)
     # A NaN would spread through the coarse levels and come back over the whole picture, so it stays in the finest band.
     smooth = (yield Pointwise(_without_holes, (fine,))) if scheme.bands and picture.dtype.kind == "f" else fine
@@ -57,6 +60,8 @@ def rebuild(scheme: Scheme, parts: Mapping[str, Array], gains: Sequence[float] =
         arm_top = level == scheme.levels - 1
         add = _add(scheme, level, dtype, 1) if arm_top else _up(scheme, level, working, dtype, sign=1)
         picture = yield Call(add, picture, band, kept=level > 0)
+    if (nodata := _hidden_nodata(scheme)) is not None:
+        return (yield Call((Convert(scheme.dtype, nodata=(math.nan, nodata)),), picture))
     return (yield from converted(picture, scheme.dtype))
 
 
@@ -84,6 +89,11 @@ def converted(array: Array, dtype: np.dtype, scale: float = 1.0) -> Routine[Arra
     return (yield Call((Convert(dtype, scale),), array))
 
 
+def _hidden_nodata(scheme: Scheme) -> float | None:
+    """The value that the bands hold as NaN, since floats would not come back exactly, as integers do."""
+    return scheme.nodata if scheme.dtype.kind == "f" else None
+
+
 def _without_holes(backend: Backend, array: Array) -> Array:
     filled = backend.without_holes(array)
     return array if filled is None else filled
@@ -107,11 +117,13 @@ def _arm_bands(scheme: Scheme, fine: Array) -> Routine[Parts]:
 @tables.cached
 def _down(scheme: Scheme, level: int) -> Plan:
     """From this level to the next."""
+    shape, precision = scheme.shape_at(level), _precision(scheme.level_type, 4 * len(scheme.axes))
+    if scheme.labels and scheme.kind == "gaussian":
+        return (Gather({axis: tables.thinning(shape[axis], scheme.like == "acl") for axis in scheme.axes}),)
     if scheme.like == "acl":
         return _arm_blur(scheme, level, halving=True)
-    shape, precision = scheme.shape_at(level), _precision(scheme.level_type, 4 * len(scheme.axes))
     weights = {axis: tables.reducing(shape[axis], precision) for axis in scheme.axes}
-    return (Sum(weights, scheme.level_type, precision, light=_light(scheme)),)
+    return (Sum(weights, scheme.level_type, precision, **_loading(scheme)),)
 
 
 @tables.cached
@@ -136,15 +148,18 @@ def _add(scheme: Scheme, level: int, result: np.dtype, sign: int) -> Plan:
 def _arm_blur(scheme: Scheme, level: int, halving: bool) -> Plan:
     shape, padded = scheme.shape_at(level), scheme.fill is not None
     weights = {axis: tables.arm_blurring(shape[axis], padded, halving) for axis in scheme.axes}
-    blur = Sum(weights, scheme.dtype, bias=0.0, light=_light(scheme))
+    blur = Sum(weights, scheme.dtype, bias=0.0, **_loading(scheme))
     if not padded:
         return (blur,)
     fill = np.full(shape[-1], scheme.fill, scheme.dtype)
     return Gather({axis: tables.padding(shape[axis]) for axis in scheme.axes}, fill), blur
 
 
-def _light(scheme: Scheme) -> Light | None:
-    return Light(white_of(scheme.dtype), alpha=True) if scheme.alpha else None
+def _loading(scheme: Scheme) -> dict[str, Any]:
+    """How a blur treats no-data or alpha. Bands filter no-data as any other value, since they give it back exactly."""
+    if scheme.nodata is not None and scheme.kind == "gaussian":
+        return {"nodata": (scheme.nodata, scheme.nodata)}
+    return {"light": Light(white_of(scheme.dtype), alpha=True)} if scheme.alpha else {}
 
 
 def _precision(dtype: np.dtype, fraction_bits: int) -> Precision:

@@ -1,6 +1,6 @@
 """What a pyramid consists of, which a request and a layout decide without any pixels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ from resizecli.errors import RequestError
 from resizecli.ops.layout import Layout
 from resizecli.ops.pyramid.request import PyramidRequest
 from resizecli.ops.pyramid.tables import arm_phase, half
+from resizecli.ops.resize.values import source_nodata
 
 SMALLEST_DEFAULT_SIDE = 16
 
@@ -42,6 +43,8 @@ class Scheme:
     like: str = "opencv"
     alpha: bool = False
     fill: int | None = None  # Arm's constant border.
+    nodata: float | None = None
+    labels: bool = False
 
     @property
     def level_type(self) -> np.dtype:
@@ -135,7 +138,8 @@ def scheme_for(request: PyramidRequest, layout: Layout) -> Scheme:
     constant = request.border == "constant" or request.fill is not None
     levels = _count_levels(request.levels, [shape[axis] for axis in axes])
     fill = int(request.fill or 0) if constant else None
-    return Scheme(tuple(shape), dtype, levels, axes, request.kind, request.like, layout.alpha, fill)
+    scheme = Scheme(tuple(shape), dtype, levels, axes, request.kind, request.like, layout.alpha, fill)
+    return replace(scheme, nodata=source_nodata(layout), labels=layout.labels)
 
 
 def _count_levels(asked: int | None, sides: list[int]) -> int:

@@ -57,5 +57,11 @@ def arm_expanding(length: int) -> Weights:
 
 
 @cached
+def thinning(length: int, like_arm: bool) -> Picks:
+    """The samples on which the next level's are centred, for labels."""
+    return picks(np.arange(arm_phase(length) if like_arm else 0, length, 2), length)
+
+
+@cached
 def padding(length: int) -> Picks:
     return picks(inside(np.arange(-RADIUS, length + RADIUS), length, "constant"), length)

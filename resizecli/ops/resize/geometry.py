@@ -224,6 +224,8 @@ def _pad(axes: list[Axis], width: int) -> None:
 
 
 def _space(axes: list[Axis], targets: tuple[float, ...], resize: Resize, layout: Layout) -> None:
+    from resizecli.image.units import METRES, in_unit  # A plain resize does not load it.
+
     _needs_depth(axes, len(targets), "--spacing")
     known = list(layout.spacing)
     if layout.transposed:
@@ -236,6 +238,13 @@ def _space(axes: list[Axis], targets: tuple[float, ...], resize: Resize, layout:
                 f"--spacing needs the voxel size, but the file gives none for {name}",
                 hint="state it with --source-spacing, such as --source-spacing 0.5x0.5x2, or use --size",
             )
+        if resize.spacing_unit and layout.unit not in METRES:
+            stated = f"is in {layout.unit!r}" if layout.unit else "has no unit"
+            raise RequestError(
+                f"--spacing is in {resize.spacing_unit}, but the file's voxel size {stated}",
+                hint="leave the unit out, or state the size with its unit, such as --source-spacing 0.5um",
+            )
+        spacing = in_unit(spacing, layout.unit, resize.spacing_unit)
         factor = min(spacing / target, 1) if resize.no_enlarge else spacing / target
         axis.resampled = True
         # Files hold spacing in float32, which would leave a half just short.

@@ -229,10 +229,15 @@ def parse_range(text: str) -> Range:
     return ends[0], ends[1]
 
 
-def parse_spacing(text: str) -> tuple[float, ...]:
-    spacing = _numbers(_plain(text), "x")
-    if not 1 <= len(spacing) <= 3 or min(spacing) <= 0:
-        raise RequestError(
-            f"cannot read {text!r} as a spacing", hint="write one to three numbers above 0, such as 0.5 or 0.5x0.5x2"
-        )
-    return spacing
+def parse_spacing(text: str) -> tuple[tuple[float, ...], str | None]:
+    """The steps, and any unit. A number that has no unit takes the last one that is given, as in `0.5x0.5x2um`."""
+    from resizecli.image import units  # A plain resize does not load it.
+
+    parts = [re.findall(r"^(.*[\d.])(\D*)$", part) or [("", "")] for part in _plain(text).split("x")]
+    numbers, names = zip(*(part[0] for part in parts), strict=True)
+    steps, given = _numbers("x".join(numbers), "x"), [units.unit_symbol(name.replace("å", "Å")) for name in names]
+    if not 1 <= len(steps) <= 3 or min(steps) <= 0 or not {*given} <= {None, *units.METRES}:
+        hint = "write one to three numbers above 0, with or without a unit of length, such as 0.5, 1mm or 0.5x0.5x2um"
+        raise RequestError(f"cannot read {text!r} as a spacing", hint=hint)
+    unit = next(filter(None, reversed(given)), None)
+    return tuple(units.in_unit(step, own, unit) for step, own in zip(steps, given, strict=True)), unit

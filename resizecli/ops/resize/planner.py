@@ -1,11 +1,27 @@
 """A request and a layout become an outline of the result, or the plan that makes it."""
 
+import math
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from resizecli.backends.plan import CHANNELS, Gather, Light, Plan, Precision, Sum, Weights, X, Y
+from resizecli.backends.plan import (
+    CHANNELS,
+    NAN_STAYS,
+    UNBOUNDED,
+    Convert,
+    Gather,
+    Light,
+    NoData,
+    Plan,
+    Precision,
+    Sum,
+    Weights,
+    X,
+    Y,
+)
 from resizecli.errors import RequestError
 from resizecli.ops import channels
 from resizecli.ops.layout import Layout, Outline
@@ -14,12 +30,13 @@ from resizecli.ops.resize.geometry import Axis, lay_out
 from resizecli.ops.resize.methods import methods_for
 from resizecli.ops.resize.reduction import max_reduction, reduced
 from resizecli.ops.resize.requests import Crop, Request, Resize
-from resizecli.sampling.axis import copies, sample
+from resizecli.sampling.axis import MOST_8_BIT_TAPS, MOST_FLOAT32_TAPS, copies, most_taps, sample
 from resizecli.sampling.coordinates import Span, line
 from resizecli.sampling.presets import Preset, preset_for
 from resizecli.sampling.windows import Method
 
 DEPTH_NOTE = "depth is left alone; to resize it too, give three values, such as -s 256x256x64 or -s 50%x50%x50%"
+LABELS_NOTE = "it is declared a label image, so its ids are kept, as with --labels"
 
 _UNSCALED, _COPY, _UINT8 = Resize(), Method("nearest"), np.dtype(np.uint8)
 
@@ -35,6 +52,7 @@ class _Resolved(NamedTuple):
     methods: list[Method]
     precision: Precision
     fill: np.ndarray | None
+    nodata: NoData | None
     outline: Outline
 
 
@@ -65,28 +83,53 @@ def plan(request: Request, layout: Layout, reduction: int = 1, extrema: values.E
     before, tables, after = placement.arrange(parts, layout)
     dtype = job.outline.dtype
     if dtype == layout.dtype and not values.is_mapped(job.resize, layout):
-        return *_filled(before, job, dtype), *_sums(tables, job, layout, dtype), *_filled(after, job, dtype)
-    return *_converting(before, tables, job, layout, extrema), *_filled(after, job, dtype)
+        steps = *_filled(before, job, dtype), *_sums(tables, job, dtype, job.nodata)
+    else:
+        steps = _converting(before, tables, job, extrema)
+    if tables and (job.resize.clip or job.resize.range):
+        bounds = values.bounds(job.resize, layout, extrema)
+        steps = _clipped(steps, job, dtype, _with_fill(bounds, job) if before and placement.pads(before) else bounds)
+    return *steps, *_filled(after, job, dtype)
 
 
 def _converting(
-    before: Gather | None, tables: dict[int, Weights], job: _Resolved, layout: Layout, extrema: values.Extrema | None
+    before: Gather | None, tables: dict[int, Weights], job: _Resolved, extrema: values.Extrema | None
 ) -> Plan:
     """The gather and the sum, with a change of type or range put where it touches the fewest samples."""
-    resize, source, dtype = job.resize, layout.dtype, job.outline.dtype
+    resize, layout, source, dtype = job.resize, job.layout, job.layout.dtype, job.outline.dtype
     scale, offset = values.mapping(resize, layout, extrema)
     working = channels.summing_type(source, dtype) if tables else dtype
+    old, new = job.nodata or NAN_STAYS
     # The fill is of the result's type, and the sRGB curve is of its range: both need converted samples.
     padded = before and placement.pads(before)
     if not tables or padded or _is_wide_integer(source) or (resize.range and resize.linear_light):
         take, pad = placement.split(before) if before else (None, None)
-        converted = values.conversion(resize, layout, scale, offset, source, working)
-        summed = _sums(tables, job, layout, dtype, mapped=True)
+        converted = values.conversion(resize, layout, Convert(working, scale, offset, nodata=(old, new)), source)
+        bounds = values.bounds(resize, layout, None)
+        if not tables or _with_fill(bounds, job) != bounds:  # Clipping after the sum would have to spare the fill.
+            converted = _clipped(converted, job, working, bounds)
+        summed = _sums(tables, job, dtype, job.nodata and (new, new), mapped=True)
         return *_filled(take, job, source), *converted, *_filled(pad, job, working), *summed
     if not values.is_mapped(resize, layout):
-        return *_filled(before, job, source), *_sums(tables, job, layout, dtype)
-    converted = values.conversion(resize, layout, scale, offset, working, dtype)
-    return *_filled(before, job, source), *_sums(tables, job, layout, working), *converted
+        return *_filled(before, job, source), *_sums(tables, job, dtype, job.nodata)
+    converted = values.conversion(resize, layout, Convert(dtype, scale, offset, nodata=(math.nan, new)), working)
+    return *_filled(before, job, source), *_sums(tables, job, working, job.nodata and (old, math.nan)), *converted
+
+
+def _clipped(steps: Plan, job: _Resolved, dtype: np.dtype, bounds: values.Extrema) -> Plan:
+    if bounds == UNBOUNDED:
+        return steps
+    if steps and isinstance(last := steps[-1], Convert):
+        steps = steps[:-1]
+    else:
+        last = Convert(dtype, nodata=(job.nodata[1], job.nodata[1]) if job.nodata else NAN_STAYS)
+    return *steps, last._replace(clip=bounds, alpha=job.layout.alpha and job.resize.clip)
+
+
+def _with_fill(bounds: values.Extrema, job: _Resolved) -> values.Extrema:
+    fills = [0] if job.fill is None else job.fill[: len(job.fill) - job.layout.alpha].tolist()
+    ends = [*bounds, *(fill for fill in fills if not math.isnan(fill) and not (job.nodata and fill == job.nodata[1]))]
+    return min(ends), max(ends)
 
 
 def _is_wide_integer(dtype: np.dtype) -> bool:
@@ -102,11 +145,15 @@ def _filled(gather: Gather | None, job: _Resolved, dtype: np.dtype) -> Plan:
     return (Gather(gather.tables, fill, gather.transpose),)
 
 
-def _sums(tables: dict[int, Weights], job: _Resolved, layout: Layout, dtype: np.dtype, mapped: bool = False) -> Plan:
+def _sums(
+    tables: dict[int, Weights], job: _Resolved, dtype: np.dtype, nodata: NoData | None, mapped: bool = False
+) -> Plan:
     """`mapped` says that the values have already been through any range."""
     if not tables:
         return ()
-    resize, preset = job.resize, job.preset
+    if nodata:  # Alpha is then one more channel.
+        return (Sum(tables, dtype, job.precision, nodata=nodata),)
+    resize, layout, preset = job.resize, job.layout, job.preset
     alpha = layout.alpha and (preset.premultiply if resize.premultiply is None else resize.premultiply)
     light = None
     if alpha or resize.linear_light:
@@ -135,15 +182,27 @@ def _resolve(request: Request, layout: Layout) -> _Resolved:
         fill = resize.fill if request.fill is None else request.fill
     else:
         crop, resize, fill = None, request, request.fill
+    notes = []
+    if layout.labels and not resize.labels:
+        resize = _for_labels(resize)
+        notes.append(LABELS_NOTE)
     if fill is not None:
         layout = values.holding(fill, layout, resize.color)
     preset = preset_for(resize.like, resize.antialias, resize.coords)
     axes = lay_out(crop, resize, preset, layout, fill is not None)
-    dtype = values.result_type(resize, layout)
+    if not resize.like:
+        resamples_depth = len(axes) == 3 and axes[2].resampled and axes[2].length > 1
+        preset = preset._replace(filter=layout.default_filter(resamples_depth))
+    dtype, nodata = values.result_type(resize, layout), values.nodata_for(resize, layout)
     precision = _precision(resize, preset, layout, dtype)
     spans = [Span(len(axis.window), axis.scaled, axis.lo, axis.hi) for axis in axes]
     resampled = [span for span, axis in zip(spans, axes, strict=True) if axis.resampled]
     methods = methods_for(resize, preset, resampled, precision, layout.dtype, dtype)
+    longest = (
+        MOST_8_BIT_TAPS if layout.dtype.itemsize == dtype.itemsize == 1 and not resize.range else MOST_FLOAT32_TAPS
+    )
+    if max(map(most_taps, resampled, methods), default=0) > longest:
+        precision, methods = "float64", [method._replace(precision="float64") for method in methods]
     methods += [_COPY] * (len(axes) - len(resampled))
     if crop or resize.roi:
         overhang.check(layout, axes, spans, methods)
@@ -161,19 +220,32 @@ def _resolve(request: Request, layout: Layout) -> _Resolved:
     for position, axis in zip((X, Y, layout.depth_axis or 0), axes, strict=False):
         shape[position] = axis.total
     scale, offset = zip(*map(_movement, axes, spans, methods), strict=True)
-    needs_extrema = values.needs_extrema(resize, layout)
-    left_alone = resize.size and len(axes) == 3 and not axes[2].resampled and axes[2].total > 1
+    needs_extrema = values.maps_by_extrema(resize, layout) or (resize.clip and not all(map(copies, spans, methods)))
+    if resize.size and len(axes) == 3 and not axes[2].resampled and axes[2].total > 1:
+        notes.append(DEPTH_NOTE)
+    if nodata and str(nodata[0]) != str(nodata[1]):
+        notes.append(f"the no-data value {nodata[0]:.10g} is {nodata[1]:.10g} in the result")
     promise = Outline(
         tuple(shape),
         dtype,
         scale,
         offset,
-        1 if crop or needs_extrema else max_reduction(resize, layout, spans, methods),
-        needs_extrema,
-        (DEPTH_NOTE,) if left_alone else (),
+        max_reduction=1 if crop or needs_extrema or nodata else max_reduction(resize, layout, spans, methods),
+        needs_extrema=needs_extrema,
+        notes=tuple(notes),
+        nodata=nodata[1] if nodata else None,
+        filter=" and ".join(dict.fromkeys(method.filter for method in methods[: len(resampled)])),
     )
-    fill_values = None if fill is None else values.fill_for(fill, layout, dtype, resize.range is not None)
-    return _Resolved(layout, resize, preset, axes, spans, methods, precision, fill_values, promise)
+    fills = values.fill_for(fill, resize, layout)
+    return _Resolved(layout, resize, preset, axes, spans, methods, precision, fills, nodata, promise)
+
+
+def _for_labels(resize: Resize) -> Resize:
+    try:
+        return replace(resize, labels=True)
+    except RequestError as error:
+        hint = "leave out --filter and --range, or --exclude the label images and resize them apart"
+        raise RequestError(f"it is declared a label image: {error.message}", hint) from None
 
 
 def _precision(resize: Resize, preset: Preset, layout: Layout, dtype: np.dtype) -> Precision:
@@ -181,7 +253,7 @@ def _precision(resize: Resize, preset: Preset, layout: Layout, dtype: np.dtype) 
     if preset.passes == "pillow" and dtype.kind != "f":  # An error of 1 after the first pass can be 2 after the second.
         return "float64"
     if source == dtype == _UINT8:
-        return "float32" if resize.like or values.is_mapped(resize, layout) else "fixed"
+        return "float32" if resize.like or layout.nodata is not None or values.is_mapped(resize, layout) else "fixed"
     return "float64" if channels.summing_type(source, dtype) == np.float64 else "float32"
 
 

@@ -111,6 +111,7 @@ class Resize:
 
     size: Size | None = None
     spacing: tuple[float, ...] | None = None
+    spacing_unit: str | None = None  # None is the file's own.
     fit: str | None = None
     gravity: Gravity | None = None
     margin: Margin | None = None
@@ -135,6 +136,7 @@ class Resize:
     linear_light: bool = False
     dtype: str | None = None
     range: Range | None = None
+    clip: bool = False  # Hold the result to the source's least and greatest values.
 
     def __post_init__(self) -> None:
         _check_choices(self)

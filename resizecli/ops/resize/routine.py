@@ -16,6 +16,7 @@ from resizecli.errors import RequestError
 from resizecli.ops.layout import Layout, Outline
 from resizecli.ops.resize import placement, planner
 from resizecli.ops.resize.requests import Request, Stage, scaling_of
+from resizecli.ops.resize.values import source_nodata
 from resizecli.ops.routine import Call, Extrema, Routine
 
 
@@ -65,7 +66,7 @@ def render(scene: Scene, array: Array, reduction: int = 1) -> Routine[Array]:
     if promised.needs_extrema:
         if cut:
             array, cut = (yield Call(cut, array)), ()
-        extrema = yield Extrema(array, skip_alpha=bool(layout.alpha and scaling.range))
+        extrema = yield Extrema(array, bool(layout.alpha and (scaling.range or scaling.clip)), source_nodata(layout))
     plan = planner.plan(request, layout, reduction, extrema)
     if not scaling.stages or all(stage.chooses for stage in scaling.stages):
         return (yield Call(cut + plan, array))

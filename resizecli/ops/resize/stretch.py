@@ -14,7 +14,7 @@ from resizecli.ops.resize import planner
 from resizecli.ops.resize.geometry import tidy
 from resizecli.ops.resize.parsing import MAX_LENGTH
 from resizecli.ops.resize.requests import Resize, Size
-from resizecli.sampling.axis import formula_weights, has_formula
+from resizecli.sampling.axis import MOST_FLOAT32_TAPS, formula_weights, has_formula
 from resizecli.sampling.coordinates import Span
 from resizecli.sampling.windows import Method
 
@@ -44,8 +44,10 @@ class Stretch(NamedTuple):
                 lo, hi = tidy(lo), tidy(hi)
             if hi - lo == outputs or outputs > MAX_LENGTH:
                 return None
-            tables[axis] = formula_weights(Span(length, outputs, lo, hi), method, range(outputs))
-        return (Sum(tables, example.dtype, example.precision, example.bias, example.light),)
+            table = tables[axis] = formula_weights(Span(length, outputs, lo, hi), method, range(outputs))
+            if table.taps > MOST_FLOAT32_TAPS:
+                return None
+        return (Sum(tables, example.dtype, example.precision, example.bias, example.light, 0, example.nodata),)
 
 
 def stretch_for(options: Resize, layout: Layout) -> Stretch | None:

@@ -1,4 +1,4 @@
-"""What happens to sample values: the result's type, the range that is mapped onto it, and the fill."""
+"""What happens to sample values: the result's type, the range that is mapped onto it, no-data, and the fill."""
 
 import math
 from functools import lru_cache
@@ -6,8 +6,9 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from resizecli.backends.plan import CHANNELS, Convert, Plan
+from resizecli.backends.plan import CHANNELS, NAN_STAYS, UNBOUNDED, Convert, NoData, Plan
 from resizecli.errors import RequestError
+from resizecli.image.samples import as_sample
 from resizecli.ops import channels
 from resizecli.ops.layout import Layout
 from resizecli.ops.resize.parsing import Fill, rgba_of
@@ -32,18 +33,40 @@ def result_type(resize: Resize, layout: Layout) -> np.dtype:
     return layout.dtype if resize.dtype is None else np.dtype(resize.dtype)
 
 
-def _room(resize: Resize, dtype: np.dtype) -> tuple[float, float]:
-    """The values that the type can keep. Labels must not be rounded into one another."""
+def source_nodata(layout: Layout) -> float | None:
+    """None also where a file declares a value that none of its samples can have."""
+    return None if layout.nodata is None else as_sample(layout.nodata, layout.dtype)
+
+
+def nodata_for(resize: Resize, layout: Layout) -> NoData | None:
+    """The source's value is kept, unless the result's type lacks it or needs it for the mapped range."""
+    if (source := source_nodata(layout)) is None:
+        return None
+    if resize.linear_light or (resize.range and layout.alpha):
+        flag = "--linear-light" if resize.linear_light else "--range of a picture with alpha"
+        raise RequestError(f"{flag} cannot leave out the no-data value {source:.10g}", hint="resize without it")
+    dtype = result_type(resize, layout)
+    black, white = full_span(dtype)
+    if as_sample(source, dtype) == source and not (resize.range and black < source < white):
+        return source, source
+    return source, math.nan if dtype.kind == "f" else black if resize.range or black else white
+
+
+def _room(resize: Resize, layout: Layout) -> tuple[float, float]:
+    """The values that the result's type can keep. Labels must not be rounded into one another, or into no-data."""
+    dtype = result_type(resize, layout)
     if resize.labels and dtype.kind == "f":
         exact = 2 ** (np.finfo(dtype).nmant + 1)
         return -exact, exact
-    return limits(dtype)
+    low, high = limits(dtype)
+    source, result = nodata_for(resize, layout) or NAN_STAYS
+    return (low, high) if source == result else (low + (result == low), high - (result == high))
 
 
-def _real(ends: Extrema, layout: Layout) -> Extrema:
-    if not layout.calibration:
+def _real(ends: Extrema, calibration: tuple[float, float] | None) -> Extrema:
+    if not calibration:
         return ends
-    slope, intercept = layout.calibration
+    slope, intercept = calibration
     least, greatest = sorted(end * slope + intercept for end in ends)
     return least, greatest
 
@@ -52,22 +75,22 @@ def is_mapped(resize: Resize, layout: Layout) -> bool:
     return bool(resize.range or layout.calibration)
 
 
-def needs_extrema(resize: Resize, layout: Layout) -> bool:
+def maps_by_extrema(resize: Resize, layout: Layout) -> bool:
     if resize.range or resize.dtype is None or (resize.dtype == layout.dtype and not layout.calibration):
         return resize.range == "auto"
-    (least, greatest), (low, high) = _real(limits(layout.dtype), layout), _room(resize, np.dtype(resize.dtype))
+    (least, greatest), (low, high) = _real(limits(layout.dtype), layout.calibration), _room(resize, layout)
     return least < low or greatest > high
 
 
 def mapping(resize: Resize, layout: Layout, extrema: Extrema | None) -> tuple[float, float]:
     """The scale and offset from source values to the result's."""
     dtype, (slope, intercept) = result_type(resize, layout), layout.calibration or (1, 0)
-    if needs_extrema(resize, layout):
+    if maps_by_extrema(resize, layout):
         if extrema is None:
             raise TypeError("this plan needs the source's extrema")
-        extrema = _real(extrema, layout)
+        extrema = _real(extrema, layout.calibration)
         if not resize.range:
-            _check_room(extrema, resize, dtype)
+            _check_room(extrema, resize, layout)
     span = extrema if resize.range == "auto" else resize.range
     if resize.range is None or span is None:
         return slope, intercept
@@ -76,8 +99,18 @@ def mapping(resize: Resize, layout: Layout, extrema: Extrema | None) -> tuple[fl
     return slope * scale, black + (intercept - span[0]) * scale
 
 
-def _check_room(extrema: Extrema, resize: Resize, dtype: np.dtype) -> None:
-    low, high = _room(resize, dtype)
+def bounds(resize: Resize, layout: Layout, extrema: Extrema | None) -> Extrema:
+    """What results are held to: 0 to 1 for a range of floats, and the source's own range for `clip`."""
+    low, high = (0, 1) if resize.range and result_type(resize, layout).kind == "f" else UNBOUNDED
+    if not (resize.clip and extrema):
+        return low, high
+    scale, offset = mapping(resize, layout, extrema)
+    least, greatest = sorted(min(max(end * scale + offset, low), high) for end in extrema)
+    return least, greatest
+
+
+def _check_room(extrema: Extrema, resize: Resize, layout: Layout) -> None:
+    dtype, (low, high) = result_type(resize, layout), _room(resize, layout)
     margin = 0 if dtype.kind == "f" else 0.5
     if extrema[0] < low - margin or extrema[1] - high > margin - 1e-9 * bool(margin):
         raise RequestError(
@@ -86,15 +119,15 @@ def _check_room(extrema: Extrema, resize: Resize, dtype: np.dtype) -> None:
         )
 
 
-def conversion(resize: Resize, layout: Layout, scale: float, offset: float, source: np.dtype, target: np.dtype) -> Plan:
-    """Apply that mapping, from an array of one type to another. Alpha stays as opaque as it was."""
+def conversion(resize: Resize, layout: Layout, step: Convert, source: np.dtype) -> Plan:
+    """The step, for an array of this type, unless it would change nothing. Alpha stays as opaque as it was."""
     if resize.range and layout.alpha:
         dtype, colours = result_type(resize, layout), layout.shape[CHANNELS] - 1
         opacity = full_span(dtype)[1] / full_span(layout.dtype)[1]
-        if (opacity, 0) != (scale, offset):
-            working = channels.summing_type(layout.dtype, dtype)
-            return channels.rescale([*[scale] * colours, opacity], [*[offset] * colours, 0], working, target)
-    return () if source == target and (scale, offset) == (1, 0) else (Convert(target, scale, offset),)
+        if (opacity, 0) != (step.scale, step.offset):
+            scales, offsets = [*[step.scale] * colours, opacity], [*[step.offset] * colours, 0]
+            return channels.rescale(scales, offsets, channels.summing_type(layout.dtype, dtype), step.dtype)
+    return () if step == Convert(source) else (step,)
 
 
 def holding(fill: Fill, layout: Layout, color: str | None) -> Layout:
@@ -113,13 +146,20 @@ def _needs_colour(fill: Fill, layout: Layout) -> bool:
     return len(set(rgba_of(fill)[:3])) > 1 if isinstance(fill, str) else len(fill) == 3 + layout.alpha
 
 
-def fill_for(fill: Fill | None, layout: Layout, dtype: np.dtype, mapped: bool = False) -> NDArray:
-    """A value of this type for each channel. Unless values are `mapped` to the type's span, white is the source's."""
-    count = layout.shape[CHANNELS]
+def fill_for(fill: Fill | None, resize: Resize, layout: Layout) -> NDArray | None:
+    """A stored value of the result's type for each channel. None stands for zeros."""
+    count, dtype = layout.shape[CHANNELS], result_type(resize, layout)
     if fill is None:
-        return np.zeros(count, dtype)
-    if isinstance(fill, str):
-        white = full_span(dtype)[1] if mapped else min(full_span(layout.dtype)[1], limits(dtype)[1])
+        if nodata := nodata_for(resize, layout):
+            value = nodata[1]
+        elif layout.kept_calibration:
+            (value,) = _stored((0,), layout.kept_calibration, dtype)
+            value = min(max(value, limits(dtype)[0]), limits(dtype)[1])
+        else:
+            return None
+        return np.array([value] * (count - layout.alpha) + [0] * layout.alpha, dtype)
+    if isinstance(fill, str):  # Unless values are mapped to the type's span, white is the source's.
+        white = full_span(dtype)[1] if resize.range else min(full_span(layout.dtype)[1], limits(dtype)[1])
         values = np.array(_shares(fill, layout)) * min(white, 2**53)
         return (values if dtype.kind == "f" else np.floor(values + 0.5)).astype(dtype)
     if len(fill) not in (1, count):
@@ -127,15 +167,25 @@ def fill_for(fill: Fill | None, layout: Layout, dtype: np.dtype, mapped: bool = 
             f"--fill has {len(fill)} values, but the picture has {count} channel{'s' * (count > 1)}",
             hint="give one value for all channels, one for each, or a colour's name",
         )
-    low, high = limits(dtype)
-    for value in fill:
-        if not (low <= value <= high and value % 1 == 0 if dtype.kind != "f" else not high < abs(value) < math.inf):
-            raise RequestError(
-                f"fill {value:.10g} is not a value of {dtype}, which holds "
-                f"{'' if dtype.kind == 'f' else 'whole numbers from '}{low:.10g} to {high:.10g}",
-                hint="give a fill in the result's type, or change that with --dtype",
-            )
-    return np.array(fill * (count // len(fill)), dtype)
+    (low, high), calibration = limits(dtype), layout.kept_calibration
+    stored = _stored(fill, calibration, dtype) if calibration else fill
+    for given, value in zip(fill, stored, strict=True):
+        if as_sample(value, dtype) is not None:
+            continue
+        held = "which holds" if dtype.kind == "f" else "which holds whole numbers from"
+        if calibration:
+            held, (low, high) = "which with this slope and intercept holds", _real((low, high), calibration)
+        raise RequestError(
+            f"fill {given:.10g} is not a value of {dtype}, {held} {low:.10g} to {high:.10g}",
+            hint="give a fill in the result's type, or change that with --dtype",
+        )
+    return np.array(stored * (count // len(stored)), dtype)
+
+
+def _stored(real: tuple[float, ...], calibration: tuple[float, float], dtype: np.dtype) -> tuple[float, ...]:
+    """The nearest stored values, which may lie outside the type."""
+    stored = (np.array(real, float) - calibration[1]) / calibration[0]
+    return tuple((stored if dtype.kind == "f" else np.floor(stored + 0.5)).tolist())
 
 
 def _shares(name: str, layout: Layout) -> list[float]:
