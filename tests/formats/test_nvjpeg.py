@@ -182,6 +182,13 @@ def test_each_file_gets_the_first_decoder_that_takes_it(emulator, codec, working
         assert abs(pixels - by_libjpeg).max() == 1 if working else pixels is None
 
 
+@pytest.mark.parametrize(("options", "sampling"), [({}, 2), ({"quality": 90}, 0), ({"chroma": "444"}, 0)])
+def test_chroma_is_sampled_as_on_the_cpu(codec, options, sampling):
+    made = codec()
+    (file,) = made.encode(made.decode([scan_of(encoded(scene()))]), WriteOptions(**options))
+    assert JpegImagePlugin.get_sampling(Image.open(io.BytesIO(file))) == sampling
+
+
 @pytest.mark.parametrize("cuda", ["emulator"], indirect=True)
 def test_later_batches_allocate_nothing(emulator, codec):
     made, scans, allocations = codec(), [scan_of(encoded(scene(seed=seed))) for seed in range(5)], []

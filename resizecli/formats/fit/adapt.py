@@ -212,7 +212,9 @@ def _to_depth(row: Format, header: Header, bits: int, steps: list[Step]) -> Head
     if header.dtype.kind != "u":
         raise FormatError(f"{header.dtype} samples have no white to scale to {bits} bits", RANGE_HINT)
     held = {*row.bit_depths, *(row.own_depths or ())[:1]} if row.dtypes else {8, 16}
-    if bits not in held or row.dtypes == ("float32",):
+    if row.dtypes == ("float32",):
+        raise FormatError(f"{row.title} holds floats, which have no --depth", "leave it out, or write another --format")
+    if bits not in held:
         hint = f"choose from {', '.join(map(str, sorted(held)))}, or write another --format"
         raise FormatError(f"{row.title} cannot hold --depth {bits}", hint)
     target = _UINT8 if bits == 8 else _UINT16
