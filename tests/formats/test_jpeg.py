@@ -1,14 +1,17 @@
 import itertools
 import re
 import struct
+from functools import partial
 
 import imagecodecs
 import numpy as np
 import pytest
+import simplejpeg
 from PIL import Image
 
 from resizecli.errors import FormatError
 from resizecli.formats import files
+from resizecli.formats.jpeg import scans
 from resizecli.formats.options import ReadOptions
 from resizecli.locations import Piped
 from tests import shell
@@ -38,6 +41,37 @@ def test_a_reduced_decode_has_the_size_rounded_up(reduction, height, width):
     with files.open_source(Piped(data), ReadOptions()) as reader:
         assert reduction in reader.reductions
         assert error_between(reader.read(0, reduction), opened(data).reduce(reduction)) < 4
+
+
+def eighth(data):
+    with files.open_source(Piped(data), ReadOptions()) as reader:
+        return reader.read(0, 8)
+
+
+@pytest.mark.parametrize(("mode", "sampling"), [("RGB", 0), ("RGB", 1), ("RGB", 2), ("L", 0), ("CMYK", 0)])
+@pytest.mark.parametrize(("shape", "restarts"), [((67, 131), 1), ((1030, 1024), 0)])  # Over 2**14 blocks.
+def test_a_progressive_file_needs_no_detail_at_an_eighth(mode, sampling, shape, restarts):
+    image = Image.fromarray(smooth(*shape) // 2 + noise(*shape, 3) // 4).convert(mode)
+    data = saved(image, "JPEG", progressive=True, quality=90, subsampling=sampling, restart_marker_rows=restarts)
+    with files.open_source(Piped(data), ReadOptions()) as reader:
+        coarse = scans.without_detail(data, reader.segments.scan_at, reader.segments.frame)
+    smallest = partial(simplejpeg.decode_jpeg, colorspace="CMYK" if mode == "CMYK" else "RGB", min_width=1)
+
+    assert len(coarse) < 0.7 * len(data)
+    assert smallest(coarse).shape[:2] == eighth(data).shape[:2]
+    np.testing.assert_array_equal(smallest(coarse), smallest(data))
+
+
+@pytest.mark.parametrize("place", [0.1, 0.3, 0.5, 0.7, 0.95])
+@pytest.mark.parametrize("damage", ["cut", "zeros to the end", "hole", "other bytes"])
+def test_a_damaged_progressive_file_fails_at_an_eighth(damage, place):
+    data = bytearray(saved(noise(300, 400, 3), "JPEG", progressive=True, quality=90))
+    at = int(place * len(data))
+    stop = len(data) if damage in ("cut", "zeros to the end") else at + 2048
+    data[at:stop] = {"cut": b"", "other bytes": noise(32, 64, 1).tobytes()}.get(damage, bytes(stop - at))
+
+    with pytest.raises(FormatError, match="truncated or damaged"):
+        eighth(bytes(data))
 
 
 @pytest.mark.parametrize("quality", [30, 85, 95])

@@ -37,7 +37,7 @@ _BEST_TABLE = [
     18, 27, 31, 40, 53, 74, 106, 156,  25, 34, 43, 53, 69, 94, 131, 189,  37, 40, 62, 74, 94, 124, 169, 238,
     56, 53, 91, 106, 131, 169, 226, 311,  85, 75, 135, 156, 189, 238, 311, 418,
 ]  # fmt: skip
-_SEQUENTIAL, _HUFFMAN, _LOSSLESS = (0xC0, 0xC1), (0xC0, 0xC1, 0xC2), 0xC3
+_SEQUENTIAL, _PROGRESSIVE, _HUFFMAN, _LOSSLESS = (0xC0, 0xC1), 0xC2, (0xC0, 0xC1, 0xC2), 0xC3
 # Each component's sampling factors, for the layouts that TurboJPEG has a name for.
 _USUAL_SAMPLING = frozenset(
     [bytes([luma]) for luma in b"\x11\x21\x22\x12"]
@@ -104,8 +104,11 @@ class JpegReader(CopyingReader):
         if not self.turbo:
             pixels = self._decode_unusual(data)
         else:
+            found = self.segments
+            is_coarse = reduction == 8 and found.process == _PROGRESSIVE
+            coarse = is_coarse and scans.without_detail(data, found.scan_at, found.frame)
             try:
-                pixels = self._decode_strictly(data, reduction)
+                pixels = self._decode_strictly(coarse or data, reduction)
             except ValueError:
                 pixels = self._decode_untidy(data, reduction)
         # Every writer of CMYK follows Adobe in storing it inverted.

@@ -10,6 +10,10 @@ _RESTARTS = range(_FIRST_RESTART, _FIRST_RESTART + 8)
 _SPARE = b"\xaa\x55" * 4
 _WINDOW = 1 << 17  # Bytes searched at a time, so that NumPy's temporaries stay in the cache.
 _find_marker = re.compile(rb"\xff[\xc0-\xfe]").search
+_find_stray = re.compile(rb"\xff[^\0]").search  # Sound codes have none, and other bytes have one in 256.
+_HOLE = bytes(16)
+# No restart markers, and a Huffman table in which 16 zero bits end 2**14 blocks.
+_EMPTY_BLOCKS = b"\xff\xdd\0\4\0\0" + b"\xff\xc4\0\x14\x10\0\1" + bytes(14) + b"\xe0"
 
 
 def is_last(data: bytes, at: int) -> bool:
@@ -95,3 +99,30 @@ def with_spoilt_end(parts: list[bytes]) -> list[bytes] | None:
     if len(codes) < length or len(set(codes[-length:])) < 20:
         return None
     return [*parts[:-1], codes[:-length].rstrip(b"\xff") + 4 * _SPARE]
+
+
+def without_detail(data: bytes, at: int, frame: bytes) -> bytes | None:
+    """A progressive file that gives the same pixels at 1/8 of its size, or None if anything hints at damage.
+
+    At that size a block of a full-resolution component is one pixel, so its AC scans are not needed. An empty scan
+    takes their place, or libjpeg would smooth the picture as if it were still arriving.
+    """
+    parts, end = split(data, at)
+    if end is None or not is_complete(parts, frame[5]):
+        return None
+    finest = [name for name, sampling in zip(frame[6::3], frame[7::3], strict=False) if sampling == frame[7]]
+    needed, is_detail, restarts = [data[:at]], False, 0
+    for head, codes in zip(parts[::2], parts[1::2], strict=True):
+        if head[1] not in _RESTARTS:
+            is_detail, restarts = head[1] == _SCAN and head[-3] > 0 and head[5] in finest, 0
+        elif head[1] != _RESTARTS[restarts % 8]:
+            return None
+        else:
+            restarts += 1
+        if not is_detail:
+            needed += head, codes
+        elif not codes or _HOLE in codes or _find_stray(codes):
+            return None
+    blocks = -(-int.from_bytes(frame[1:3]) // 8) * -(-int.from_bytes(frame[3:5]) // 8)
+    empty = (b"\xff\xda\0\x08\1%c\0\1\x3f\0" % name + b"\0\0" * -(-blocks // 2**14) for name in finest)
+    return b"".join([*needed, _EMPTY_BLOCKS, *empty, b"\xff\xd9"])
