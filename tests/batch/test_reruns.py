@@ -339,7 +339,7 @@ def test_a_new_original_with_a_former_outputs_name_is_done():
     assert "is the input" in run(command + " --overwrite", status=2).stderr
 
 
-@pytest.mark.parametrize("flags", ["-s 50.0%", "-s 50%x50% --filter lanczos", "-s 50% --metadata safe --antialias"])
+@pytest.mark.parametrize("flags", ["-s 50.0%", "-s 50%x50% --fit fill", "-s 50% --metadata safe --antialias"])
 def test_another_spelling_is_up_to_date(command, flags):
     run(command.replace("-s 20", "-s 50%"))
 
