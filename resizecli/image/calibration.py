@@ -9,7 +9,10 @@ def real_header(header: Header) -> Header:
     """The header once its slope and intercept have been applied."""
     if not header.calibration:
         return header
-    return header._replace(dtype=np.result_type(header.dtype, np.float32), calibration=None)
+    dtype, nodata = np.result_type(header.dtype, np.float32), header.nodata
+    if nodata is not None:
+        nodata = to_real(header.calibration, np.array([nodata], dtype)).item()
+    return header._replace(dtype=dtype, calibration=None, nodata=nodata)
 
 
 def to_real(calibration: Calibration, pixels: np.ndarray) -> np.ndarray:

@@ -17,7 +17,8 @@ from resizecli.cli import cli
 from resizecli.errors import FormatError, RequestError
 from resizecli.formats import files
 from resizecli.formats.options import WriteOptions
-from resizecli.image.header import Header, Picture
+from resizecli.image.calibration import real_values
+from resizecli.image.header import Calibration, Header, Picture
 from resizecli.ops.pyramid.request import PyramidRequest
 from resizecli.ops.pyramid.routines import decompose
 from resizecli.ops.pyramid.scheme import scheme_for
@@ -135,6 +136,21 @@ def test_pyramids_keep_no_data_apart():
     run(f"pyramid dem.npy --nodata {pixels.min()} -o bands.npz")
     run("reconstruct bands.npz -o back.npy")
     np.testing.assert_allclose(np.load("back.npy"), pixels, rtol=1e-6)
+
+
+def test_a_blend_takes_data_from_whichever_picture_has_it():
+    a, b = np.full((2, 64, 64), 500, np.float32)
+    a[:, 20:40], b[30:50] = -9999, -9999
+    for name, pixels in (("a", a), ("b", b), ("mask", np.tri(64, dtype=np.float32))):
+        np.save(f"{name}.npy", pixels)
+    run("blend a.npy b.npy --mask mask.npy --nodata -9999 -o both.npy")
+    np.testing.assert_allclose(np.load("both.npy"), np.maximum(a, b), rtol=1e-5)
+
+
+def test_no_data_follows_a_slope_and_intercept_that_are_applied():
+    header = Header((1, 1, 1), "YXS", np.dtype(np.int16), calibration=Calibration(0.1, -7), nodata=-32768)
+    real = real_values(Picture(header, np.full((1, 1, 1), -32768, np.int16)))
+    assert real.header.nodata == real.array.item() == pytest.approx(-3283.8)
 
 
 def test_declared_labels_keep_their_ids():

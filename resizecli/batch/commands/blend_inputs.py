@@ -12,7 +12,7 @@ from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pyramid.arrays import naming
 from resizecli.formats.pyramid.manifest import fit_header, fit_picture
 from resizecli.formats.reader import Reader
-from resizecli.image.calibration import real_values
+from resizecli.image.calibration import real_header, real_values
 from resizecli.image.header import Color, Header, Picture
 from resizecli.image.samples import white_of
 from resizecli.locations import Location
@@ -41,7 +41,8 @@ class BlendInputs(Reader):
             self._real = first.calibration != second.calibration
             if self._real:
                 floats = np.result_type(first.dtype, second.dtype, np.float32)
-                first, second = (each._replace(dtype=floats, calibration=None) for each in (first, second))
+                first, second = (real_header(each)._replace(dtype=floats) for each in (first, second))
+            first = first._replace(nodata=_common_nodata(first.nodata, second.nodata))
             self._options = WriteOptions(metadata=write.metadata, srgb=_colours_differ(first, second))
             first, second = (fit_header(each, self._options, self.notes) for each in (first, second))
             alpha = first.alpha or second.alpha
@@ -129,6 +130,12 @@ def _colours_differ(a: Header, b: Header) -> bool:
     if "data" in (a.color, b.color):
         return False
     return (a.color, a.metadata.icc, a.metadata.cicp) != (b.color, b.metadata.icc, b.metadata.cicp)
+
+
+def _common_nodata(a: float | None, b: float | None) -> float | None:
+    if a is not None and b is not None and not np.array_equal(a, b, equal_nan=True):
+        raise RequestError(f"the no-data values differ: A's is {a:g}, and B's is {b:g}", "give both the same one first")
+    return b if a is None else a
 
 
 def _common_type(a: np.dtype, b: np.dtype) -> np.dtype:

@@ -1,5 +1,6 @@
 """Multi-band blending (Burt and Adelson, 1983): each band is mixed through the mask at that band's own scale."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -7,13 +8,13 @@ from functools import partial
 import numpy as np
 
 from resizecli.backends.base import Array, Backend
-from resizecli.backends.plan import Shape
+from resizecli.backends.plan import Convert, Shape
 from resizecli.errors import RequestError
 from resizecli.image.samples import white_of
 from resizecli.ops.channels import summing_type
 from resizecli.ops.pyramid.routines import converted, decompose, rebuild
 from resizecli.ops.pyramid.scheme import Scheme
-from resizecli.ops.routine import Pointwise, Routine, together
+from resizecli.ops.routine import Call, Pointwise, Routine, together
 
 
 def check_shapes(a: Shape, b: Shape, mask: Shape) -> None:
@@ -32,9 +33,14 @@ def check_shapes(a: Shape, b: Shape, mask: Shape) -> None:
 
 def blend(scheme: Scheme, a: Array, b: Array, mask: Array, mask_white: float = 1.0) -> Routine[Array]:
     """`a` where the mask is white and `b` where it is black, in the type of `scheme`."""
-    real = summing_type(scheme.dtype)
-    bands = replace(scheme, dtype=real, alpha=False, nodata=None, labels=False)
-    if scheme.alpha:  # Colour that nobody could see must not show through, so the bands are premultiplied.
+    if scheme.labels:
+        raise RequestError("it is declared a label image, and blending would invent ids", "blend the pictures instead")
+    real, nodata = summing_type(scheme.dtype), scheme.nodata
+    bands = replace(scheme, dtype=real, alpha=False, nodata=None)
+    if nodata is not None:  # Where only one picture has data, both get it. Bands keep a NaN where it is.
+        a, b = yield [Call((Convert(real, nodata=(nodata, math.nan)),), each) for each in (a, b)]
+        a, b = yield [Pointwise(_patched, pair) for pair in ((a, b), (b, a))]
+    elif scheme.alpha:  # Colour that nobody could see must not show through, so the bands are premultiplied.
         a, b = yield from together([converted(a, real), converted(b, real)])
         a, b = yield [Pointwise(partial(_on_host, _premultiply, scheme.dtype), (each,)) for each in (a, b)]
     from_a, from_b = yield from together([decompose(bands, a), decompose(bands, b)])
@@ -46,6 +52,8 @@ def blend(scheme: Scheme, a: Array, b: Array, mask: Array, mask_white: float = 1
             _mix, (from_a.pop(part.name), from_b.pop(part.name), shares[f"level{part.level}"])
         )
     picture = yield from rebuild(bands, mixed)
+    if nodata is not None:
+        return (yield Call((Convert(scheme.dtype, nodata=(math.nan, nodata)),), picture))
     if scheme.alpha:
         picture = yield Pointwise(partial(_on_host, _unpremultiply, scheme.dtype), (picture,))
     return (yield from converted(picture, scheme.dtype))
@@ -53,6 +61,11 @@ def blend(scheme: Scheme, a: Array, b: Array, mask: Array, mask_white: float = 1
 
 def _mix(backend: Backend, a: Array, b: Array, shares: Array) -> Array:
     return backend.mix(a, b, shares)
+
+
+def _patched(backend: Backend, array: Array, other: Array) -> Array:
+    values, others = backend.download([array, other])
+    return backend.upload([np.where(np.isnan(values), others, values)])[0]
 
 
 def _on_host(
