@@ -4,13 +4,14 @@ import os
 import platform
 import re
 import tempfile
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import click
 import llvmlite.binding as llvm
 
-from benchmarks import arrays, compactness, folders, growth, page, streaming, sweep
+from benchmarks import arrays, compactness, folders, growth, host_time, large, page, streaming, sweep
 from benchmarks.inputs import PHOTO_FOLDER, Inputs
 from benchmarks.timing import Section
 from resizecli.backends.cpu import describe, target
@@ -32,8 +33,14 @@ def machine(_: Inputs) -> Section:
 
 ROWS = {
     "machine": machine,
-    "folders": folders.folders,
+    **{job: partial(folders.folder, job) for job in folders.JOBS},
     "one-file": folders.one_file,
+    "progressive": large.progressive,
+    "slide": large.slide,
+    "scans": large.scans,
+    "strong-shrink": large.strong_shrink,
+    "memory": large.memory,
+    "fresh": lambda _: host_time.cpu(),
     "planes": arrays.planes,
     "volumes": arrays.volumes_and_pyramids,
     "sweep": sweep.sweep,

@@ -25,6 +25,9 @@ from benchmarks.timing import (
     row,
     timed,
 )
+from resizecli.api import resizing
+from resizecli.ops.resize import planner
+from resizecli.sampling import axis
 
 cv2.setNumThreads(1)
 
@@ -50,14 +53,24 @@ PLANES = [  # Type, channels, source and output (height, width).
 ]
 
 
+def _with_new_tables(contender: Contender) -> Contender:
+    """The peers work out their weights in each call, so ours are forgotten before each."""
+
+    def afresh() -> float:
+        for cached in (resizing._prepared, planner.plan, planner._resolve, axis.sample):
+            cached.cache_clear()
+        return contender()
+
+    return afresh
+
+
 def resamplers(
     inputs: Inputs, pixels: np.ndarray, shape: tuple[int, int], filter: str = "lanczos", alpha: bool = False
 ) -> dict[str, Contender | None]:
     """Ours, and each peer that antialiases and has this filter and type."""
     height, width, channels = pixels.shape
-    contenders: dict[str, Contender | None] = {
-        OURS: timed(lambda: resizecli.resize(pixels, shape, filter=filter, alpha=alpha, device="cpu", threads=1))
-    }
+    ours = timed(lambda: resizecli.resize(pixels, shape, filter=filter, alpha=alpha, device="cpu", threads=1))
+    contenders: dict[str, Contender | None] = {OURS: _with_new_tables(ours)}
     name = f"{pixels.dtype.kind.upper()}{8 * pixels.itemsize}" + f"x{channels}" * (channels > 1)
     if hasattr(fir.PixelType, name) and filter in (*FIR_FILTERS, "nearest"):
         kind, resizer = getattr(fir.PixelType, name), fir.Resizer()

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.inputs import Inputs
@@ -49,28 +50,31 @@ def _bytes(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("[!.]*.*"))
 
 
-def folders(inputs: Inputs) -> Section:
-    jobs = {
-        "thumbnails": (inputs.copies(240), [250]),
-        "web": (inputs.copies(240), [1030]),
-        "responsive": (inputs.copies(240), [1270, 650, 330]),
-        "dataset": (inputs.dataset(2400), [227]),
-        "png": (inputs.pngs(72, (1600, 1000)), [800]),
-    }
+JOBS: dict[str, tuple[Callable[[Inputs], Path], list[int]]] = {
+    "thumbnails": (lambda inputs: inputs.copies(240), [250]),
+    "web": (lambda inputs: inputs.copies(240), [1030]),
+    "responsive": (lambda inputs: inputs.copies(240), [1270, 650, 330]),
+    "dataset": (lambda inputs: inputs.dataset(2400), [227]),
+    "png": (lambda inputs: inputs.pngs(72, (1600, 1000)), [800]),
+}
+
+
+def folder(job: str, inputs: Inputs) -> Section:
+    """All run once. Those that could be the fastest then race, so that a slow peer costs little time."""
+    (make, sizes), scratch = JOBS[job], inputs.scratch / "out"
+    contenders = _contenders(make(inputs), scratch, sizes)
+    seconds = race(contenders, rounds=1)
+    best = min(time for name, time in seconds.items() if name not in (OURS, FLOOR))
+    close = {name: contenders[name] for name, time in seconds.items() if time < 1.25 * best or name == OURS}
+    seconds |= {name: min(time, seconds[name]) for name, time in race(close, rounds=3).items()}
+    peer, ratio = fastest_peer({name: time for name, time in seconds.items() if name != FLOOR})
     names = [OURS, "Pillow-SIMD", "libvips", "sharp", FLOOR]
-    section = Section(heading("Row", "Into", *names, "Speed / fastest peer", "Time / floor", "Bytes / that peer's"))
-    for name, (source, sizes) in jobs.items():
-        scratch = inputs.scratch / "out"
-        seconds = race(_contenders(source, scratch, sizes), rounds=5)
-        peer, ratio = fastest_peer({name: time for name, time in seconds.items() if name != FLOOR})
-        over_floor = f"{seconds[OURS] / seconds[FLOOR]:.2f}" if FLOOR in seconds else "-"
-        times = (duration(seconds.get(name)) for name in names)
-        size = _bytes(scratch / OURS) / _bytes(scratch / peer)
-        section.lines.append(
-            row(name, ", ".join(map(str, sizes)), *times, f"**{ratio:.2f}x**", over_floor, f"{size:.2f}")
-        )
-        section.ratios[name] = ratio
-    return section
+    over_floor = f"{seconds[OURS] / seconds[FLOOR]:.2f}" if FLOOR in seconds else "-"
+    times = (duration(seconds.get(name)) for name in names)
+    size = _bytes(scratch / OURS) / _bytes(scratch / peer)
+    lines = heading("Row", "Into", *names, "Speed / fastest peer", "Time / floor", "Bytes / that peer's")
+    lines.append(row(job, ", ".join(map(str, sizes)), *times, f"**{ratio:.2f}x**", over_floor, f"{size:.2f}"))
+    return Section(lines, {job: ratio}, table="folders")
 
 
 def one_file(inputs: Inputs) -> Section:

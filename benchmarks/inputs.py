@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import nibabel
 import numpy as np
 from PIL import Image
 
@@ -62,6 +63,44 @@ class Inputs:
                 shutil.copyfile(path.with_stem(f"{i % len(files):06}"), path)
 
         return self._folder("png", count, ".png", write)
+
+    def progressive(self, count: int) -> Path:
+        """12 MP each. Enlarging leaves no fine detail, so some noise stands for a sensor's."""
+        files, noise = self.files[:6], np.random.default_rng(0).integers(0, 7, (3000, 4000, 1), np.uint8)
+
+        def write(i: int, path: Path) -> None:
+            if i < len(files):
+                pixels = np.asarray(Image.open(files[i]).resize((4000, 3000)))
+                Image.fromarray(np.minimum(pixels, 249) + noise).save(path, quality=90, progressive=True)
+            else:
+                shutil.copyfile(path.with_stem(f"{i % len(files):06}"), path)
+
+        return self._folder("progressive", count, ".jpg", write)
+
+    def scans(self, count: int) -> Path:
+        """Like CT: 512x512x160 voxels of 0.8x0.8x2 mm, a noisy body in air, compressed by zlib."""
+
+        def write(i: int, path: Path) -> None:
+            if i:
+                shutil.copyfile(path.with_name("000000.nii.gz"), path)
+                return
+            x, y, z = (axis.astype(np.float32) for axis in np.ogrid[-1:1:512j, -1:1:512j, -1:1:160j])
+            radius = np.sqrt(x * x + 1.5 * y * y + 0.2 * z * z)
+            body = 200 * np.sin(9 * radius) + 12 * np.random.default_rng(0).standard_normal(radius.shape, np.float32)
+            image = nibabel.Nifti1Image(np.where(radius < 0.8, body, -1000).astype(np.int16), np.diag([0.8, 0.8, 2, 1]))
+            image.header.set_xyzt_units("mm")
+            nibabel.save(image, path)
+
+        return self._folder("scans", count, ".nii.gz", write)
+
+    def enlarged(self, name: str, height: int, width: int, **saving: object) -> Path:
+        import pyvips  # The tests import this module, and may lack it.
+
+        if not (path := self.scratch / name).exists():
+            image, partial = pyvips.Image.new_from_file(self.files[0]), path.with_stem("partial")
+            image.resize(width / image.width, vscale=height / image.height).write_to_file(str(partial), **saving)
+            partial.rename(path)
+        return path
 
     def identical(self, count: int, height: int, width: int) -> Path:
         """Folders of one JPEG over and over."""

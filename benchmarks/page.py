@@ -17,7 +17,11 @@ def put_table(page: Path, name: str, lines: list[str]) -> None:
 
 
 def write(name: str, section: Section) -> None:
-    put_table(PAGE, name, section.lines)
+    lines = section.lines
+    if section.table:  # A line replaces the one with the same first cell.
+        (old,) = re.findall(f"<!-- {section.table} -->(.*?)<!-- end -->", PAGE.read_text(), flags=re.S)
+        lines = list({line.split("|")[1]: line for line in (*old.strip().splitlines(), *lines)}.values())
+    put_table(PAGE, section.table or name, lines)
     if section.ratios:
         ratios = json.loads(RATIOS.read_text()) | {label: round(ratio, 2) for label, ratio in section.ratios.items()}
         RATIOS.write_text(json.dumps(ratios, indent=2) + "\n")

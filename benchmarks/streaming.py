@@ -57,7 +57,7 @@ def peak_megabytes(*words: object) -> int:
     return round(int(done.stdout) * 1024 / 1e6)
 
 
-def _make(path: Path, shape: tuple[int, ...]) -> None:
+def make_volume(path: Path, shape: tuple[int, ...]) -> None:
     if path.exists():
         return
     partial = path.with_stem("partial")
@@ -95,7 +95,7 @@ def measure(scratch: Path, side: int = 1024, rounds: int = 3) -> list[str]:
     ):
         size = "x".join(map(str, shape[::-1]))
         source = scratch / f"streaming-{size}.{suffix}"
-        _make(source, shape)
+        make_volume(source, shape)
         halves = "x".join(["50%"] * len(shape))
         ours = (RESIZECLI, "resize", source, "-s", halves, "--filter", kind, "--device", "cpu", "-q")
         ours += ("-o", out / f"ours.{suffix}", "--memory")

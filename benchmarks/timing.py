@@ -27,6 +27,7 @@ class Section:
 
     lines: list[str]
     ratios: dict[str, float] = field(default_factory=dict)
+    table: str | None = None  # The table that these lines are part of, if other rows share it.
 
 
 def python(*words: object) -> list[str]:
