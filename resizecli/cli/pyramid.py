@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from resizecli.batch.commands.specs import BlendCommand, PyramidCommand, ReconstructCommand, check_output
+from resizecli.batch.commands.specs import SHEET_ONLY, BlendCommand, PyramidCommand, ReconstructCommand, check_output
 from resizecli.batch.schedule.naming import Template
 from resizecli.cli import options
 from resizecli.cli.usage import EVERYDAY, Choice, Command, Parsed, option
@@ -60,7 +60,7 @@ volume = option("--volume", group=EVERYDAY, is_flag=True, help="Halve depth too.
 @levels
 @volume
 @option("--preview", group=EVERYDAY, type=Parsed(_preview, "FILE"),
-        help="Also write a labelled contact sheet. For several sources, give a folder or a template.")  # fmt: skip
+        help="Write a contact sheet, with or without -o. For several sources, give a folder or a template.")  # fmt: skip
 @option("--like", group=PRESET, type=Choice(PRESETS), default="opencv", metavar="opencv|acl",
         help="Bit for bit OpenCV's pyrDown and pyrUp, or Arm's CLLaplacianPyramid.  [default: opencv]")  # fmt: skip
 @option("--border", group=PRESET, type=Choice(BORDERS), metavar="replicate|constant",
@@ -79,7 +79,11 @@ def pyramid(preview: str | None, **flags: Any) -> None:
     # What no source could be written as is bad usage, and is said once.
     out = flags["output"] or ""
     suffix = f".{flags['format']}" if flags["format"] else split_suffix(os.path.basename(out))[1].lower()
-    if ((row := format_for_suffix(suffix)) or suffix == ".npz") and (flags["format"] or not os.path.isdir(out)):
+    if preview and not (out or flags["in_place"]):
+        if flags["format"]:
+            raise click.UsageError("--format is for the pyramid that -o names; give --preview a name with that suffix")
+        flags["output"], preview = preview, SHEET_ONLY
+    elif ((row := format_for_suffix(suffix)) or suffix == ".npz") and (flags["format"] or not os.path.isdir(out)):
         by_level = "level" in Template(out).fields
         check_output(request.kind, row.name if row else "npz", by_level, replace(write, suffix=suffix))
     options.execute(

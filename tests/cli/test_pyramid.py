@@ -73,7 +73,8 @@ def test_each_form_holds_opencvs_bands_where_other_programs_look_for_them():
         for number, expected in enumerate([*(band.astype(np.int16) for band in bands), low]):
             np.testing.assert_array_equal(tiff.series[number].asarray(), expected, strict=True)
             np.testing.assert_array_equal(npz[npz.files[number]], expected, strict=True)
-    np.testing.assert_array_equal(cv2.imread("p/1.png", cv2.IMREAD_UNCHANGED)[..., ::-1], bands[1] + 32768)
+    scale = 32639 // abs(bands[1]).max()
+    np.testing.assert_array_equal(cv2.imread("p/1.png", cv2.IMREAD_UNCHANGED)[..., ::-1], bands[1] * scale + 0x8080)
     np.testing.assert_array_equal(load("p/2.png"), low)
 
 
@@ -120,13 +121,13 @@ def test_an_edit_in_any_form_equals_the_same_gain():
     picture("a.png")
     for form in ("p.tif", "p.npz", "p/{level}.png"):
         run(f"pyramid a.png --levels 3 -o {form}")
-    run("reconstruct p.tif --gains 1,3 -o expected.png")
+    run("reconstruct p.tif --gains 1,-1 -o expected.png")
 
-    tifffile.memmap("p.tif", series=1)[:] *= 3
+    tifffile.memmap("p.tif", series=1)[:] *= -1
     with np.load("p.npz") as npz:
-        edit_npz(band1=npz["band1"] * 3.0)
-    band = cv2.imread("p/1.png", cv2.IMREAD_UNCHANGED).astype(int) - 32768
-    cv2.imwrite("p/1.png", (band * 3 + 32768).astype(np.uint16))
+        edit_npz(band1=npz["band1"] * -1.0)
+    band = cv2.imread("p/1.png", cv2.IMREAD_UNCHANGED).astype(int) - 0x8080
+    cv2.imwrite("p/1.png", (0x8080 - band).astype(np.uint16))
 
     assert (load("expected.png") != load("a.png")).any()
     for source in ("p.tif", "p.npz", "p/manifest.json"):
@@ -389,10 +390,10 @@ class Trap:
         ("p.tif", lambda: os.replace("a.png", "p.tif"), "no pyramid"),
         ("p.tif", lambda: run("pyramid a.png --kind gaussian -o p.tif"), "Gaussian pyramid"),
         ("p/{level}.png", lambda: os.remove("p/1.png"), "band1 is missing: there is no p/1.png"),
-        ("p/{level}.png", lambda: picture("p/1.png", 20, 15), "p/1.png is now uint8"),
+        ("p/{level}.png", lambda: Image.new("RGBA", (20, 15)).save("p/1.png"), "p/1.png: it now has transparent"),
         ("p/{level}.png", lambda: picture("p/2.png", 9, 9), "low is 9x9 with 3 channels, but this pyramid needs 10x8"),
         ("p/{level}.png", lambda: os.truncate("p/1.png", 300), "p/1.png: truncated"),
-        ("p/{level}.png", lambda: edit_manifest(version=2), "format version is 2"),
+        ("p/{level}.png", lambda: edit_manifest(version=3), "format version is 3"),
         ("p/{level}.png", lambda: edit_manifest(source={}), "manifest is damaged"),
         ("p/{level}.png", lambda: edit_manifest(format="other"), "no pyramid"),
     ],

@@ -1,4 +1,4 @@
-"""Pyramid files. Those that format version 1 wrote must open in every release, so they are never written again."""
+"""Pyramid files. Those of each format version must open in every release, so they are never written again."""
 
 import json
 import shutil
@@ -16,7 +16,9 @@ from tests.shell import picture, run, spawn
 STORED = Path(__file__).parent / "pyramids"
 
 
-@pytest.mark.parametrize("name", ["v1.tif", "v1.npz", "v1-acl.npz", "v1/manifest.json"])
+@pytest.mark.parametrize(
+    "name", ["v1.tif", "v1.npz", "v1-acl.npz", "v1/manifest.json", "v2.tif", "v2.npz", "v2/manifest.json"]
+)
 def test_stored_pyramids_still_give_their_picture(name, tmp_path):
     run("reconstruct", STORED / name, "-o", tmp_path / "again.png")
 
@@ -24,6 +26,14 @@ def test_stored_pyramids_still_give_their_picture(name, tmp_path):
         np.testing.assert_array_equal(again, source, strict=True)
         assert again.info["Copyright"] == source.info["Copyright"]
         assert again.info["dpi"] == pytest.approx(source.info["dpi"])
+
+
+def test_stored_bands_of_alpha_still_give_their_picture(tmp_path):
+    for version in (1, 2):
+        run("reconstruct", STORED / f"v{version}-alpha/manifest.json", "-o", tmp_path / "again.png")
+
+        with Image.open(tmp_path / "again.png") as again, Image.open(STORED / "alpha.png") as source:
+            np.testing.assert_array_equal(again, source, strict=True)
 
 
 def edited(folder, edit):
@@ -69,6 +79,7 @@ def test_a_template_may_give_each_level_a_folder(template, like, tmp_path):
         (lambda stated: stated["source"]["metadata"].update(dpi="high"), 'source.metadata.dpi is "high"'),
         (lambda stated: stated["source"].pop("alpha"), "source.alpha is missing"),
         (lambda stated: stated["files"]["band1"].update(zero=-1), "files.band1.zero is -1, not from 0 to 65535"),
+        (lambda stated: stated["files"]["band1"].update(scale=0), "files.band1.scale is 0, not from 1 to"),
     ],
 )
 def test_a_wrong_field_is_named(edit, message, tmp_path):

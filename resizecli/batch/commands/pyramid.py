@@ -1,18 +1,19 @@
 """The work of `pyramid`. A result is one file, or one for each array and then a manifest; and last, any preview."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any
 
 from resizecli.backends.base import Array
 from resizecli.batch.commands.handler import Handler, OutputFile, Result, pixel_bytes
-from resizecli.batch.commands.specs import PyramidCommand, check_output
+from resizecli.batch.commands.specs import SHEET_ONLY, PyramidCommand, check_output
 from resizecli.batch.schedule.job import NamedRequest
 from resizecli.errors import FormatError
 from resizecli.formats import files
 from resizecli.formats.catalog import FORMATS, format_for_suffix, split_suffix
 from resizecli.formats.options import WriteOptions
-from resizecli.formats.pyramid import writer
+from resizecli.formats.pyramid import png_bands, writer
 from resizecli.formats.pyramid.listing import MANIFEST
 from resizecli.formats.pyramid.manifest import fit_header, fit_picture
 from resizecli.formats.reader import Reader
@@ -21,13 +22,14 @@ from resizecli.image.lazy import LazyArray
 from resizecli.ops.layout import Outline
 from resizecli.ops.pyramid.routines import decompose, turning
 from resizecli.ops.pyramid.scheme import SMALLEST_DEFAULT_SIDE, PyramidArray, Scheme, scheme_for
-from resizecli.ops.routine import Routine
+from resizecli.ops.routine import Extrema, Routine
 
 
 class Decomposer(Handler[PyramidCommand, Reader]):
     def outline(self, reader: Reader, request: NamedRequest, format: str, fields: frozenset[str]) -> Result:
         command, by_level = self.command, "level" in fields
-        check_output(command.request.kind, format, by_level, command.write)
+        if command.preview != SHEET_ONLY:
+            check_output(command.request.kind, format, by_level, command.write)
         notes: list[str] = []
         source = fit_header(upright(only_header(reader)), self._source_options, notes)
         scheme = scheme_for(command.request, files.layout_of(source))
@@ -38,22 +40,30 @@ class Decomposer(Handler[PyramidCommand, Reader]):
         elif not command.request.volume and "Z" in source.axes and source.shape[source.axes.index("Z")] > 1:
             notes.append("each plane of a volume has a pyramid of its own; --volume halves depth too")
 
-        if by_level:
-            held = {self._level(format, scheme, source, index): [part] for index, part in enumerate(scheme.parts)}
+        scales: dict[str, int] = {}  # Of PNG bands, once they are computed.
+        if command.preview == SHEET_ONLY:
+            held = {_preview(format, scheme, source): list(scheme.parts)}
+        elif by_level:
+            held = {self._level(format, scheme, source, i, scales): [part] for i, part in enumerate(scheme.parts)}
         else:
             held = {self._whole(format, scheme, source): list(scheme.parts)}
-        outputs = [*held, _manifest(scheme, source, list(held))] if by_level else [*held]
-        if command.preview is not None:
-            outputs.append(_preview(command.preview, scheme, source, list(held)))
+        outputs = [*held, _manifest(scheme, source, list(held), scales)] if by_level else [*held]
+        if command.preview and (row := format_for_suffix(split_suffix(command.preview)[1])):
+            outputs.append(_preview(row.name, scheme, source, list(held), command.preview))
         outputs[0].notes = notes
 
         def compute(arrays: Sequence[Array], reduction: int) -> Routine[list[list[Array]]]:
             made = yield from decompose(scheme, arrays[0], turning(files.layout_of(reader.headers[0])))
+            for part in scheme.parts:
+                if by_level and writer.is_scaled(format, part):
+                    extrema = yield Extrema(made[part.name], skip_alpha=part.shape[-1] % 2 == 0)
+                    scales[part.name] = png_bands.scale_for(extrema)
             return [[made[part.name] for part in held.get(file, ())] for file in outputs]
 
         # Files are encoded one after another, and only an encoder that takes its pixels whole holds copies.
         copied = max((pixel_bytes(f.headers) for f in outputs if not FORMATS[f.format].writes_regions), default=0)
-        return Result(outputs, compute, memory=sum(pixel_bytes(file.headers) for file in outputs) + 2 * copied)
+        parts = sum(prod(part.shape) * part.dtype.itemsize for part in scheme.parts)
+        return Result(outputs, compute, memory=parts + 2 * copied)
 
     def arrays(self, reader: Reader, reduction: int) -> list[LazyArray]:
         pixels = fit_picture(Picture(reader.headers[0], reader.array()), self._source_options).pixels
@@ -73,9 +83,9 @@ class Decomposer(Handler[PyramidCommand, Reader]):
         writer.check_whole(format, scheme, headers, self.command.write)
         return OutputFile(format, headers, *scheme.placement(0), encode=encode)
 
-    def _level(self, format: str, scheme: Scheme, source: Header, index: int) -> OutputFile:
+    def _level(self, format: str, scheme: Scheme, source: Header, index: int, scales: Mapping[str, int]) -> OutputFile:
         def encode(file: OutputFile, target: Any, options: WriteOptions) -> Sequence[str]:
-            return writer.write_level(target, format, scheme, part, file.pictures[0], options)
+            return writer.write_level(target, format, scheme, part, file.pictures[0], options, scales.get(part.name))
 
         part: PyramidArray = scheme.parts[index]
         header = writer.part_header(scheme, source, part)
@@ -84,10 +94,10 @@ class Decomposer(Handler[PyramidCommand, Reader]):
         return OutputFile(format, [header], *scheme.placement(part.level), encode=encode, fields=fields)
 
 
-def _manifest(scheme: Scheme, source: Header, levels: Sequence[OutputFile]) -> OutputFile:
+def _manifest(scheme: Scheme, source: Header, levels: Sequence[OutputFile], scales: Mapping[str, int]) -> OutputFile:
     def encode(file: OutputFile, target: Any, options: WriteOptions) -> Sequence[str]:
         paths = [os.path.relpath(level.path, os.path.dirname(file.path) or ".") for level in levels]
-        writer.write_manifest(target, levels[0].format, scheme, source, paths)
+        writer.write_manifest(target, scheme, source, paths, scales)
         return ()
 
     height, width = source.shape[-3:-1]
@@ -95,16 +105,19 @@ def _manifest(scheme: Scheme, source: Header, levels: Sequence[OutputFile]) -> O
     return OutputFile("json", [], encode=encode, fields=fields, suffix=".json")
 
 
-def _preview(template: str, scheme: Scheme, source: Header, holders: Sequence[OutputFile]) -> OutputFile:
+def _preview(
+    format: str, scheme: Scheme, source: Header, holders: Sequence[OutputFile] = (), template: str | None = None
+) -> OutputFile:
+    """`holders` are the files that are given the pyramid's arrays. If there are none, this one is."""
     from resizecli.formats.pyramid.sheet import contact_sheet, sheet_header  # It imports Pillow.
 
     def encode(file: OutputFile, target: Any, options: WriteOptions) -> Sequence[str]:
-        sheet = contact_sheet(scheme, source, [picture for holder in holders for picture in holder.pictures])
+        headers = [writer.part_header(scheme, source, part) for part in scheme.parts]
+        arrays = [array for holder in holders or [file] for array in holder.pixels]
+        sheet = contact_sheet(scheme, source, list(map(Picture, headers, arrays)))
         return files.write(target, file.format, [sheet], WriteOptions(quality=options.quality, suffix=options.suffix))
 
-    row = format_for_suffix(split_suffix(template)[1])
-    assert row is not None
-    return OutputFile(row.name, [sheet_header(scheme)], encode=encode, template=template)
+    return OutputFile(format, [sheet_header(scheme)], encode=encode, template=template)
 
 
 def only_header(reader: Reader) -> Header:

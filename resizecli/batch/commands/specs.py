@@ -10,6 +10,8 @@ from resizecli.formats.catalog import FORMATS, PYRAMID_SUFFIXES
 from resizecli.formats.options import WriteOptions
 from resizecli.ops.pyramid.request import PyramidRequest
 
+SHEET_ONLY = ""  # As `preview`: OUT itself is the contact sheet, and the pyramid is not kept.
+
 
 class ResizeCommand(Command):
     """`resize` and `crop`, which differ only in their requests."""
@@ -28,7 +30,7 @@ class PyramidCommand(Command):
     output_suffixes: ClassVar[Mapping[str, str]] = {".npz": "npz"}
 
     def names_parts(self) -> bool:
-        return self.preview is not None
+        return bool(self.preview)
 
 
 @dataclass(frozen=True, kw_only=True)

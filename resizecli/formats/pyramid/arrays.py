@@ -19,6 +19,7 @@ class Container(NamedTuple):
     manifest: Any  # As JSON gave it.
     find: Callable[[Scheme, PyramidArray, str], LazyArray]  # Its last argument is the source's axes.
     streaming: Sequence[bool]  # Once the arrays are found: whether each of their files is read by region.
+    notes: Sequence[str] = ()  # Once the arrays are found: warnings for the user.
 
 
 def fitted(reader: Reader, series: int, part: PyramidArray, axes: str) -> LazyArray:

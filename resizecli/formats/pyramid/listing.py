@@ -15,6 +15,7 @@ MANIFEST = "manifest"  # Its value of {level}.
 class LevelFile(NamedTuple):
     path: str
     zero: Annotated[int, range(2**16)]  # The stored value that means zero.
+    scale: Annotated[int, range(1, 2**15)] = 1  # Stored values for each step of a band. Version 1 has none.
 
 
 class _Source(NamedTuple):

@@ -23,7 +23,6 @@ class StoredPyramid(Reader):
 
     def __init__(self, source: Location, options: ReadOptions) -> None:
         self.parts: dict[str, LazyArray] = {}
-        self.notes: list[str] = []
         with ExitStack() as opened, reading():
             container = _open(source, ReadOptions(orient=False, max_pixels=options.max_pixels), opened)
             self.scheme, self.source = interpret(container.manifest)
@@ -36,6 +35,7 @@ class StoredPyramid(Reader):
                 self.parts[part.name] = found = container.find(self.scheme, part, self.source.axes)
                 self.scheme.check(part, found.shape, found.dtype)
             self.headers, self.streams = [self.source], all(container.streaming)
+            self.notes = list(container.notes)
             self._opened = opened.pop_all()
 
     def read(self, series: int = 0, reduction: int = 1) -> NoReturn:

@@ -1,7 +1,8 @@
 """A pyramid as one TIFF, one .npz, one multiscale OME-Zarr, or a file for each level with a manifest."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,12 +13,11 @@ from resizecli.formats.catalog import FORMATS
 from resizecli.formats.fit import adapt
 from resizecli.formats.interface import PyramidWriting
 from resizecli.formats.options import WriteOptions
+from resizecli.formats.pyramid import png_bands
 from resizecli.formats.pyramid.manifest import describe
 from resizecli.image.header import Header, Picture
 from resizecli.ops.layout import Outline
 from resizecli.ops.pyramid.scheme import PyramidArray, Scheme
-
-_MID_GREY = 32768  # A band's zero in a format that has no signed type.
 
 
 def part_header(scheme: Scheme, source: Header, part: PyramidArray) -> Header:
@@ -59,21 +59,30 @@ def check_level(format: str, scheme: Scheme, part: PyramidArray, header: Header,
 
 
 def write_level(
-    target: BinaryIO | str, format: str, scheme: Scheme, part: PyramidArray, picture: Picture, options: WriteOptions
-) -> list[str]:
-    header, zero = _level_header(format, scheme, part, picture.header), _zero(format, part)
-    if header.dtype != picture.header.dtype:
-        # A negative value wraps round twice, in the cast and in the sum, and so ends below `zero`.
-        picture = picture.mapped(lambda block: block.astype(header.dtype) + zero, header)
+    target: BinaryIO | str, format: str, scheme: Scheme, part: PyramidArray, picture: Picture, options: WriteOptions,
+    scale: int | None,
+) -> list[str]:  # fmt: skip
+    """A part that `is_scaled` has a scale."""
+    header = _level_header(format, scheme, part, picture.header)
+    if scale:
+        picture = picture.mapped(partial(png_bands.encode, scale=scale, alpha=header.alpha), header)
     return files.write(target, format, [picture._replace(header=header)], _options(scheme, options))
 
 
-def write_manifest(target: BinaryIO, format: str, scheme: Scheme, source: Header, paths: Sequence[str]) -> None:
-    """`paths` lead from the manifest's folder to the scheme's parts."""
+def write_manifest(
+    target: BinaryIO, scheme: Scheme, source: Header, paths: Sequence[str], scales: Mapping[str, int]
+) -> None:
+    """`paths` lead from the manifest's folder to the scheme's parts, and `scales` are by their names."""
     listed = {
-        part.name: {"path": path, "zero": _zero(format, part)} for part, path in zip(scheme.parts, paths, strict=True)
+        name: {"path": path, "zero": png_bands.MID_GREY if name in scales else 0, "scale": scales.get(name, 1)}
+        for name, path in zip((part.name for part in scheme.parts), paths, strict=True)
     }
     target.write(json.dumps(describe(scheme, source) | {"files": listed}, indent=2).encode() + b"\n")
+
+
+def is_scaled(format: str, part: PyramidArray) -> bool:
+    """Whether the part is signed and the format is not, so that it is stored as `png_bands` says."""
+    return bool(FORMATS[format].dtypes) and part.role in ("band", "correction")
 
 
 def _options(scheme: Scheme, options: WriteOptions) -> WriteOptions:
@@ -81,10 +90,6 @@ def _options(scheme: Scheme, options: WriteOptions) -> WriteOptions:
     if scheme.kind == "gaussian":
         return options
     return WriteOptions(compression=options.compression, suffix=options.suffix, lossless=True, metadata="all")
-
-
-def _zero(format: str, part: PyramidArray) -> int:
-    return _MID_GREY if FORMATS[format].dtypes and part.role in ("band", "correction") else 0
 
 
 def _level_header(format: str, scheme: Scheme, part: PyramidArray, header: Header) -> Header:
@@ -99,5 +104,5 @@ def _level_header(format: str, scheme: Scheme, part: PyramidArray, header: Heade
             "it holds those of uint8 pictures only",
             "write the levels as .tif or .npy",
         )
-    dtype = np.dtype(np.uint16 if _zero(format, part) else np.uint8)
+    dtype = np.dtype(np.uint16 if is_scaled(format, part) else np.uint8)
     return header._replace(dtype=dtype, color="rgb" if channels > 2 else "gray", alpha=channels % 2 == 0, grid=None)
