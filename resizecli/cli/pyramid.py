@@ -60,7 +60,7 @@ volume = option("--volume", group=EVERYDAY, is_flag=True, help="Halve depth too.
 @levels
 @volume
 @option("--preview", group=EVERYDAY, type=Parsed(_preview, "FILE"),
-        help="Write a contact sheet, with or without -o. For several sources, give a folder or a template.")  # fmt: skip
+        help="Write a contact sheet, with or without -o. Several sources need a folder or a template.")  # fmt: skip
 @option("--like", group=PRESET, type=Choice(PRESETS), default="opencv", metavar="opencv|acl",
         help="Bit for bit OpenCV's pyrDown and pyrUp, or Arm's CLLaplacianPyramid.  [default: opencv]")  # fmt: skip
 @option("--border", group=PRESET, type=Choice(BORDERS), metavar="replicate|constant",
