@@ -36,10 +36,11 @@ class Run:
             _check_in_place(command, requests, settings)
             builder: ScheduleBuilder = InPlaceBuilder(command, requests, settings, selection.root)
         else:
-            destination = _destination(command, requests, selection, settings, numbered)
-            builder, fields = OutputsBuilder(command, requests, settings, destination), destination.template.fields
+            formats = settings.formats or [None]
+            destinations = [_destination(command, requests, selection, settings, numbered, each) for each in formats]
+            builder, fields = OutputsBuilder(command, requests, settings, destinations), destinations[0].template.fields
             if settings.output == "-":
-                command = replace(command, write=replace(command.write, suffix=destination.kind("")[0]))
+                command = replace(command, write=replace(command.write, suffix=destinations[0].kind("")[0]))
 
         gc.disable()  # Scheduling makes millions of objects and no garbage.
         try:
@@ -95,7 +96,7 @@ def _if_replaceable(outcome: Outcome) -> Outcome:
 def _check_in_place(command: Command, requests: Requests, settings: Settings) -> None:
     if settings.output is not None:
         raise RequestError("--in-place and -o both say where results go", "give one of them")
-    if settings.format or command.default_suffix or command.names_parts():
+    if settings.formats or command.default_suffix or command.names_parts():
         raise RequestError("--in-place keeps each file's name, and so its kind", "pass -o instead")
     if settings.overwrite:
         raise RequestError(
@@ -109,14 +110,14 @@ def _check_in_place(command: Command, requests: Requests, settings: Settings) ->
 
 
 def _destination(
-    command: Command, requests: Requests, selection: Selection, settings: Settings, numbered: bool
+    command: Command, requests: Requests, selection: Selection, settings: Settings, numbered: bool, format: str | None
 ) -> Destination:
     if settings.output is None:
         raise RequestError("no output is given", "pass -o with a file or a folder, or --in-place")
     if settings.output == "-" and not settings.dry_run:
         if sys.stdout.isatty():
             raise RequestError("standard output is a terminal", "redirect it, or give -o a file's name")
-        row = format_for_suffix(settings.format or "")
+        row = format_for_suffix(format or "")
         if settings.scheduler or command.names_parts() or (row and row.is_folder):
             raise RequestError("standard output takes only one file, made on this machine", "give -o a name")
 
@@ -125,7 +126,9 @@ def _destination(
     if len({request.fields.get("size") for request in sample}) > 1:
         mirror = "{size}/" + mirror
     offered = sample[0].fields if sample else ()
-    destination = Destination(settings.output, settings.format, command, offered, mirror, selection.sources)
+    destination = Destination(settings.output, format, command, offered, mirror, selection.sources)
+    if len(settings.formats) > 1 and not destination.template.text.endswith("{ext}"):
+        raise RequestError("each --format needs a name of its own", "make OUT a folder, or end its template in .{ext}")
     if "-" in selection.sources and destination.kind("")[1] is None:
         raise RequestError("standard input has no suffix to give the output's format", "add --format png, or another")
     if settings.prune:

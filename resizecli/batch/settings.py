@@ -18,7 +18,7 @@ class Settings(NamedTuple):
     """Where results go, and how the work is run. None of it changes what a result shows."""
 
     output: str | None = None  # None with `in_place`.
-    format: str | None = None  # As typed: a suffix, without its dot.
+    formats: tuple[str, ...] = ()  # As typed: suffixes, without their dots.
     overwrite: bool = False
     in_place: bool = False
     discard_extras: bool = False  # With `in_place`: content that the result cannot carry may be lost.

@@ -13,7 +13,7 @@ import click
 from resizecli.batch.settings import Selection, Settings
 from resizecli.cli.usage import ENCODING, EVERYDAY, OUTPUTS, READING, RUNNING, SOURCES, Choice, Parsed, option
 from resizecli.errors import RequestError
-from resizecli.formats.catalog import PICTURE_FORMATS
+from resizecli.formats.catalog import PICTURE_FORMATS, format_for_suffix, suffix_for
 from resizecli.formats.options import Policy, ReadOptions, WriteOptions
 from resizecli.machine import parse_bytes
 from resizecli.ops.resize.parsing import parse_spacing, rgba_of
@@ -76,6 +76,27 @@ def _pixel_count(text: str) -> int:
     return int(float(text))
 
 
+def _file_size(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmg])(i?))?b?", text.strip().lower())
+    if (
+        not match
+        or (count := round(float(match[1]) * (1024 if match[3] else 1000) ** " kmg".index(match[2] or " "))) < 1
+    ):
+        raise ValueError(f"{text!r} is not a number of bytes, such as 200k or 1.5M")
+    return count
+
+
+class _Format(Choice):
+    """A format's name as typed, and its quality or None."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        name, colon, quality = value.partition(":")
+        name = super().convert(name.removeprefix("."), param, ctx)
+        if colon and not (quality.isdecimal() and 1 <= int(quality) <= 100):
+            self.fail(f"{quality!r} is not a quality from 1 to 100, as in avif:60", param, ctx)
+        return name, int(quality) if colon else None
+
+
 _FORMAT_NAMES = sorted(
     {name.removeprefix(".") for row in PICTURE_FORMATS if row.writable for name in (row.name, *row.suffixes)}
 )
@@ -113,11 +134,14 @@ reading = combine(
 )  # fmt: skip
 
 encoding = combine(
-    option("--quality", group=ENCODING, type=click.IntRange(1, 100), metavar="N",
-           help="For lossy formats.  [default: 85 for JPEG, and its equivalent elsewhere]"),
+    option("--quality", group=EVERYDAY, type=click.IntRange(1, 100), metavar="N",
+           help="From 1 to 100, for lossy formats.  [default: 85 for JPEG, and its equivalent elsewhere]"),
     option("--lossless", group=ENCODING, is_flag=True, help="Keep every value in WebP, AVIF, HEIC and JPEG XL."),
     option("--progressive", group=ENCODING, is_flag=True, help="Write progressive JPEG."),
-    option("--compression", group=ENCODING, metavar="NAME|LEVEL", help="For TIFF and PNG, such as zstd, none or 9."),
+    option("--compression", group=ENCODING, metavar="NAME|LEVEL",
+           help="fast or best trades time for size in PNG, WebP, AVIF, HEIC, JPEG XL, TIFF, .nii.gz and Zarr. "
+                "best also makes JPEG smaller. PNG and .nii.gz take 0 to 9 or none. TIFF takes none, deflate, zstd, "
+                "lzw, packbits or jpeg; Zarr none, zstd or blosc; and .npz none or deflate."),
     option("--chroma", group=ENCODING, type=Choice(["444", "420"]), metavar="444|420",
            help="Full or halved colour detail.  [default: 444 for AVIF, and for JPEG from quality 90]"),
     option("--palette", group=ENCODING, type=Parsed(_colour_count, "[N]"), is_flag=False, flag_value="256",
@@ -134,19 +158,28 @@ encoding = combine(
            help="What shows through in a format without alpha.  [default: white]"),
 )  # fmt: skip
 
+max_bytes = option(
+    "--max-bytes", group=ENCODING, type=Parsed(_file_size, "SIZE"),
+    help="Use the highest quality, up to --quality, whose file fits. 200k is 200,000 bytes.",
+)  # fmt: skip
+
 device = option(
     "--device", group=RUNNING, type=Parsed(_device, "auto|cpu|cuda[:N]"), default="auto", envvar="RESIZECLI_DEVICE",
     help="auto uses a GPU when the job repays its start-up. Also RESIZECLI_DEVICE.  [default: auto]",
 )  # fmt: skip
 
 
-def writing(*extra_formats: str) -> Decorator:
+def writing(*extra_formats: str, several_formats: bool = False) -> Decorator:
     """Every flag about outputs and running. `extra_formats` are the command's own values of --format."""
+    names, text = [*_FORMAT_NAMES, *extra_formats], "Write this format, such as jpg, png, webp, avif or tif."
+    format = option("--format", group=EVERYDAY, type=Choice(names), metavar="SUFFIX", help=text)
+    if several_formats:
+        format = option("--format", "formats", group=EVERYDAY, multiple=True, type=_Format(names), metavar="SUFFIX",
+                        help=f"{text} Repeat it for several. avif:60 sets that format's quality.")  # fmt: skip
     return combine(
         option("-o", "--output", group=EVERYDAY, type=click.Path(readable=False), metavar="OUT",
                help="A file, a folder, - for standard output, or a template such as 'web/{dir}/{stem}-{width}.webp'."),
-        option("--format", group=EVERYDAY, type=Choice([*_FORMAT_NAMES, *extra_formats]), metavar="SUFFIX",
-               help="Write this format, such as jpg, png, webp, avif or tif."),
+        format,
         option("-n", "--dry-run", group=EVERYDAY, is_flag=True, help="Only print what would be written."),
         encoding,
         option("--overwrite", group=OUTPUTS, is_flag=True,
@@ -185,7 +218,14 @@ def read_options(flags: Mapping[str, Any]) -> ReadOptions:
 
 
 def write_options(flags: Mapping[str, Any]) -> WriteOptions:
-    return gather(WriteOptions, flags)
+    qualities: dict[str, int | None] = {}
+    for name, quality in flags.get("formats", ()):
+        row = format_for_suffix(suffix_for(name) or "")
+        if quality and not (row and row.lossy):
+            raise RequestError(f"--format {name}:{quality} gives a quality, but {name} has none", f"write {name} alone")
+        if row and qualities.setdefault(row.name, quality) != quality:
+            raise RequestError(f"--format gives {row.title} two qualities", "give it once")
+    return gather(WriteOptions, {**flags, "qualities": tuple(sorted(each for each in qualities.items() if each[1]))})
 
 
 def execute(
@@ -200,7 +240,8 @@ def execute(
     from resizecli.cli.report import report
 
     selection = gather(Selection, flags)
-    settings = gather(Settings, {**flags, "metadata_given": flags["metadata"] is not None})
+    formats = (flags["format"],) if flags.get("format") else tuple(dict(flags.get("formats", ())))
+    settings = gather(Settings, {**flags, "formats": formats, "metadata_given": flags["metadata"] is not None})
     if settings.output == "-" and flags["json"] and not settings.dry_run:
         raise click.UsageError("--json and -o - would share standard output; write the picture to a file")
     run = Run(command, [NamedRequest()] if requests is None else requests, selection, settings, numbered)

@@ -37,7 +37,10 @@ def showable(text: str) -> str:
 
 
 def complain(name: str | None, error: ResizeError) -> None:
-    click.echo(_complaint(name, error.message, error.hint), err=True)
+    messages: list[str] = [error.message, *getattr(error, "__notes__", [])]
+    *first, last = messages  # One hint serves them all.
+    lines = [*(_complaint(name, message, None) for message in first), _complaint(name, last, error.hint)]
+    click.echo("\n".join(lines), err=True)
 
 
 def remark(name: str | None, text: str) -> str:

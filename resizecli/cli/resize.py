@@ -4,10 +4,11 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from resizecli.batch.schedule.job import EVERY_OTHER, NamedRequest
 from resizecli.cli import options
 from resizecli.cli.options import EVERYDAY, combine, gather
 from resizecli.cli.usage import Choice, Command, Parsed, option
@@ -16,9 +17,6 @@ from resizecli.filters.curves import NAMES
 from resizecli.ops.resize import requests
 from resizecli.ops.resize.parsing import parse_gravity, parse_margin
 from resizecli.ops.resize.requests import Box, Corners, Crop, Region, Request, Resize, Size
-
-if TYPE_CHECKING:
-    from resizecli.batch.schedule.job import NamedRequest
 
 GEOMETRY, FINISHING, FILTERING, VALUES = "Geometry", "Finishing", "Filtering", "Values"
 _TABLE = click.Path(exists=True, dir_okay=False)
@@ -37,6 +35,8 @@ _resampling = combine(
     option("--gravity", group=GEOMETRY, type=Parsed(parse_gravity, "SIDE|X%,Y%|auto"),
            help="What a crop keeps, or where a padded picture sits: a side such as top or southwest, a focal point, "
                 "or auto to choose by content.  [default: centre]"),
+    option("--gravities", group=GEOMETRY, type=_TABLE, metavar="TABLE",
+           help="Exceptions for some files: CSV with file,x,y in percent, or file,gravity."),
     option("--trim", group=FINISHING, is_flag=True, help="First remove a plain or transparent border."),
     option("--trim-tolerance", group=FINISHING, metavar="PERCENT",
            help="How far that border may differ from the corners' colour.  [default: 5]"),
@@ -69,7 +69,8 @@ _resampling = combine(
            help=f"For nearest: {', '.join(requests.ROUNDINGS)}.  [default: half-up]"),
     option("--border", group=FILTERING, type=Choice(requests.BORDERS), metavar="RULE",
            help="replicate, constant (--fill), renormalize, reflect or wrap.  [default: replicate]"),
-    option("--color", group=VALUES, type=Choice(["rgb", "gray"]), metavar="rgb|gray", help="Force the channels."),
+    option("--color", group=VALUES, type=Choice(["rgb", "gray"], grey="gray"), metavar="rgb|gray",
+           help="Force the channels."),
     option("--dtype", group=VALUES, type=Choice(requests.DTYPES), metavar="TYPE",
            help="Change the type and keep the values: uint8, int16, float32 and so on."),
     option("--range", group=VALUES, type=Parsed(requests.parse_range, "LO:HI|auto"),
@@ -87,11 +88,14 @@ _resampling = combine(
         ),
         ("A square thumbnail", "resizecli resize cat.jpg -s 256 --fit cover -o cat.webp"),
         ("Two widths from one decode", "resizecli resize photos/ -s 640x -s 1280x -o 'web/{dir}/{stem}-{width}.webp'"),
+        ("Product pictures, trimmed and padded, each within 200 kB",
+         "resizecli resize in/ --trim -s 1600 --fit contain --margin 5% --background white --max-bytes 200k -o shop/"),
         ("A volume, to 1 mm voxels", "resizecli resize scan.nii.gz --spacing 1 -o iso.nii.gz"),
     ],
-)
+)  # fmt: skip
 @_sizing
-@options.writing()
+@options.writing(several_formats=True)
+@options.max_bytes
 @_resampling
 @option("--roi", group=GEOMETRY, type=Parsed(Region.parse, "X0,Y0:X1,Y1"),
         help="Resize this region, in fractional pixel edges. A reversed pair flips.")  # fmt: skip
@@ -128,7 +132,8 @@ def resize(**flags: Any) -> None:
 @option("--overhang", group=EVERYDAY, type=Choice(requests.OVERHANGS), metavar="error|fill|clip",
         help="For a box that leaves the picture.  [default: error; fill with --fill]")  # fmt: skip
 @_sizing
-@options.writing()
+@options.writing(several_formats=True)
+@options.max_bytes
 @option("--canvas", group=GEOMETRY, type=Parsed(Box.parse, "WxH+X+Y"),
         help="Place the crop at that offset in a filled canvas.")  # fmt: skip
 @_resampling
@@ -156,33 +161,43 @@ def _fill(flags: Mapping[str, Any]) -> Any:
 
 def _execute(flags: Mapping[str, Any], table: str | None, request: Callable[[Resize, Region | None], Request]) -> None:
     from resizecli.batch.commands.specs import ResizeCommand
-    from resizecli.batch.schedule.job import NamedRequest
 
-    if flags["normalized"] and table is None:
-        raise RequestError(
-            "--normalized describes a table, but none is given", "pass --boxes or --rois, or leave it out"
-        )
+    if flags["normalized"] and table is None and not flags["gravities"]:
+        hint = "pass --boxes, --rois or --gravities, or leave it out"
+        raise RequestError("--normalized describes a table, but none is given", hint)
+    usual = _sized(flags)
+    sized = {EVERY_OTHER: usual}
+    if flags["gravities"]:
+        from resizecli.cli.tables.gravities import read_gravities
+
+        exceptions = read_gravities(flags["gravities"], flags["normalized"])
+        sized |= {file: _sized({**flags, "gravity": gravity}) for file, gravity in exceptions.items()}
+    task = ResizeCommand(read=options.read_options(flags), write=options.write_options(flags))
+    if table is None:
+        whole = {file: [it._replace(request=request(it.request, None)) for it in each] for file, each in sized.items()}
+        options.execute(task, flags, whole if len(whole) > 1 else whole[EVERY_OTHER])
+    variants = _from_table(table, flags, sized, request)
+    numbered = "boxes" in flags or any(len(each) > len(usual) for each in variants.values())
+    options.execute(task, flags, variants, numbered)
+
+
+def _sized(flags: Mapping[str, Any]) -> list[NamedRequest]:
+    """A Resize for each size."""
     sized, shared = [], {**flags, "stages": requests.stages_for(flags), "fill": _fill(flags)}
     steps, unit = flags["spacing"] or (None, None)
     shared |= {"spacing": steps, "spacing_unit": unit}
     for size in flags["sizes"] or [None]:
         name = str(size) if size else "x".join(f"{step:g}" for step in steps or ()) + (unit or "").replace("µ", "u")
         sized.append(NamedRequest(gather(Resize, {**shared, "size": size}), {"size": name} if name else {}))
-    task = ResizeCommand(read=options.read_options(flags), write=options.write_options(flags))
-    if table is None:
-        options.execute(task, flags, [each._replace(request=request(each.request, None)) for each in sized])
-    variants = _from_table(table, flags, sized, request)
-    numbered = "boxes" in flags or any(len(each) > len(sized) for each in variants.values())
-    options.execute(task, flags, variants, numbered)
+    return sized
 
 
 def _from_table(
     path: str,
     flags: Mapping[str, Any],
-    sized: Sequence["NamedRequest"],
+    sized: Mapping[str, Sequence[NamedRequest]],
     request: Callable[[Resize, Region | None], Request],
-) -> dict[str, list["NamedRequest"]]:
-    from resizecli.batch.schedule.job import NamedRequest
+) -> dict[str, list[NamedRequest]]:
     from resizecli.batch.schedule.naming import safe_name
     from resizecli.cli.report import remark
     from resizecli.cli.tables.boxes import read_table
@@ -199,6 +214,6 @@ def _from_table(
             fields = {"index": str(index), "name": safe_name(row.name or f"{stem}-{index}")}
             variants.setdefault(file, []).extend(
                 NamedRequest(request(each.request, row.region), {**each.fields, **fields}, row.page, size)
-                for each in sized
+                for each in sized.get(file, sized[EVERY_OTHER])
             )
     return variants

@@ -39,6 +39,19 @@ class Command(click.Command):
         self.examples = examples
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Explain the flags of other tools. Click would guess at them, or read -strip as a size."""
+        words = [*takewhile("--".__ne__, args)]
+        try:
+            return self._parse_strictly(ctx, args)
+        except click.UsageError:
+            from resizecli.cli.guesses import about_flags
+
+            known = {name for each in self.get_params(ctx) for name in (*each.opts, *each.secondary_opts)}
+            if advice := about_flags(words, known):
+                ctx.fail(advice)
+            raise
+
+    def _parse_strictly(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Refuse two slips that Click would accept: a quality after -q, and an option that is given twice."""
         if not ctx.resilient_parsing:
             for word, following in pairwise([*takewhile("--".__ne__, args), ""]):
@@ -79,10 +92,15 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return getattr(importlib.import_module(self.modules[cmd_name]), cmd_name) if cmd_name in self.modules else None
 
-    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if args[0] not in self.modules and not ctx.resilient_parsing and not args[0].startswith("-"):
-            ctx.fail(f"{args[0]!r} is not a command. {suggest(args[0], list(self.modules))}")
-        return super().resolve_command(ctx, args)
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0] not in self.modules and not ctx.resilient_parsing:
+            from resizecli.cli.guesses import about_command
+
+            if advice := about_command(args):
+                ctx.fail(advice)
+            if not args[0].startswith("-"):
+                ctx.fail(f"{args[0]!r} is not a command. {suggest(args[0], list(self.modules))}")
+        return super().parse_args(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """Each summary in full, wrapped where Click would cut it short."""
@@ -98,8 +116,12 @@ class LazyGroup(click.Group):
 class Choice(click.Choice):
     """In any letter case, and with a suggestion for a slip."""
 
-    def __init__(self, choices: Sequence[str]) -> None:
+    def __init__(self, choices: Sequence[str], **spellings: str) -> None:
         super().__init__(list(choices), case_sensitive=False)
+        self.spellings = spellings
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(self.spellings.get(str(value).lower(), value), param, ctx)
 
     def get_invalid_choice_message(self, value: Any, ctx: click.Context | None) -> str:
         return f"{value!r} is not known. {suggest(str(value).lower(), self.choices)}"

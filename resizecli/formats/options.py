@@ -1,6 +1,6 @@
 """What the user asked of readers and writers. No array library is imported here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Policy = Literal["safe", "no-location", "all", "none"]
@@ -24,6 +24,8 @@ class ReadOptions:
 @dataclass(frozen=True)
 class WriteOptions:
     quality: int | None = None
+    qualities: tuple[tuple[str, int], ...] = ()  # Of particular formats, by name.
+    max_bytes: int | None = None
     lossless: bool = False
     progressive: bool = False
     compression: str | None = None
@@ -37,3 +39,6 @@ class WriteOptions:
     background: str = "white"
     labels: bool = False  # Values are ids: refuse anything that would change one.
     suffix: str = ""  # The output's, in lower case with its dot: it tells `.nii.gz` from `.nii`, `.pgm` from `.ppm`.
+
+    def for_format(self, name: str) -> "WriteOptions":
+        return replace(self, quality=dict(self.qualities).get(name, self.quality), qualities=())

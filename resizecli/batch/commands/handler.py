@@ -28,6 +28,10 @@ Encoder = Callable[["OutputFile", BinaryIO | str, WriteOptions], Sequence[str]] 
 
 
 def _encode_pictures(file: "OutputFile", target: BinaryIO | str, options: WriteOptions) -> Sequence[str]:
+    if options.max_bytes:
+        from resizecli.formats.limit import write_within  # Only this option needs it.
+
+        return write_within(target, file.format, file.pictures, options)
     return files.write(target, file.format, file.pictures, options)
 
 
@@ -64,7 +68,7 @@ class OutputFile:
                 )
 
     def options(self, given: WriteOptions) -> WriteOptions:
-        return _with_suffix(given, split_suffix(self.path[self.path.rfind("/") + 1 :])[1])
+        return _for_file(given, self.format, split_suffix(self.path[self.path.rfind("/") + 1 :])[1])
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -154,8 +158,8 @@ def _fill(results: Sequence[Result], arrays: Sequence[Array], reduction: int) ->
 
 
 @cache
-def _with_suffix(options: WriteOptions, suffix: str) -> WriteOptions:
-    return replace(options, suffix=suffix.lower() or options.suffix)
+def _for_file(options: WriteOptions, format: str, suffix: str) -> WriteOptions:
+    return replace(options.for_format(format), suffix=suffix.lower() or options.suffix)
 
 
 def pixel_bytes(headers: Sequence[Header]) -> int:

@@ -7,13 +7,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from resizecli.batch.commands.base import Command
 from resizecli.batch.events import Outcome
 from resizecli.batch.output.journal import Journal
 from resizecli.batch.schedule.claims import Claims
 from resizecli.batch.schedule.earlier import EarlierOutputs
-from resizecli.batch.schedule.job import Job, NamedRequest, Output
+from resizecli.batch.schedule.job import EVERY_OTHER, Job, NamedRequest, Output
 from resizecli.batch.schedule.keys import Keys
 from resizecli.batch.schedule.sources import IMAGE_SUFFIXES, Finder, Found, Source
 from resizecli.batch.settings import Selection, Settings
@@ -44,7 +45,7 @@ class ScheduleBuilder(ABC):
         self.in_shard = True  # Of the source in hand.
         self.inputs: dict[str, tuple[Location, ...]] = {}  # The other inputs of each source that has any.
         self._table = requests if isinstance(requests, Mapping) else {}
-        self._unmatched = set(self._table)
+        self._unmatched = set(self._table) - {EVERY_OTHER}
         self.table_sources: list[Source] = []  # Every source of a run that has a table, with or without rows.
         self._composed: dict[str, list[str]] = {}  # The table's names, by their composed form.
         for name in self._table:
@@ -58,7 +59,7 @@ class ScheduleBuilder(ABC):
         """Claim the outputs of a source, and schedule those that are needed."""
 
     @abstractmethod
-    def finish(self) -> None:
+    def finish(self, selection: Selection) -> None:
         """Raise if the run must be refused."""
 
     def build(self, selection: Selection) -> Schedule:
@@ -94,7 +95,7 @@ class ScheduleBuilder(ABC):
                 "a folder gives the files whose suffix is a known format's, but not hidden ones or earlier outputs",
             )
         schedule.passed_over = +finder.passed_over
-        self.finish()
+        self.finish(selection)
         if not self.settings.dry_run:
             self.claims.sweep()
             for journal in schedule.journals:
@@ -109,6 +110,10 @@ class ScheduleBuilder(ABC):
     def _keyed(self, requests: Sequence[NamedRequest]) -> Keyed:
         return [(request, self.key(request)) for request in requests]
 
+    @cached_property
+    def _unlisted(self) -> list[Keyed]:
+        return [self._keyed(self._table[EVERY_OTHER])]
+
     def _rows_of(self, source: Source) -> list[Keyed]:
         """Find a source's rows in the table, by page. A Mac's file names are decomposed, and most tables' are not."""
         self.table_sources.append(source)
@@ -117,6 +122,8 @@ class ScheduleBuilder(ABC):
             names.insert(0, os.path.normpath(source.location.path))
         matches = (self._composed.get(unicodedata.normalize("NFC", name), []) for name in names)
         matched = next(filter(None, matches), [])
+        if not matched and EVERY_OTHER in self._table:
+            return self._unlisted
         pages: dict[int | None, list[NamedRequest]] = {}
         for name in [name for name in matched if name in names] or matched[:1]:
             self._unmatched.discard(name)

@@ -28,14 +28,14 @@ class OutputFolder:
 
 
 class Claims:
-    def __init__(self, one_file: bool) -> None:
-        self._one_file = one_file
+    def __init__(self) -> None:
         self._folders: dict[str, OutputFolder] = {}
         # By the hash of the folded real path, which takes less memory; or, where that is taken, by the real path.
         self._claims: dict[int | str, Claim] = {}
         self._merges: dict[tuple[str, bool], bool] = {}
         self._replaced: list[LocalFile] = []
         self.inputs: list[Location] = []
+        self.clashes: list[tuple[Claim, Claim]] = []
 
     def folder(self, prefix: str) -> OutputFolder:
         if prefix not in self._folders:
@@ -43,15 +43,15 @@ class Claims:
         return self._folders[prefix]
 
     def claim(self, path: str, source: str, request: NamedRequest) -> bool:
-        """Claim a path. False if this very result has it already; raises if another has."""
+        """Claim a path. False if it is taken: by this very result, or by another, which is noted as a clash."""
         parent, slash, name = path.rpartition("/")
         real = (self._folders.get(parent + slash) or self.folder(parent + slash)).real + name
         claim = path, source, request
         first = self._claims.setdefault(hash(_fold(real)), claim)
         if first is not claim and not self._is_one_path(self._real(first[0]), real):
             first = self._claims.setdefault(real, claim)
-        if first is not claim:
-            self._refuse_unless_same(path, first, claim)
+        if first is not claim and not _is_same_result(first, claim):
+            self.clashes.append((first, claim))
         return first is claim
 
     def existing(self, path: str) -> LocalFile | None:
@@ -131,25 +131,11 @@ class Claims:
             self._merges[question] = _merges(folder, one, other)
         return self._merges[question]
 
-    def _refuse_unless_same(self, path: str, first: Claim, second: Claim) -> None:
-        (_, source, request), (_, other_source, other) = first, second
-        same_source = source == other_source or os.path.realpath(source) == os.path.realpath(other_source)
-        if same_source and (request.request, request.page) == (other.request, other.page):
-            return
-        differing = [name for name, value in request.fields.items() if value != other.fields.get(name)]
-        if self._one_file:
-            hint = "for several results, make OUT a folder or a template such as 'out/{stem}-{width}.jpg'"
-        elif same_source:
-            hint = f"put {' or '.join(f'{{{name}}}' for name in differing or ['width'])} in OUT"
-        elif os.path.basename(source) == os.path.basename(other_source):
-            hint = "keep their folders apart with --root, and with {dir} in a template"
-        else:
-            hint = "rename one, leave one out with --exclude, or use both {stem} and {ext} in a template"
-        if same_source and differing:
-            source += f" ({differing[0]} {request.fields[differing[0]]})"
-            other_source += f" ({differing[0]} {other.fields[differing[0]]})"
-        where = "standard output" if path == "-" else path
-        raise RequestError(f"{source} and {other_source} would both be written to {where}", hint)
+
+def _is_same_result(first: Claim, second: Claim) -> bool:
+    (_, source, one), (_, other_source, other) = first, second
+    same_source = source == other_source or os.path.realpath(source) == os.path.realpath(other_source)
+    return same_source and (one.request, one.page) == (other.request, other.page)
 
 
 def _fold(path: str) -> str:

@@ -12,7 +12,7 @@ from resizecli.batch.schedule.claims import Claims
 from resizecli.batch.schedule.job import NamedRequest, Output
 from resizecli.batch.schedule.keys import hash_of
 from resizecli.batch.schedule.sources import Source
-from resizecli.batch.settings import Settings
+from resizecli.batch.settings import Selection, Settings
 from resizecli.errors import RequestError
 from resizecli.locations.local import LocalFile, as_prefix, prefix_of
 
@@ -67,7 +67,7 @@ class InPlaceBuilder(ScheduleBuilder):
     """Each source is its own output. It is up to date if a journal in or above its folder records this work."""
 
     def __init__(self, command: Command, requests: Requests, settings: Settings, root: str | None) -> None:
-        super().__init__(command, requests, settings, Claims(one_file=False), None)
+        super().__init__(command, requests, settings, Claims(), None)
         self._listed_root = None if root is None else as_prefix(root)
         self._histories: dict[str, list[_History]] = {}
         self._journals: dict[str, Journal] = {}
@@ -113,7 +113,7 @@ class InPlaceBuilder(ScheduleBuilder):
         output = Output(request, (path,), None, keys=",".join(sorted({*done, key})), quick=UNKNOWN, step=step)
         self.add_job(file, [output], root, UNKNOWN)
 
-    def finish(self) -> None:
+    def finish(self, selection: Selection) -> None:
         for folder, journal in self._journals.items():
             if folder in self._to_write and not self.settings.dry_run:
                 journal.make_writable()

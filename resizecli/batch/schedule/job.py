@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from resizecli.batch.events import Outcome
 from resizecli.locations import Location
 
+EVERY_OTHER = ""  # Among requests by source: those of the sources that are not listed.
+
 
 class NamedRequest(NamedTuple):
     """One thing that is asked of a source, and is known before its header is read: a size, a box."""

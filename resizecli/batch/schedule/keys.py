@@ -37,7 +37,8 @@ def _options_of(it: Any) -> Spelled:
                     "series": it.series, "stack": it.stack or None, "slices": _unless(((), ()), it.slices),
                     "source_spacing": it.source_spacing, "source_unit": it.source_unit, "nodata": it.nodata}
         case WriteOptions():
-            return {"quality": it.quality, "lossless": it.lossless or None, "progressive": it.progressive or None,
+            return {"quality": it.quality, "qualities": it.qualities or None, "max_bytes": it.max_bytes,
+                    "lossless": it.lossless or None, "progressive": it.progressive or None,
                     "compression": it.compression, "dpi": it.dpi, "metadata": _unless("safe", it.metadata),
                     "srgb": it.srgb or None, "color": it.color, "background": _unless("white", it.background),
                     "labels": it.labels or None, "suffix": it.suffix or None, "chroma": it.chroma,

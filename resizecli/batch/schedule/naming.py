@@ -14,9 +14,10 @@ from resizecli.formats.catalog import FOLDER_SUFFIXES, format_for_suffix, split_
 from resizecli.locations import refuse_url
 from resizecli.locations.local import as_prefix
 
-FIELDS = ("dir", "stem", "ext", "size", "width", "height", "index", "name", "level")
-_ALWAYS = frozenset({"dir", "stem", "ext", "width", "height"})
+FIELDS = ("dir", "stem", "file", "ext", "size", "width", "height", "index", "name", "level")
+_ALWAYS = frozenset({"dir", "stem", "file", "ext", "width", "height"})
 _FROM_HEADERS = frozenset({"width", "height", "level"})
+_PRINTF = re.compile(r"%(s|d|0\dd)(?![A-Za-z0-9])")
 _TOKEN = re.compile(r"(\{\{|\}\}|\{\w*(?::0?\d)?\}|[{}])")
 
 
@@ -77,6 +78,8 @@ class Destination:
 
         refuse_url(out)
         template = Template(out)
+        if (slip := _PRINTF.search(out)) and not any(slip[0] in source for source in named):
+            raise RequestError(f"{slip[0]} in {out} is not a field", f"write -o '{_PRINTF.sub('{stem}', out)}'")
         if template.unknown and not os.path.lexists(out):
             self._check_braces(template, named)
         last = os.path.basename(out)
@@ -95,7 +98,7 @@ class Destination:
             self._fix_suffix(out, suffix)
         elif not template.fields:
             template = Template(os.path.join(_escape(out), mirror))
-        elif re.search(r"\{(stem|name|index|level)", last):
+        elif re.search(r"\{(stem|file|name|index|level)", last):
             template = template if "{ext}" in last else Template(out + ".{ext}")
         else:
             rest = [name for name in mirror.split("/") if name.strip("{}") not in template.fields]
@@ -135,6 +138,7 @@ class Destination:
             template = self._others[file.template]
         height, width = file.headers[0].shape[-3:-1] if file.headers else ("", "")
         fields = {**fields, "width": str(width), "height": str(height), **(file.fields or {})}
+        fields["file"] = "\0" + source.suffix
         path = source.stem.join(template.around_stem(source.place.folder, self.kind(source.suffix)[0], fields))
         if file.suffix is None:
             return path
@@ -149,7 +153,8 @@ class Destination:
         if self._format_of(suffix) is None:
             _refuse_suffix(out, suffix, [*IMAGE_SUFFIXES, *self._command.output_suffixes])
         if self._suffix and self._format_of(self._suffix) != self._format_of(suffix):
-            raise RequestError(f"--format {self._format} disagrees with the suffix of {out}", "leave --format out")
+            hint = "leave --format out, or end OUT in .{ext}"
+            raise RequestError(f"--format {self._format} disagrees with the suffix of {out}", hint)
         self._suffix = self._spelled = suffix
 
     def _checked(self, template: Template) -> Template:

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import product
 from typing import NamedTuple
 
 import resizecli
@@ -22,7 +23,7 @@ from resizecli.batch.schedule.job import NamedRequest, Output
 from resizecli.batch.schedule.keys import hash_of
 from resizecli.batch.schedule.naming import Destination
 from resizecli.batch.schedule.sources import Place, Source
-from resizecli.batch.settings import Settings
+from resizecli.batch.settings import Selection, Settings
 from resizecli.errors import RequestError, ResizeError
 from resizecli.formats.catalog import format_for_suffix
 from resizecli.locations import Location, local
@@ -38,13 +39,17 @@ class _Naming(NamedTuple):
     quick_text: str  # The start of the text that is hashed into a quick key.
     format: str | None
     around_stem: list[str]  # The output's path in pieces, for a stem to join.
+    destination: Destination
 
 
 class OutputsBuilder(ScheduleBuilder):
-    def __init__(self, command: Command, requests: Requests, settings: Settings, destination: Destination) -> None:
-        self.destination, root = destination, destination.root
+    def __init__(
+        self, command: Command, requests: Requests, settings: Settings, destinations: list[Destination]
+    ) -> None:
+        """There is a destination for each --format, and they differ only in that."""
+        self.destinations, self.destination, root = destinations, destinations[0], destinations[0].root
         self.journal = None if root is None else Journal(root, check_all=settings.json)
-        super().__init__(command, requests, settings, Claims(one_file=root is None), self.journal)
+        super().__init__(command, requests, settings, Claims(), self.journal)
         if self.journal:
             self.journal.check_after_restart()
             self.schedule.journals.append(self.journal)
@@ -73,7 +78,7 @@ class OutputsBuilder(ScheduleBuilder):
             return
 
         outputs, needed = [], False
-        for request, key, quick_text, format, around_stem in namings:
+        for request, key, quick_text, format, around_stem, _ in namings:
             path = stem.join(around_stem)
             if self.claims.claim(path, location.path, request) and self.in_shard:
                 quick = hash_of(f"{quick_text}{stem}/{stamp}")
@@ -87,7 +92,11 @@ class OutputsBuilder(ScheduleBuilder):
         if needed:
             self.add_job(location, outputs, self.destination.root, self._origin(source))
 
-    def finish(self) -> None:
+    def finish(self, selection: Selection) -> None:
+        if self.claims.clashes:
+            from resizecli.batch.schedule.clashes import explain  # Only a run that is refused needs it.
+
+            raise explain(self.claims, self.destination, selection)
         self.claims.refuse_inputs(self._spared)
         for path in self._stores if self.journal is None else ():  # In a batch, delivery fails only that file.
             stores.check_replaceable(path)
@@ -97,20 +106,20 @@ class OutputsBuilder(ScheduleBuilder):
             self.journal.make_writable()
 
     def _name(self, suffix: str) -> list[_Naming]:
-        destination, place = self.destination, self._place
-        new_suffix, format = destination.kind(suffix)
+        place = self._place
         common = f"{self._from_root(place)}\0{suffix}\0{self.settings.keep_times}\0"
         namings = self._namings[suffix] = []
         row = format_for_suffix(suffix)
-        for request, key in self._requests:
+        for (request, key), destination in product(self._requests, self.destinations):
+            new_suffix, format = destination.kind(suffix)
             if _names_a_filter(request) and not (row and row.dtypes == ("uint8",)):
                 key = hash_of(key + "filter")  # Only for 8-bit pictures is the default filter known without a header.
-            pieces, names = [], ""
+            pieces, names, fields = [], "", {**request.fields, "file": "\0" + suffix}
             if destination.needs_headers:  # Such outputs are found by their quick key, so it stands for their names.
                 names = destination.describe(place.folder, new_suffix, request.fields)
             else:
-                pieces = destination.template.around_stem(place.folder, new_suffix, request.fields)
-            namings.append(_Naming(request, key, key + names + common, format, pieces))
+                pieces = destination.template.around_stem(place.folder, new_suffix, fields)
+            namings.append(_Naming(request, key, key + names + common, format, pieces, destination))
         return namings
 
     def _quick_line(self, path: str, quick: str) -> str:
@@ -242,7 +251,7 @@ class OutputsBuilder(ScheduleBuilder):
             return
         outputs = []
         for paths, indices in self._name_from_headers(source, namings):
-            request, key, _, format, _ = namings[indices[0]]
+            request, key, _, format, _, _ = namings[indices[0]]
             if len(set(paths)) < len(paths):
                 clash = max(paths, key=paths.count)
                 raise RequestError(f"two files of {origin} would be written to {clash}", "choose another name")
@@ -282,7 +291,7 @@ class OutputsBuilder(ScheduleBuilder):
                 except Exception as error:
                     failures.append(error)
                     continue
-                paths = tuple(self.destination.name_file(source, naming.request.fields, file) for file in files)
+                paths = tuple(naming.destination.name_file(source, naming.request.fields, file) for file in files)
                 content = tuple((file.scale, file.offset, *(h.shape for h in file.headers)) for file in files)
                 results.setdefault((paths, content), (paths, []))[1].append(index)
             reader.close()

@@ -60,7 +60,7 @@ class GpuCodecs(HostCodecs):
     def encode(self, files: Sequence[OutputFile]) -> None:
         if not self.codec:
             return
-        chosen, options = [], self.handler.command.write
+        chosen, options = [], self.handler.command.write.for_format("jpeg")
         for file in files:
             notes = list(file.notes)
             if file.pixels and (header := nvjpeg.header_to_encode(file.format, file.headers, options, notes)):

@@ -1,5 +1,6 @@
 """Lose nothing that was not asked for: pictures that need no change, and sources that --in-place would damage."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,7 +23,7 @@ def copy_if_possible(reader: Reader, result: Result, config: RunConfig) -> None:
     (file,) = result.files
     # Elsewhere a turned picture is set upright, as its readers expect. An original is not spoilt just for that.
     as_stored = config.settings.in_place or all(header.orientation == 1 for header in reader.headers)
-    if as_stored and file.format == reader.format and reader.can_copy(config.command.write):
+    if as_stored and file.format == reader.format and reader.can_copy(file.options(config.command.write)):
         file.encode = lambda _, target, options: reader.copy_coded(target, options)  # type: ignore[arg-type]
         result.compute, result.memory, result.max_reduction = _no_pixels, 0, reader.reductions[-1]
         result.may_cascade = False
@@ -37,7 +38,8 @@ def untouched(state: JobState, result: Result, output: Output, config: RunConfig
     """The outcome of a source that --in-place has no reason to rewrite."""
     read, write = config.command.read, config.command.write
     reads_as_it_is = replace(read, labels=False) == ReadOptions(max_pixels=read.max_pixels)
-    asks_nothing = write == WriteOptions(metadata=write.metadata, background=write.background, labels=write.labels)
+    plain = WriteOptions(metadata=write.metadata, background=write.background, labels=write.labels)
+    asks_nothing = replace(write, max_bytes=None) == plain and state.job.source.size <= (write.max_bytes or math.inf)
     if not (result.unchanged and reads_as_it_is and asks_nothing) or write.metadata == "none":
         return None
     strips = config.settings.metadata_given and write.metadata != "all"

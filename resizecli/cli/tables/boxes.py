@@ -4,7 +4,7 @@ import json
 import math
 import posixpath
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,26 +29,32 @@ class BoxTable:
 
 
 def read_table(path: str | Path, normalized: bool = False) -> BoxTable:
+    table = BoxTable()
+    with table_text(path) as text:
+        is_json = text.lstrip().startswith("{") or str(path).lower().endswith(".json")
+        for file, lo, hi, name, page, line in _coco(text, table) if is_json else boxes_csv.entries(text, normalized):
+            table.rows.setdefault(file_key(file), []).append(Row(Region(lo, hi, normalized), name, page, line))
+        _check_units(table, normalized, "annotation" if is_json else "row")
+    return table
+
+
+@contextmanager
+def table_text(path: str | Path) -> Iterator[str]:
+    """Decode a table, and name it in any error that reading it raises."""
     from charset_normalizer import from_bytes
 
-    table = BoxTable()
     try:
         decoded = from_bytes(Path(path).read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
         if decoded is None:
             raise RequestError("it is not text", hint="save it as CSV, in UTF-8")
-        text = str(decoded)
-        is_json = text.lstrip().startswith("{") or str(path).lower().endswith(".json")
-        for file, lo, hi, name, page, line in _coco(text, table) if is_json else boxes_csv.entries(text, normalized):
-            table.rows.setdefault(_key(file), []).append(Row(Region(lo, hi, normalized), name, page, line))
-        _check_units(table, normalized, "annotation" if is_json else "row")
+        yield str(decoded)
     except OSError as error:
         raise RequestError(f"{path}: {error.strerror}", hint="name a CSV or COCO JSON file") from None
     except RequestError as error:
         raise RequestError(f"{path}: {error.message}", error.hint) from None
-    return table
 
 
-def _key(file: str) -> str:
+def file_key(file: str) -> str:
     return posixpath.normpath(file.replace("\\", "/"))
 
 
@@ -93,7 +99,7 @@ def _coco(text: str, table: BoxTable) -> Iterator[boxes_csv.Entry]:
         with suppress(TypeError, ValueError, OverflowError):  # Some tools leave them out, or write 0 for unknown.
             size = round(float(image.get("width"))), round(float(image.get("height")))
             if min(size) > 0:
-                table.sizes[_key(str(image["file_name"]))] = size
+                table.sizes[file_key(str(image["file_name"]))] = size
 
     empty = []
     for number, annotation in enumerate(annotations, 1):

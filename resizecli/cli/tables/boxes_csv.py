@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from resizecli.errors import RequestError
 
 Entry = tuple[str, tuple[float, ...], tuple[float, ...], str | None, int | None, int]  # file, lo, hi, name, page, line
 
-_FILE = ("file", "filename", "filepath", "path", "image")
+FILE_TITLES = ("file", "filename", "filepath", "path", "image")
 _NAME = ("name", "label", "class")
 # The columns of x, y and z, as a start and a length or as two edges.
 _LENGTHS = [
@@ -34,7 +34,7 @@ _THOUSANDS_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'’\s])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")  # noqa: RUF001
 
 
-class _Columns(NamedTuple):
+class Columns(NamedTuple):
     titles: list[str]
     file: int
     axes: list[tuple[int, int]]
@@ -44,9 +44,7 @@ class _Columns(NamedTuple):
 
 
 def entries(text: str, normalized: bool) -> Iterator[Entry]:
-    lines = io.StringIO(text, newline=None)
-    columns, delimiter, above = _header(lines)
-    records = _records(lines, delimiter, above, columns)
+    columns, delimiter, records = split(text, _columns, "a box", _HEADER_HINT)
     decimal = _decimal_mark(records, columns) or ("." if delimiter == "," and not _commas(records, columns) else None)
     for line, cells in records:
         try:
@@ -59,25 +57,27 @@ def _title(cell: str) -> str:
     return re.sub(r"[(\[](px|pixels?)[)\]]|[\s_\ufeff-]", "", cell.lower())
 
 
-def _header(lines: Iterator[str]) -> tuple[_Columns, str, int]:
-    """The first row that names the columns. Whatever is above it is a title."""
-    nearest = None
+def split(
+    text: str, columns_of: Callable[[list[str], int], Columns | None], what: str, hint: str
+) -> tuple[Columns, str, list[tuple[int, list[str]]]]:
+    """Find the first row whose columns make `what`, the delimiter, and the numbered rows below. Above it is a title."""
+    lines, nearest = io.StringIO(text, newline=None), None
     for number, line in enumerate(lines, 1):
-        if len(line) > 10_000 or not any(word in line.lower() for word in _FILE):
+        if len(line) > 10_000 or not any(word in line.lower() for word in FILE_TITLES):
             continue
         try:
             delimiter = csv.Sniffer().sniff(line.replace('"', ""), ",;\t|").delimiter
         except csv.Error:
             continue
         titles = list(map(_title, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))))
-        if any(name in titles for name in _FILE):
-            if columns := _columns(titles, number):
-                return columns, delimiter, number
-            nearest = nearest or f"row {number}: the columns {', '.join(filter(None, titles))} do not make a box"
-    raise RequestError(nearest or "no row names a `file` column", hint=_HEADER_HINT)
+        if any(name in titles for name in FILE_TITLES):
+            if columns := columns_of(titles, number):
+                return columns, delimiter, _records(lines, delimiter, number, columns)
+            nearest = nearest or f"row {number}: the columns {', '.join(filter(None, titles))} do not make {what}"
+    raise RequestError(nearest or "no row names a `file` column", hint=hint)
 
 
-def _columns(titles: list[str], line: int) -> _Columns | None:
+def _columns(titles: list[str], line: int) -> Columns | None:
     def find(*names: str) -> int | None:
         name = next((name for name in names if name in titles), None)
         if name and titles.count(name) > 1:
@@ -94,10 +94,10 @@ def _columns(titles: list[str], line: int) -> _Columns | None:
     if form[2][0] in titles and form[2][1] not in titles:
         raise RequestError(f"row {line}: there is a column {form[2][0]}, but no {form[2][1]}", hint="give both")
     axes = [(find(start) or 0, find(end) or 0) for start, end in form if start in titles]
-    return _Columns(titles, find(*_FILE) or 0, axes, form in _LENGTHS, find(*_NAME), find("page"))
+    return Columns(titles, find(*FILE_TITLES) or 0, axes, form in _LENGTHS, find(*_NAME), find("page"))
 
 
-def _records(lines: Iterator[str], delimiter: str, above: int, columns: _Columns) -> list[tuple[int, list[str]]]:
+def _records(lines: Iterator[str], delimiter: str, above: int, columns: Columns) -> list[tuple[int, list[str]]]:
     reader = csv.reader(chain(lines, [_END]), delimiter=delimiter, skipinitialspace=True)
     records: list[tuple[int, list[str]]] = []
     line, width = above + 1, len(columns.titles)
@@ -122,16 +122,16 @@ def _records(lines: Iterator[str], delimiter: str, above: int, columns: _Columns
     )
 
 
-def _numeric(records: list[tuple[int, list[str]]], columns: _Columns) -> Iterator[str]:
+def _numeric(records: list[tuple[int, list[str]]], columns: Columns) -> Iterator[str]:
     positions = [position for pair in columns.axes for position in pair]
     return (cells[position] for _, cells in records for position in positions)
 
 
-def _commas(records: list[tuple[int, list[str]]], columns: _Columns) -> bool:
+def _commas(records: list[tuple[int, list[str]]], columns: Columns) -> bool:
     return any("," in cell for cell in _numeric(records, columns))
 
 
-def _decimal_mark(records: list[tuple[int, list[str]]], columns: _Columns) -> str | None:
+def _decimal_mark(records: list[tuple[int, list[str]]], columns: Columns) -> str | None:
     """The mark that the table's unmistakable numbers use, which settles what 1,234 and 1.234 are."""
     marks = set()
     for cell in _numeric(records, columns):
@@ -160,7 +160,7 @@ def _number(cell: str, title: str, decimal: str | None) -> float:
 
 
 def _entry(
-    cells: list[str], columns: _Columns, decimal: str | None
+    cells: list[str], columns: Columns, decimal: str | None
 ) -> tuple[str, tuple[float, ...], tuple[float, ...], str | None, int | None]:
     if not cells[columns.file]:
         raise RequestError("its file cell is empty", hint="name the file in every row")

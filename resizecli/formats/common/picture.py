@@ -1,5 +1,6 @@
 """The reader that the picture formats share."""
 
+import io
 from abc import abstractmethod
 from dataclasses import replace
 from typing import BinaryIO
@@ -70,6 +71,10 @@ class CopyingReader(PictureReader):
             _, steps, _ = adapt.fit_pixels(row, source, options, [])
         except FormatError:
             return False
+        if options.max_bytes:
+            self.copy_coded(copy := io.BytesIO(), options)
+            if copy.tell() > options.max_bytes:
+                return False
         # A deep picture has a step even when nothing is asked, so only further steps change pixels.
         plain = replace(options, srgb=False, color=None, metadata="all")
         return not steps or len(steps) == len(adapt.fit_pixels(row, source, plain, [])[1])

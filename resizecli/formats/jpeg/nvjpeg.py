@@ -126,7 +126,7 @@ def header_to_encode(
     """The header as it will be written, if this result is for the GPU's encoder."""
     if format != "jpeg" or len(headers) != 1 or options.progressive or options.compression == "best":
         return None
-    if headers[0].shape[-3] * headers[0].shape[-2] < SMALLEST_ENCODED:
+    if options.max_bytes or headers[0].shape[-3] * headers[0].shape[-2] < SMALLEST_ENCODED:
         return None
     header, steps = adapt.plan(FORMATS["jpeg"], headers[0], options, warnings)
     if steps or header.dtype != np.uint8 or adapt.is_lossless(FORMATS["jpeg"], header, options):
