@@ -86,10 +86,11 @@ class Sum:
 
     tables: dict[int, Weights]  # By axis. The back end orders the passes.
     dtype: np.dtype
-    precision: Precision = "float32"  # "fixed" is float32, with leave to be within 1 of it from uint8 to uint8.
+    # "fixed" is float32, with leave to be within 1 of it from uint8 to uint8, or to int16 with a uint8 operand.
+    precision: Precision = "float32"
     bias: float = 0.5  # An integer result is floor(sum + bias), saturated.
     light: Light | None = None
-    # For pyramids, +1 or -1: the result is `operand + sign * sum`. An integer sum is rounded first, saturated last.
+    # +1 or -1: the result is `operand + sign * sum`. An integer sum is rounded first, saturated last.
     sign: int = 0
     # The sum leaves such samples out, and is divided by 1 less their weight. It then has no `light` and no `sign`.
     nodata: NoData | None = None
