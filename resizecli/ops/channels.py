@@ -4,6 +4,7 @@ import numpy as np
 
 from resizecli.backends.plan import CHANNELS, Convert, Gather, Plan, Sum
 from resizecli.errors import RequestError
+from resizecli.image.samples import white_of
 from resizecli.ops.layout import Layout
 from resizecli.sampling.tables import fold, picks
 
@@ -37,7 +38,7 @@ def widen(source: Layout, target: Layout) -> Gather:
     index = [colour % (channels - source.alpha) for colour in range(target.shape[CHANNELS] - target.alpha)]
     if source.alpha or not target.alpha:
         return Gather({CHANNELS: picks(np.array(index + [channels - 1] * source.alpha), channels)})
-    opaque = 1 if source.dtype.kind == "f" else np.iinfo(source.dtype).max
+    opaque = white_of(source.dtype)
     return Gather({CHANNELS: picks(np.array([*index, -1]), channels)}, np.full(len(index) + 1, opaque, source.dtype))
 
 
