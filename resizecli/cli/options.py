@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, get_args
 
 import click
 
+from resizecli.batch.schedule.job import NamedRequest
 from resizecli.batch.settings import Selection, Settings
 from resizecli.cli.usage import ENCODING, EVERYDAY, OUTPUTS, READING, RUNNING, SOURCES, Choice, Parsed, option
 from resizecli.errors import RequestError
@@ -20,7 +21,6 @@ from resizecli.ops.resize.parsing import parse_spacing, rgba_of
 
 if TYPE_CHECKING:
     from resizecli.batch.commands.base import Command
-    from resizecli.batch.schedule.job import NamedRequest
 
 T = TypeVar("T")
 Decorator = Callable[[Any], Any]
@@ -205,7 +205,7 @@ def writing(*extra_formats: str, several_formats: bool = False) -> Decorator:
 
 
 def gather(kind: type[T], flags: Mapping[str, Any]) -> T:
-    """A record, from the flags that are named as its fields and were given."""
+    """Make a record from the flags that are named as its fields and were given."""
     return kind(**{name: flags[name] for name in kind.__annotations__ if flags.get(name) is not None})
 
 
@@ -231,12 +231,11 @@ def write_options(flags: Mapping[str, Any]) -> WriteOptions:
 def execute(
     command: "Command",
     flags: Mapping[str, Any],
-    requests: "Sequence[NamedRequest] | Mapping[str, Sequence[NamedRequest]] | None" = None,
+    requests: Sequence[NamedRequest] | Mapping[str, Sequence[NamedRequest]] | None = None,
     numbered: bool = False,
 ) -> NoReturn:
     """Run the command over the sources, report, and exit. `requests` are for every source, or by its relative path."""
     from resizecli.batch.run import Run
-    from resizecli.batch.schedule.job import NamedRequest
     from resizecli.cli.report import report
 
     selection = gather(Selection, flags)

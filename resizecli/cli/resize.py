@@ -10,13 +10,16 @@ import click
 
 from resizecli.batch.schedule.job import EVERY_OTHER, NamedRequest
 from resizecli.cli import options
-from resizecli.cli.options import EVERYDAY, combine, gather
-from resizecli.cli.usage import Choice, Command, Parsed, option
+from resizecli.cli.options import combine, gather
+from resizecli.cli.usage import EVERYDAY, Choice, Command, Parsed, option
 from resizecli.errors import RequestError
 from resizecli.filters.curves import NAMES
+from resizecli.formats.catalog import split_suffix
 from resizecli.ops.resize import requests
 from resizecli.ops.resize.parsing import parse_gravity, parse_margin
 from resizecli.ops.resize.requests import Box, Corners, Crop, Region, Request, Resize, Size
+
+Builder = Callable[[Resize, Region | None], Request]  # Completes a request, with a table's region if there is one.
 
 GEOMETRY, FINISHING, FILTERING, VALUES = "Geometry", "Finishing", "Filtering", "Values"
 _TABLE = click.Path(exists=True, dir_okay=False)
@@ -146,44 +149,46 @@ def crop(**flags: Any) -> None:
     """
     if (given := sum(flags[name] is not None for name in ("box", "corners", "boxes"))) != 1:
         raise RequestError(f"a crop needs one kind of box, but has {given}", "give --box, --corners or --boxes")
-    _execute(flags, flags["boxes"], partial(_crop, flags))
+    _execute(flags, flags["boxes"], partial(_crop, flags), crops=True)
 
 
 def _crop(flags: Mapping[str, Any], resize: Resize, region: Region | None) -> Crop:
     return gather(Crop, {**flags, "fill": resize.fill, "gravity": resize.gravity, "region": region, "resize": resize})
 
 
-def _fill(flags: Mapping[str, Any]) -> Any:
+def _fill(flags: Mapping[str, Any], crops: bool) -> Any:
     """--background stands in for --fill, but only where something may be padded: a plain resize stays plain."""
-    pads = flags["fit"] == "contain" or "box" in flags or any(map(flags.get, ("margin", "crop", "border", "like")))
+    pads = flags["fit"] == "contain" or crops or any(map(flags.get, ("margin", "crop", "border", "like")))
     return flags["background"] if flags["fill"] is None and pads else flags["fill"]
 
 
-def _execute(flags: Mapping[str, Any], table: str | None, request: Callable[[Resize, Region | None], Request]) -> None:
+def _execute(flags: Mapping[str, Any], table: str | None, build: Builder, crops: bool = False) -> None:
+    """Results from a table are numbered in their names if they are `crops`, or if some file has several."""
     from resizecli.batch.commands.specs import ResizeCommand
 
     if flags["normalized"] and table is None and not flags["gravities"]:
         hint = "pass --boxes, --rois or --gravities, or leave it out"
         raise RequestError("--normalized describes a table, but none is given", hint)
-    usual = _sized(flags)
+    usual = _sized(flags, crops)
     sized = {EVERY_OTHER: usual}
     if flags["gravities"]:
         from resizecli.cli.tables.gravities import read_gravities
 
         exceptions = read_gravities(flags["gravities"], flags["normalized"])
-        sized |= {file: _sized({**flags, "gravity": gravity}) for file, gravity in exceptions.items()}
-    task = ResizeCommand(read=options.read_options(flags), write=options.write_options(flags))
+        sized |= {file: _sized({**flags, "gravity": gravity}, crops) for file, gravity in exceptions.items()}
+    command = ResizeCommand(read=options.read_options(flags), write=options.write_options(flags))
     if table is None:
-        whole = {file: [it._replace(request=request(it.request, None)) for it in each] for file, each in sized.items()}
-        options.execute(task, flags, whole if len(whole) > 1 else whole[EVERY_OTHER])
-    variants = _from_table(table, flags, sized, request)
-    numbered = "boxes" in flags or any(len(each) > len(usual) for each in variants.values())
-    options.execute(task, flags, variants, numbered)
+        whole = {file: [it._replace(request=build(it.request, None)) for it in each] for file, each in sized.items()}
+        options.execute(command, flags, whole if len(whole) > 1 else whole[EVERY_OTHER])
+    else:
+        by_file = _from_table(table, flags, sized, build)
+        numbered = crops or any(len(each) > len(usual) for each in by_file.values())
+        options.execute(command, flags, by_file, numbered)
 
 
-def _sized(flags: Mapping[str, Any]) -> list[NamedRequest]:
-    """A Resize for each size."""
-    sized, shared = [], {**flags, "stages": requests.stages_for(flags), "fill": _fill(flags)}
+def _sized(flags: Mapping[str, Any], crops: bool) -> list[NamedRequest]:
+    """Make a Resize for each size."""
+    sized, shared = [], {**flags, "stages": requests.stages_for(flags), "fill": _fill(flags, crops)}
     steps, unit = flags["spacing"] or (None, None)
     shared |= {"spacing": steps, "spacing_unit": unit}
     for size in flags["sizes"] or [None]:
@@ -196,24 +201,23 @@ def _from_table(
     path: str,
     flags: Mapping[str, Any],
     sized: Mapping[str, Sequence[NamedRequest]],
-    request: Callable[[Resize, Region | None], Request],
+    build: Builder,
 ) -> dict[str, list[NamedRequest]]:
     from resizecli.batch.schedule.naming import safe_name
     from resizecli.cli.report import remark
     from resizecli.cli.tables.boxes import read_table
-    from resizecli.formats.catalog import split_suffix
 
     table = read_table(path, flags["normalized"])
     for text in () if flags["quiet"] else table.notes:
         click.echo(remark(path, text), err=True)
-    variants: dict[str, list[NamedRequest]] = {}
+    by_file: dict[str, list[NamedRequest]] = {}
     for file, rows in table.rows.items():
         stem = split_suffix(os.path.basename(file))[0]
         size = table.sizes.get(file)
         for index, row in enumerate(rows):
             fields = {"index": str(index), "name": safe_name(row.name or f"{stem}-{index}")}
-            variants.setdefault(file, []).extend(
-                NamedRequest(request(each.request, row.region), {**each.fields, **fields}, row.page, size)
+            by_file.setdefault(file, []).extend(
+                NamedRequest(build(each.request, row.region), {**each.fields, **fields}, row.page, size)
                 for each in sized.get(file, sized[EVERY_OTHER])
             )
-    return variants
+    return by_file

@@ -127,3 +127,9 @@ def test_coco(read):
 
     assert boxes(table) == {"a/b.jpg": [(Region((1.5, 2), (31.5, 42)), "dog"), (Region((0, 0), (3, 3)), None)]}
     assert "annotation 2" in table.notes[0]
+
+
+def test_a_label_loses_its_colour_codes_and_padding(tmp_path):
+    (tmp_path / "t.csv").write_text("file,x,y,w,h,name\na.jpg,0,0,5,5,\x1b[32mcat\x1b[0m\na.jpg,0,0,5,5,cat\0\0\n")
+
+    assert [row.name for row in read_table(tmp_path / "t.csv").rows["a.jpg"]] == ["cat", "cat"]

@@ -73,8 +73,7 @@ def test_naming_a_former_default_does_not_repeat_old_work_in_place(parse):
 
 
 SPELLINGS = [
-    ["-s 50%", "-s 50.0%", "-s 50%x50%", "-s 50%x", "-s 50% --fit inside", "-s 50%!"],
-    ["-s 50% --filter lanczos", "-s 50% --filter lanczos3"],
+    ["-s 50%", "-s 50.0%", "-s 50%x50%", "-s 50%x", "-s 50% --fit inside", "-s 50%!", "-s 50% --filter lanczos3"],
     ["-s 50%x25%", "-s 50%x25% --fit fill"],
     ["-s 50%x25% --fit inside"],
     ["-s 50", "-s 50x50", "-s 50 --fit inside --gravity center --antialias --coords half-pixel --rounding half-up"],

@@ -9,6 +9,7 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from resizecli.batch.output import journal
@@ -339,8 +340,15 @@ def test_a_new_original_with_a_former_outputs_name_is_done():
     assert "is the input" in run(command + " --overwrite", status=2).stderr
 
 
-@pytest.mark.parametrize("flags", ["-s 50.0%", "-s 50%x50% --fit fill", "-s 50% --metadata safe --antialias"])
+@pytest.mark.parametrize("flags", ["-s 50.0%", "-s 50%x50% --filter lanczos", "-s 50% --metadata safe --antialias"])
 def test_another_spelling_is_up_to_date(command, flags):
     run(command.replace("-s 20", "-s 50%"))
 
     assert kinds(command.replace("-s 20", flags)) == ["skipped"] * 3
+
+
+def test_naming_the_pictures_filter_redoes_a_measurement():
+    np.save("a.npy", np.random.default_rng(0).random((30, 40), np.float32))
+    run("resize a.npy -s 50% -o out")
+
+    assert kinds("resize a.npy -s 50% -o out --filter lanczos") == ["written"]

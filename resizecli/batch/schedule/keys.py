@@ -101,8 +101,8 @@ def _drop_defaults(given: Spelled) -> None:
         defaults |= {"coords": "half-pixel", "rounding": "half-up"}
     preset = preset_for(given.get("like"), given.get("antialias"), given.get("coords"))
     defaults |= {"border": preset.border, "antialias": preset.antialias, "cubic_a": preset.cubic_a}
-    if given.keys() & {"labels", "like"}:  # Otherwise the default filter depends on the source, as the fill does.
-        defaults["filter"] = "nearest" if "labels" in given else preset.filter
+    # A measurement has another default, so for such formats OutputsBuilder marks a named filter in the key.
+    defaults["filter"] = "nearest" if "labels" in given else preset.filter
     if size := given.get("size"):
         values, percent = size["values"], size.get("percent", ())
         sides = [(value, "%" if percent[i : i + 1] == (True,) else "") for i, value in enumerate(values)]
@@ -168,10 +168,8 @@ class Keys:
             commands += [{**self._as_typed, "write": write} for write in (plain_write, {})]
         if isinstance(named.request, Resize) and (size := (canonical := spell(named.request)).get("size")):
             side = size.partition("x")[0]
-            for name, former_default in (("filter", "lanczos"), ("fill", (0,))):
-                if canonical.get(name) == former_default and "like" not in canonical:
-                    requests += [{key: value for key, value in one.items() if key != name} for one in requests if one]
-                    del canonical[name]
+            if canonical.get("fill") == (0,):  # It was the default then.
+                del canonical["fill"]
             for typed in [size, *([side, side.replace("%", ".0%")] if size == f"{side}x{side}" else [])]:
                 with suppress(ValueError):
                     requests.append({**canonical, "size": spell(Size.parse(typed), canonical=False)})

@@ -3,6 +3,7 @@
 import json
 import math
 import posixpath
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from typing import Any, NamedTuple
 from resizecli.cli.tables import boxes_csv
 from resizecli.errors import RequestError
 from resizecli.ops.resize.parsing import Region
+
+_PADDING = re.compile(r"\x1b\[[\d;]*m|\0+$")  # Colour codes from a terminal, and NULs from a fixed-width export.
 
 
 class Row(NamedTuple):
@@ -33,6 +36,7 @@ def read_table(path: str | Path, normalized: bool = False) -> BoxTable:
     with table_text(path) as text:
         is_json = text.lstrip().startswith("{") or str(path).lower().endswith(".json")
         for file, lo, hi, name, page, line in _coco(text, table) if is_json else boxes_csv.entries(text, normalized):
+            name = _PADDING.sub("", name or "").strip() or None
             table.rows.setdefault(file_key(file), []).append(Row(Region(lo, hi, normalized), name, page, line))
         _check_units(table, normalized, "annotation" if is_json else "row")
     return table
