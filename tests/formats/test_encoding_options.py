@@ -129,6 +129,12 @@ def test_an_unchanged_picture_is_encoded_again_for_these(flags):
     assert Path("b.png").read_bytes()[24:26] != Path("a.png").read_bytes()[24:26]
 
 
+@pytest.mark.parametrize("flag", ["--depth", "--palette"])
+def test_bands_take_no_depth_or_palette(flag):
+    Image.fromarray(smooth()).save("a.png")
+    assert flag in run(f"pyramid a.png {flag} 16 -o p.tif", status=1).stderr
+
+
 def libjxl(*arguments):
     subprocess.run(arguments, check=True, capture_output=True)
 

@@ -87,6 +87,11 @@ def is_scaled(format: str, part: PyramidArray) -> bool:
 
 def _options(scheme: Scheme, options: WriteOptions) -> WriteOptions:
     """Drop the colour options for bands, which they would spoil. They were already applied to the source."""
+    if options.depth or (options.palette and scheme.kind != "gaussian"):
+        flag = "--depth" if options.depth else "--palette"
+        raise FormatError(
+            f"{flag} would change the values that this pyramid must keep", "give it to reconstruct instead"
+        )
     if scheme.kind == "gaussian":
         return options
     return WriteOptions(compression=options.compression, suffix=options.suffix, lossless=True, metadata="all")
