@@ -19,24 +19,20 @@ def methods_for(
     border = resize.border or preset.border
     border = ALIASES.get(border, border)
     fixed_point = preset.passes if source == result == _UINT8 else None
-    shared = Method(
-        "",
-        antialias=antialias,
-        cubic_a=cubic_a,
-        border=border,
-        nearest="float64" if preset.passes == "pillow" and source == np.uint16 else preset.nearest,
-        centres="exact" if precision == "float64" or fixed_point else preset.centres,
-        precision=precision,
-        fixed_point=fixed_point,
-        like_library=bool(resize.like),
-    )
+    recipe = "float64" if preset.passes == "pillow" and source == np.uint16 else preset.nearest
+    centres = "exact" if precision == "float64" or fixed_point else preset.centres
     methods = []
     for span in spans:
         name = _filter(resize, preset, span, spans)
         own_grid = name == "nearest" and not resize.roi and preset.nearest_coords
         coords = resize.coords or own_grid or preset.coords
         rounding = resize.rounding or preset.rounding or ("floor" if coords == "asymmetric" else "half-up")
-        methods.append(shared._replace(filter=name, coords=coords, rounding=rounding))
+        method = Method(
+            name, antialias, cubic_a, coords, rounding, border,
+            nearest=recipe, centres=centres, precision=precision, fixed_point=fixed_point,
+            like_library=bool(resize.like),
+        )  # fmt: skip
+        methods.append(method)
     return methods
 
 

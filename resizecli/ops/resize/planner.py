@@ -190,7 +190,7 @@ def _resolve(request: Request, layout: Layout) -> _Resolved:
         layout = values.holding(fill, layout, resize.color)
     preset = preset_for(resize.like, resize.antialias, resize.coords)
     axes = lay_out(crop, resize, preset, layout, fill is not None)
-    if not resize.like:
+    if layout.origin != "array" and not resize.like:
         resamples_depth = len(axes) == 3 and axes[2].resampled and axes[2].length > 1
         preset = preset._replace(filter=layout.default_filter(resamples_depth))
     dtype, nodata = values.result_type(resize, layout), values.nodata_for(resize, layout)
@@ -198,10 +198,9 @@ def _resolve(request: Request, layout: Layout) -> _Resolved:
     spans = [Span(len(axis.window), axis.scaled, axis.lo, axis.hi) for axis in axes]
     resampled = [span for span, axis in zip(spans, axes, strict=True) if axis.resampled]
     methods = methods_for(resize, preset, resampled, precision, layout.dtype, dtype)
-    longest = (
-        MOST_8_BIT_TAPS if layout.dtype.itemsize == dtype.itemsize == 1 and not resize.range else MOST_FLOAT32_TAPS
-    )
-    if max(map(most_taps, resampled, methods), default=0) > longest:
+    is_8_bit = layout.dtype.itemsize == dtype.itemsize == 1 and not resize.range
+    longest = MOST_8_BIT_TAPS if is_8_bit else MOST_FLOAT32_TAPS
+    if max(layout.shape) > longest and max(map(most_taps, resampled, methods), default=0) > longest:
         precision, methods = "float64", [method._replace(precision="float64") for method in methods]
     methods += [_COPY] * (len(axes) - len(resampled))
     if crop or resize.roi:
@@ -225,18 +224,12 @@ def _resolve(request: Request, layout: Layout) -> _Resolved:
         notes.append(DEPTH_NOTE)
     if nodata and str(nodata[0]) != str(nodata[1]):
         notes.append(f"the no-data value {nodata[0]:.10g} is {nodata[1]:.10g} in the result")
+    reduction = 1 if crop or needs_extrema or nodata else max_reduction(resize, layout, spans, methods)
+    names = " and ".join({method.filter: None for method in methods[: len(resampled)]})
     promise = Outline(
-        tuple(shape),
-        dtype,
-        scale,
-        offset,
-        max_reduction=1 if crop or needs_extrema or nodata else max_reduction(resize, layout, spans, methods),
-        needs_extrema=needs_extrema,
-        notes=tuple(notes),
-        nodata=nodata[1] if nodata else None,
-        filter=" and ".join(dict.fromkeys(method.filter for method in methods[: len(resampled)])),
+        tuple(shape), dtype, scale, offset, reduction, needs_extrema, tuple(notes), nodata[1] if nodata else None, names
     )
-    fills = values.fill_for(fill, resize, layout)
+    fills = values.fill_for(fill, resize, layout, nodata)
     return _Resolved(layout, resize, preset, axes, spans, methods, precision, fills, nodata, promise)
 
 

@@ -146,11 +146,11 @@ def _needs_colour(fill: Fill, layout: Layout) -> bool:
     return len(set(rgba_of(fill)[:3])) > 1 if isinstance(fill, str) else len(fill) == 3 + layout.alpha
 
 
-def fill_for(fill: Fill | None, resize: Resize, layout: Layout) -> NDArray | None:
+def fill_for(fill: Fill | None, resize: Resize, layout: Layout, nodata: NoData | None) -> NDArray | None:
     """A stored value of the result's type for each channel. None stands for zeros."""
     count, dtype = layout.shape[CHANNELS], result_type(resize, layout)
     if fill is None:
-        if nodata := nodata_for(resize, layout):
+        if nodata:
             value = nodata[1]
         elif layout.kept_calibration:
             (value,) = _stored((0,), layout.kept_calibration, dtype)
