@@ -22,6 +22,7 @@ from resizecli.image.lazy import LazyArray
 from resizecli.ops.layout import Outline
 from resizecli.ops.pyramid.routines import decompose, turning
 from resizecli.ops.pyramid.scheme import SMALLEST_DEFAULT_SIDE, PyramidArray, Scheme, scheme_for
+from resizecli.ops.resize.planner import LABELS_NOTE
 from resizecli.ops.routine import Extrema, Routine
 
 
@@ -33,6 +34,8 @@ class Decomposer(Handler[PyramidCommand, Reader]):
         notes: list[str] = []
         source = fit_header(upright(only_header(reader)), self._source_options, notes)
         scheme = scheme_for(command.request, files.layout_of(source))
+        if scheme.labels and scheme.kind == "gaussian":
+            notes.append(LABELS_NOTE)
         if scheme.levels == 1 and command.request.levels is None:
             notes.append(
                 f"halving would take a side below {SMALLEST_DEFAULT_SIDE}, so there is one level; see --levels"
