@@ -4,7 +4,9 @@ import errno
 import os
 import subprocess
 import sys
+import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -13,6 +15,7 @@ from PIL import Image
 from resizecli.batch.worker import streaming
 from resizecli.formats.common.raw import RawArray
 from resizecli.formats.nifti import gzipped
+from resizecli.formats.png import container, scanlines, top_down
 from tests.shell import tree
 from tests.volumes import noise, run
 
@@ -126,6 +129,45 @@ def test_one_large_turned_plane_streams(output, planar, fractions, tmp_path):
     compare(fractions, tmp_path / "in.tif", tmp_path / output, "resize -s 60%")
 
     assert len(fractions) > 4
+
+
+@pytest.fixture
+def banded_png(monkeypatch, tmp_path):
+    """A PNG that counts as large, and the heights of the bands that are decoded from it."""
+    monkeypatch.setattr(container, "_LARGE", 0)
+    monkeypatch.setattr(top_down, "_BAND_BYTES", 5000)
+    heights, unfilter = [], top_down.unfilter
+    monkeypatch.setattr(top_down, "unfilter", lambda rows, *more: heights.append(len(rows)) or unfilter(rows, *more))
+    return tmp_path / "in.png", heights
+
+
+@pytest.mark.parametrize(("dtype", "samples"), [("uint8", 3), ("uint16", 4)])
+@pytest.mark.parametrize(
+    ("operation", "passes"),
+    [("resize -s 40%", 1), ("resize -s 3", 1), ("crop --box 90x50+5+120", 1), ("crop --corners 209,399:0,0", 2)],
+)
+def test_a_large_png_is_read_from_the_top(operation, passes, dtype, samples, banded_png, fractions, tmp_path):
+    (source, heights), pixels = banded_png, noise((400, 210, samples), dtype)
+    source.write_bytes(imagecodecs.png_encode(pixels))
+    run("resize", source, "-s", "100%", "-o", tmp_path / "whole.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "whole.npy"), pixels)
+
+    compare(fractions, source, tmp_path / "out.tif", operation)
+
+    assert sum(heights) == 400 * (2 + passes)
+
+
+@pytest.mark.parametrize("damage", ["checksum", "rows"])
+def test_damage_below_a_crop_of_a_large_png_is_found(damage, banded_png, tmp_path):
+    source, _ = banded_png
+    rows = zlib.compress(bytes(301 * (399 if damage == "rows" else 400)), 0)
+    parts = [*scanlines.image_header(100, 400, 8, scanlines.RGB, 0), *scanlines.chunk(b"IDAT", rows[:60000])]
+    data = bytearray(b"".join([*parts, *scanlines.chunk(b"IDAT", rows[60000:]), *scanlines.chunk(b"IEND")]))
+    data[-99] ^= damage == "checksum"
+    source.write_bytes(data)
+
+    assert "damaged" in run("crop", source, "--box", "9x9+0+0", "--memory", "50K", "-o", tmp_path / "a.tif", status=1)
+    assert not (tmp_path / "a.tif").exists()
 
 
 def test_a_small_picture_streams_into_a_large_one(fractions, tmp_path):

@@ -15,20 +15,30 @@ from resizecli.backends.base import Backend
 from resizecli.batch.commands.handler import Handler
 from resizecli.batch.worker.state import JobState
 from resizecli.formats.common.raw import RawArray
+from resizecli.formats.reader import Reader
 from resizecli.image.lazy import LazyArray, Region, Shape, Stored
 from resizecli.ops import lazily
 from resizecli.ops.routine import together
+
+_BAND_BUDGET = 16 << 20
 
 
 def stream(handler: Handler, state: JobState, backend: Backend, budget: int, progress: Callable[[float], None]) -> None:
     """Give each file that is due lazy pixels, of which no block needs more than `budget` bytes."""
     files = [file for result in state.due for file in result.files]
     samples = sum(math.prod(header.shape) for file in files if file.template is None for header in file.headers)
+    if is_read_in_bands(state.reader):
+        budget = min(budget, _BAND_BUDGET)
     driver = lazily.LazyDriver(backend, budget, partial(_spool, files[0].path), samples, progress)
     arrays, check = handler.arrays(state.reader, state.reduction), state.reader.postpone_check()
     driver.run(handler.run(list(state.due), state.outlined, state.reader, arrays, state.reduction))
     for file in files:
         file.pixels = [driver.for_writing(array, check) for array in file.pixels]
+
+
+def is_read_in_bands(reader: Reader) -> bool:
+    """Whether it is one picture that is decoded from the top, for which large blocks would gain nothing."""
+    return reader.is_sequential and [len(header.shape) for header in reader.headers] == [3]
 
 
 def bytes_read(handler: Handler, state: JobState, budget: int = sys.maxsize) -> int | None:

@@ -2,10 +2,11 @@
 
 import logging
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import BinaryIO
+from functools import partial
+from typing import TYPE_CHECKING, BinaryIO
 
 import imagecodecs
 import numpy as np
@@ -21,6 +22,10 @@ from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.png import ancillary, scanlines
 from resizecli.formats.png.scanlines import GRAY, GRAY_ALPHA, PALETTE, RGB, RGB_ALPHA, Buffer, chunk
 from resizecli.image.header import Animation, Color, Header, Metadata, Picture
+from resizecli.image.lazy import LazyArray, Shape, Stored, whole
+
+if TYPE_CHECKING:
+    from resizecli.formats.png.top_down import TopDown
 
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())  # libpng's warnings.
 
@@ -30,6 +35,7 @@ _DISPOSALS: tuple[Disposal, ...] = ("keep", "clear", "restore")
 _STRUCTURE = (b"IHDR", b"PLTE", b"tRNS", b"acTL")
 _CODED = frozenset((*_STRUCTURE, b"IDAT", b"fcTL", b"fdAT", *ancillary.WITH_PIXELS))
 _FRAME_CONTROL = struct.Struct(">IIIIIHHBB")
+_LARGE = 1 << 26  # Bytes of pixels, above which rows are decoded in bands. That is a little slower.
 _MAX_CHUNK = 1 << 22
 
 Span = tuple[int, int]  # Of a chunk's name and data, which its checksum covers.
@@ -95,6 +101,9 @@ class PngReader(CopyingReader):
         )
         refuse_absurd(header, content, 1032 * 8 // self.depth)  # Deflate's best ratio.
         self.headers = [header]
+        is_plain = self.depth >= 8 and not (self.interlaced or self.colors or self.patches or self.narrow)
+        self.streams = self.is_sequential = is_plain and height * width * shape[-1] * self.depth > 8 * _LARGE
+        self._streamed: TopDown | None = None
 
     def _walk(self) -> tuple[dict[bytes, bytes], list[ancillary.Chunk], list[bytes]]:
         structure: dict[bytes, bytes] = {}
@@ -143,12 +152,41 @@ class PngReader(CopyingReader):
 
     def decode(self, series: int, reduction: int) -> np.ndarray:
         header = self.headers[0]
+        if self.streams:
+            return self._top_down().read(whole(header.shape))
         if self.patches:
             images = (self._image(spans, p.width, p.height) for spans, p in zip(self.images, self.patches, strict=True))
             pixels = animation.compose(self.patches, images, header.shape, header.dtype, header.alpha)
         else:
             pixels = self._image(self.images[0], header.shape[1], header.shape[0])
         return widen_range(pixels, header.alpha) if self.narrow else pixels
+
+    def _top_down(self) -> "TopDown":
+        from resizecli.formats.png.top_down import TopDown  # It imports ISA-L.
+
+        return TopDown(partial(map, self._verified, self.images[0]), self.headers[0])
+
+    def array(self, series: int = 0, reduction: int = 1) -> LazyArray:
+        """Rows are dropped once they are read only for a caller who will check the rest of the file."""
+        kept = super().array()
+        if not self.streams:
+            return kept
+        return Stored(
+            lambda region: self._streamed.read(region) if self._streamed else kept[region],
+            kept.shape,
+            kept.dtype,
+            self.grain(series),
+        )
+
+    def grain(self, series: int) -> Shape:
+        shape = self.headers[0].shape
+        return (1, *shape[1:]) if self.streams else shape
+
+    def postpone_check(self) -> Callable[[], None]:
+        if not self.streams:
+            return super().postpone_check()
+        self._streamed = self._top_down()
+        return self._streamed.verify
 
     def _image(self, spans: list[Span], width: int, height: int) -> np.ndarray:
         parts = [self._verified(span) for span in spans]

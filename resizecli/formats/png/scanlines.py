@@ -51,9 +51,7 @@ def decode(
         rows = _inflate(b"".join(parts), size)
         if depth >= 8 and not (interlaced or colors):
             lines = np.frombuffer(rows, np.uint8).reshape(height, -1)
-            if (highest := lines[:, 0].max()) > _PAETH:
-                raise ValueError(f"{highest} is not a row filter")
-            samples = unfilter(lines, SAMPLES[kind] * depth // 8) if highest > _NONE else lines[:, 1:].copy()
+            samples = unfilter(lines, SAMPLES[kind] * depth // 8) if lines[:, 0].any() else lines[:, 1:].copy()
             return samples.view(f">u{depth // 8}").astype(f"u{depth // 8}", copy=False).reshape(height, width, -1)
         parts = [imagecodecs.deflate_encode(rows, 0)]  # libpng inflates three times slower, so it gets bare rows.
         del rows

@@ -36,10 +36,11 @@ def open_pyramid(source: Location, options: ReadOptions, opened: ExitStack) -> C
             raise missing(part, f": there is no {path}")
         with naming(path):
             reader = opened.enter_context(files.open_named(path, options))
-        streaming.append(reader.streams)
+        is_picture = reader.format == "png" or not reader.streams
+        streaming.append(not is_picture)
         array, by_eye = fitted(reader, 0, part, axes), manifest["version"] > 1
         alpha_band = by_eye and part.shape[-1] % 2 == 0
-        if not reader.streams:  # A picture, which an editor may have saved in another way.
+        if is_picture:  # An editor may have saved it in another way.
             if array.shape[:-1] == part.shape[:-1]:
                 array = _with_its_channels(array, part.shape[-1], may_add_alpha=by_eye or part.role == "low")
             if part.role == "low" and (scheme.dtype, array.dtype) == (np.uint8, np.uint16):
