@@ -48,9 +48,9 @@ def test_a_mask_of_booleans_is_zeros_and_ones(tmp_path):
     mask = noise((9, 9), "uint8") > 127
     np.save(tmp_path / "in.npy", mask)
 
-    run("resize", tmp_path / "in.npy", "-s", "3x3", "--labels", "-o", tmp_path / "out.npy")
+    run("resize", tmp_path / "in.npy", "-s", "3x3", "--labels", "--dtype", "uint8", "-o", tmp_path / "out.npy")
 
-    np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), mask[1::3, 1::3])
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), mask[1::3, 1::3].astype(np.uint8), strict=True)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from resizecli.errors import RequestError
 from resizecli.formats import files
 from resizecli.formats.catalog import FORMATS
 from resizecli.formats.reader import Reader
+from resizecli.formats.records import NpyRecord
 from resizecli.image.calibration import uncalibrated
 from resizecli.image.header import Header
 from resizecli.ops.layout import Layout
@@ -44,7 +45,8 @@ class Resizer(Handler[ResizeCommand, Reader]):
                 notes.append(SQUARED_NOTE)
             # A slope and intercept are applied when a range is mapped, or the new type cannot keep them beside it.
             lost = header.calibration and scaling.dtype and "calibration" not in FORMATS[format].carries
-            if scaling.range or lost:
+            was_boolean = scaling.dtype and header.record(NpyRecord).dtype
+            if scaling.range or lost or was_boolean:
                 layout = layout._replace(calibration=header.calibration, kept_calibration=None)
                 header = uncalibrated(header)
             scenes.append(Scene(asked, layout))
