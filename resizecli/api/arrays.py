@@ -2,8 +2,8 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -57,9 +57,9 @@ def backend_for(
     """
     if device in (None, "auto"):
         device = next((f"cuda:{array.device.id}" for array in arrays if on_gpu(array)), "cpu")
-    if not isinstance(device, str) or not re.fullmatch(r"cpu|cuda(:\d+)?", device):
-        raise RequestError(f"unknown device {device!r}", hint="choose from auto, cpu, cuda and cuda:N")
     if device != "cpu":
+        if not isinstance(device, str) or not re.fullmatch(r"cuda(:\d+)?", device):
+            raise RequestError(f"unknown device {device!r}", hint="choose from auto, cpu, cuda and cuda:N")
         return open_backend(device)
     if any(map(on_gpu, arrays)):
         raise RequestError(
@@ -82,7 +82,7 @@ def _cpu(threads: int, any_size: bool) -> Backend:
 def deliver(backend: Backend, results: Sequence[Array], sources: Sequence[Array]) -> list[Array]:
     """Each result on the side that its source is on, and never in its source's memory."""
     delivered = list(results)
-    for_host = [i for i, source in enumerate(sources) if not on_gpu(source)]
+    for_host = backend.name != "cpu" and [i for i, source in enumerate(sources) if not on_gpu(source)]
     if for_host:
         for i, result in zip(for_host, backend.download([results[i] for i in for_host]), strict=True):
             delivered[i] = result
@@ -97,13 +97,15 @@ def _aliases(result: Array, source: Array) -> bool:
     return result.data.mem is source.data.mem if on_gpu(source) else np.may_share_memory(result, source)
 
 
-@contextmanager
-def python_notation() -> Iterator[None]:
-    """Errors name keywords rather than flags."""
-    try:
-        yield
-    except RequestError as error:
-        raise RequestError(_keywords(error.message), error.hint and _keywords(error.hint)) from None
+class python_notation:
+    """Within this, errors name keywords rather than flags. A generator would cost each call a microsecond more."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, RequestError):
+            raise RequestError(_keywords(error.message), error.hint and _keywords(error.hint)) from None
 
 
 def _keywords(text: str) -> str:
