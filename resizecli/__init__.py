@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from resizecli.errors import DeviceError, RequestError, ResizeError
 
 if TYPE_CHECKING:
-    from resizecli.api.pyramids import Pyramid, blend, gaussian_pyramid, laplacian_pyramid, reconstruct
+    from resizecli.api.pyramids import Pyramid, blend, fuse, gaussian_pyramid, laplacian_pyramid, reconstruct
     from resizecli.api.resizing import crop, resize
     from resizecli.api.warming import warm
 
@@ -18,6 +18,7 @@ __all__ = [
     "ResizeError",
     "blend",
     "crop",
+    "fuse",
     "gaussian_pyramid",
     "laplacian_pyramid",
     "reconstruct",

@@ -1,10 +1,11 @@
-"""Pyramids and blending, on arrays.
+"""Pyramids, blending and fusion, on arrays.
 
 Arrays are HW or HWC. With `volume=True` they are DHW or DHWC; without it, DHWC is a stack of separate planes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, overload
 
 import numpy as np
@@ -13,13 +14,15 @@ from numpy.typing import DTypeLike
 from resizecli.api import keywords
 from resizecli.api.arrays import Array, as_array, backend_for, deliver, python_notation, with_channels
 from resizecli.errors import RequestError
+from resizecli.image.lazy import Stored
 from resizecli.image.samples import checked_nodata, white_of
 from resizecli.ops.layout import Layout
 from resizecli.ops.pyramid import blend as blending
+from resizecli.ops.pyramid import fusion
 from resizecli.ops.pyramid.request import PyramidRequest
 from resizecli.ops.pyramid.routines import Parts, decompose, rebuild
 from resizecli.ops.pyramid.scheme import Scheme, scheme_for
-from resizecli.ops.routine import run_together
+from resizecli.ops.routine import Input, Routine, run_together
 
 
 @dataclass(eq=False)
@@ -126,23 +129,56 @@ def blend(
 ) -> Array:
     """`a` where the mask is white and `b` where it is black, each band mixed over a distance that suits its scale.
 
-    White is True, 1.0, or an integer type's greatest value. The mask has one channel, or as many as the pictures.
+    White is True, 1.0, or an integer type's greatest value. The mask has one channel, or as many as the pictures,
+    and is resized to fit them.
     """
     with python_notation():
         a, b, mask = as_array(a), as_array(b), as_array(mask)
         first, second = _with_channels(a, volume), _with_channels(b, volume)
         scheme = scheme_for(PyramidRequest(levels=levels, volume=volume), _layout(first, alpha))
-        if scheme.dtype != b.dtype.newbyteorder("="):
-            raise RequestError(
-                f"the pictures differ in type: A is {a.dtype}, and B is {b.dtype}", "convert one of them"
-            )
+        _check_alike({"A": first, "B": second})
         shares = mask if mask.ndim >= first.ndim else mask[..., None]
         backend = backend_for([a, b, mask], device, threads)
-        blending.check_shapes(first.shape, second.shape, shares.shape)
+        blending.check_mask(first.shape, shares.shape)
         arrays = backend.upload([first, second, shares.view(np.uint8) if shares.dtype == bool else shares])
         routine = blending.blend(scheme, arrays[0], arrays[1], arrays[2], white_of(mask.dtype))
         (mixed,) = deliver(backend, run_together(backend, [routine]), [a])
     return _shaped_like(mixed, a)
+
+
+def fuse(
+    pictures: Iterable[Any],
+    by: str = "exposure",
+    *,
+    alpha: bool = False,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Array:
+    """One picture from several aligned ones of one size and type, or from the planes of a stack.
+
+    `by="exposure"` takes what is best exposed, as OpenCV's MergeMertens(1, 1, 1) does; floats run from 0 to 1.
+    `by="focus"` takes what is sharpest. With `alpha`, the last channel is straight alpha, and weighs each pixel.
+    """
+    with python_notation():
+        sources = [as_array(each) for each in pictures]
+        if not sources:
+            raise RequestError("there are no pictures to fuse", "pass a list of arrays")
+        arrays = [_with_channels(source, volume=False) for source in sources]
+        _check_alike({f"picture {number}": array for number, array in enumerate(arrays)})
+        scheme = fusion.fusion_scheme(by, _layout(arrays[0], alpha))
+        backend = backend_for(sources, device, threads)
+
+        def load(array: Array) -> Routine[Array]:
+            return (yield Input(lambda: Stored(array.__getitem__, array.shape, scheme.dtype)))
+
+        routine = fusion.fuse(by, scheme, [partial(load, array) for array in arrays])
+        (fused,) = deliver(backend, run_together(backend, [routine]), sources[:1])
+    return _shaped_like(fused, sources[0])
+
+
+def _check_alike(pictures: Mapping[str, Array]) -> None:
+    blending.check_equal("size", {name: Scheme.spell(array.shape) for name, array in pictures.items()})
+    blending.check_equal("type", {name: array.dtype.name for name, array in pictures.items()})
 
 
 def _decompose(

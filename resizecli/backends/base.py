@@ -5,13 +5,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from resizecli.backends.plan import Plan
+from resizecli.backends.plan import Plan, Shape
 
 Array = Any  # The back end's own kind: NumPy's or CuPy's, in native byte order.
 
 
 class Backend(Protocol):
-    """Every call takes a batch, whose members may differ in shape, type and plan. Inputs are never changed."""
+    """Every call takes a batch, whose members may differ in shape, type and plan. Only `per_pixel` changes one."""
 
     name: str  # As `--device` spells it.
 
@@ -26,6 +26,12 @@ class Backend(Protocol):
 
     def mix(self, a: Array, b: Array, mask: Array) -> Array:
         """`b + mask * (a - b)`, on floats of one type. The mask has one channel, or as many as `a`."""
+
+    def zeros(self, shape: Shape, dtype: np.dtype) -> Array:
+        """A new array."""
+
+    def per_pixel(self, name: str, form: Any, arrays: Sequence[Array]) -> Array:
+        """Run this kernel of `pixels.py` with its `Form`. It changes the first array, which is returned."""
 
     def without_holes(self, array: Array) -> Array | None:
         """Floats with 0 for each NaN and infinity; or None, if it is known without waiting that there is none."""

@@ -17,6 +17,7 @@ _COMMANDS = {
     "pyramid": "resizecli.cli.pyramid",
     "reconstruct": "resizecli.cli.pyramid",
     "blend": "resizecli.cli.pyramid",
+    "fuse": "resizecli.cli.fuse",
     "info": "resizecli.cli.info",
     "devices": "resizecli.cli.devices",
     "warm": "resizecli.cli.warm",

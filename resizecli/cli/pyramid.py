@@ -121,7 +121,7 @@ def reconstruct(gains: tuple[float, ...] | None, **flags: Any) -> None:
 @click.argument("a", type=click.Path(readable=False))
 @click.argument("b", type=click.Path(readable=False))
 @option("--mask", group=EVERYDAY, required=True, type=click.Path(readable=False), metavar="FILE",
-        help="Of the pictures' size. White selects A; black or transparent selects B.")  # fmt: skip
+        help="White selects A; black or transparent selects B. It is resized to fit them.")  # fmt: skip
 @levels
 @volume
 @options.reading

@@ -7,17 +7,35 @@ shrinks and results that a routine keeps take a pass of their own.
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from resizecli.backends.base import Backend
 from resizecli.backends.cpu import CpuBackend
-from resizecli.image.lazy import LazyArray, Region, Stored, block_shape, extent, tiles, whole
+from resizecli.image.lazy import LazyArray, Region, Shape, block_shape, extent, tiles, whole
 from resizecli.ops.blocks import Computed, narrow
-from resizecli.ops.routine import Call, Extrema, Pointwise, Routine, Scan, Step, T, drive
+from resizecli.ops.routine import Call, Extrema, Input, Nested, Pointwise, Routine, Scan, Step, T, drive
 from resizecli.ops.slabs import SlabSum, Spool, strong_step
+
+
+class Combined(LazyArray):
+    """The result of a pointwise step on lazy arrays."""
+
+    def __init__(self, step: Pointwise, backend: Backend) -> None:
+        self._step, self._backend, first = step, backend, step.arrays[0]
+        self.shape, self.dtype = (*first.shape[:-1], step.channels or first.shape[-1]), step.dtype or first.dtype
+        self.grain = first.grain and (*first.grain[:-1], self.shape[-1])
+
+    def __getitem__(self, region: Region) -> np.ndarray:
+        blocks = self._backend.upload([array[(*region[:-1], slice(0, array.shape[-1]))] for array in self._step.arrays])
+        return self._backend.download([self._step.function(self._backend, *blocks)])[0][..., region[-1]]
+
+    def cost(self, block: Shape) -> tuple[int, int]:
+        result = math.prod(block) * self.dtype.itemsize
+        held, moved = zip(*(array.cost((*block[:-1], array.shape[-1])) for array in self._step.arrays), strict=True)
+        return result + sum(held), result + sum(moved)
 
 
 class LazyDriver:
@@ -31,6 +49,7 @@ class LazyDriver:
         self._unallotted = 1.0  # The fraction of the work that no pass has taken.
         self._written = 0
         self._extrema: dict[tuple[int, bool], tuple[float, float]] = {}
+        self._writers = WeakKeyDictionary[LazyArray, Callable[[Region, np.ndarray], None]]()  # Of kept arrays.
 
     def run(self, routine: Routine[T]) -> T:
         return drive(routine, lambda steps: [self._answer(step) for step in steps])
@@ -54,9 +73,16 @@ class LazyDriver:
             return self._extrema[key]
         if isinstance(step, Scan):
             return self._pass_over(step.array, step.take)
+        if isinstance(step, Input):
+            return step.open()
+        if isinstance(step, Nested):
+            return self.run(step.routine)
         if isinstance(step, Pointwise):
-            first = step.arrays[0]
-            return Stored(partial(self._pointwise, step), first.shape, first.dtype, first.grain)
+            combined = Combined(step, self._backend)
+            if not step.overwrites:
+                return self.keep(combined) if step.kept else combined
+            self._pass_over(combined, self._writers[step.arrays[0]])
+            return step.arrays[0]
         # An operand's block is held while the other is computed, and a kept array's while it is written.
         budget = self._budget // 2 if step.kept or step.operand is not None else self._budget
         result = Computed(step.array, step.plan, self._backend, budget, step.operand)
@@ -64,15 +90,12 @@ class LazyDriver:
             slabs = SlabSum(result, number, self._backend if self._backend.name == "cpu" else CpuBackend(), self._spool)
             self._pass_over(slabs.source, slabs.add, slabs.regions())
             result = slabs.result
-        if not step.kept:
-            return result
-        stored, write = self._spool(result.shape, result.dtype)
-        self._pass_over(result, write)
-        return stored
+        return self.keep(result) if step.kept else result
 
-    def _pointwise(self, step: Pointwise, region: Region) -> np.ndarray:
-        blocks = self._backend.upload([array[(*region[:-1], slice(0, array.shape[-1]))] for array in step.arrays])
-        return self._backend.download([step.function(self._backend, *blocks)])[0][..., region[-1]]
+    def keep(self, array: LazyArray) -> LazyArray:
+        stored, self._writers[stored] = self._spool(array.shape, array.dtype)
+        self._pass_over(array, self._writers[stored])
+        return stored
 
     def _find_extrema(self, step: Extrema) -> tuple[float, float]:
         ends: list[float] = []

@@ -10,7 +10,7 @@ import numpy as np
 
 from resizecli.backends.base import Array, Backend
 from resizecli.backends.plan import Plan
-from resizecli.image.lazy import Region, whole
+from resizecli.image.lazy import LazyArray, Region, whole
 
 
 class Call(NamedTuple):
@@ -31,10 +31,27 @@ class Extrema(NamedTuple):
 
 
 class Pointwise(NamedTuple):
-    """`function(backend, *arrays)`, in which each pixel depends on that pixel alone. It has the first one's form."""
+    """`function(backend, *arrays)`, in which each pixel depends on that pixel alone."""
 
     function: Callable[..., Array]
     arrays: tuple[Array, ...]
+    channels: int | None = None  # Of the result, if not the first array's.
+    dtype: np.dtype | None = None  # Likewise.
+    kept: bool = False  # As in Call.
+    overwrites: bool = False  # The result takes the place of the first array, which an earlier step kept.
+
+
+class Input(NamedTuple):
+    """An array that is read only now, and let go when the routine drops it, so that many need the memory of one."""
+
+    open: Callable[[], LazyArray]
+
+
+class Nested(NamedTuple):
+    """The result of another routine. Where arrays are in memory, `driver(backend, routine)` drives it."""
+
+    routine: "Routine[Array]"
+    driver: Callable[[Backend, "Routine[Array]"], Array]
 
 
 class Scan(NamedTuple):
@@ -44,7 +61,7 @@ class Scan(NamedTuple):
     take: Callable[[Region, Any], None]
 
 
-Step = Call | Extrema | Pointwise | Scan
+Step = Call | Extrema | Pointwise | Scan | Input | Nested
 T = TypeVar("T")
 Routine = Generator[Step | list[Step], Any, T]  # A list of steps is answered with a list.
 
@@ -119,7 +136,12 @@ def run_together(backend: Backend, routines: Sequence[Routine[T]]) -> list[T]:
     return drive(together(routines), answer)
 
 
-def _at_once(backend: Backend, step: Extrema | Pointwise | Scan) -> Any:
+def _at_once(backend: Backend, step: Extrema | Pointwise | Scan | Input | Nested) -> Any:
+    if isinstance(step, Input):
+        array = step.open()
+        return backend.upload([array[whole(array.shape)]])[0]
+    if isinstance(step, Nested):
+        return step.driver(backend, step.routine)
     if isinstance(step, Scan):
         return step.take(whole(step.array.shape), backend.download([step.array])[0])
     if isinstance(step, Pointwise):

@@ -41,7 +41,7 @@ def parse(monkeypatch, tmp_path):
 
 
 def test_every_option_is_in_the_key(parse):
-    lines = ["resize a -s 9", "pyramid a", "reconstruct a", "blend a b --mask m"]
+    lines = ["resize a -s 9", "pyramid a", "reconstruct a", "blend a b --mask m", "fuse t.csv"]
     commands = [parse(line)[0] for line in lines]
     assert {type(command) for command in commands} == {
         kind for kind in Command.__subclasses__() if kind.__module__.startswith("resizecli.batch.commands")

@@ -42,6 +42,18 @@ def test_masks_are_read_as_people_save_them(mask):
     np.testing.assert_array_equal(load("out.png"), resizecli.blend(a, b, WHITE, levels=3))
 
 
+def test_a_mask_of_another_size_is_resized(device):
+    a, b = picture("a.png", seed=1), picture("b.png", seed=2)
+    mask = Image.fromarray(noise((9, 70), "uint8"))
+    mask.save("mask.png")
+
+    assert "it was stretched" in run(f"{BLEND} mask.png --device {device}").output
+
+    resized = resizecli.resize(np.asarray(mask) / 255, (30, 40), filter="linear")
+    np.testing.assert_allclose(load("out.png"), resizecli.blend(a, b, resized, levels=3), rtol=0, atol=1)
+    np.testing.assert_allclose(load("out.png"), resizecli.blend(a, b, np.asarray(mask), levels=3), rtol=0, atol=1)
+
+
 def test_gray_turned_and_deeper_pictures_meet_on_common_ground():
     a, b = noise((30, 40, 4), "uint8") | 1, noise((40, 30), "uint16")
     exif = Image.Exif()
@@ -72,8 +84,7 @@ def test_a_flat_mask_serves_every_slice_of_a_volume():
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        ("a.png small.png --mask b.png -o out.png", 1, "A is 40x30 with 3 channels, and B is 20x30"),
-        ("a.png b.png --mask small.png -o out.png", 1, "the mask is 20x30"),
+        ("a.png small.png --mask b.png -o out.png", 1, "a.png is 40x30 with 3 channels, and small.png is 20x30"),
         ("a.png b.png --mask absent.png -o out.png", 1, "absent.png: cannot be read"),
         ("a.png b.png --mask a.png -o b.png", 2, "b.png"),
     ],

@@ -83,7 +83,7 @@ def module(name, *members):
 
 cupy = module(
     "cupy",
-    *(arrays.ndarray, arrays.empty, arrays.asarray, arrays.ascontiguousarray, arrays.asnumpy),
+    *(arrays.ndarray, arrays.empty, arrays.zeros, arrays.asarray, arrays.ascontiguousarray, arrays.asnumpy),
     *(kernels.RawModule, kernels.ElementwiseKernel, get_default_memory_pool),
     module(
         "cupy.cuda",

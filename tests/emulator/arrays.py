@@ -104,6 +104,12 @@ def empty(shape, dtype=float, order="C"):
     return ndarray(shape, dtype)
 
 
+def zeros(shape, dtype=float):
+    result = ndarray(shape, dtype)
+    result[...] = 0
+    return result
+
+
 def asarray(a, dtype=None, order=None):
     if not isinstance(a, ndarray):
         host = np.asarray(a, dtype)

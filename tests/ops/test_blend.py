@@ -63,7 +63,7 @@ def test_colour_under_zero_alpha_does_not_show_through(device):
     ("b", "mask", "message"),
     [
         (np.zeros((8, 9), np.uint8), np.zeros((8, 8)), "A is 8x8 with 1 channel, and B is 9x8"),
-        (np.zeros((8, 8), np.uint8), np.zeros((4, 8)), "the mask is 8x4"),
+        (np.zeros((8, 8), np.uint8), np.zeros((8, 8, 2)), "the mask is 8x8 with 2 channels"),
         (np.zeros((8, 8), np.uint16), np.zeros((8, 8)), "A is uint8, and B is uint16"),
     ],
 )

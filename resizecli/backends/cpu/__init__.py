@@ -1,14 +1,14 @@
 """The CPU back end: vector kernels compiled by Numba, and kept on disk as machine code."""
 
 from collections.abc import Callable, Sequence
-from typing import assert_never
+from typing import Any, assert_never
 
 import numpy as np
 
 from resizecli.backends.cpu import pointwise, target, threads
 from resizecli.backends.cpu.gathers import box, gather
 from resizecli.backends.cpu.sums import weighted_sum
-from resizecli.backends.plan import Convert, Gather, Plan, Step, Sum
+from resizecli.backends.plan import Convert, Gather, Plan, Shape, Step, Sum
 
 
 def describe() -> str:
@@ -68,6 +68,15 @@ class CpuBackend:
         mixed *= mask
         mixed += b
         return mixed
+
+    def zeros(self, shape: Shape, dtype: np.dtype) -> np.ndarray:
+        return np.zeros(shape, dtype)
+
+    def per_pixel(self, name: str, form: Any, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        from resizecli.backends.cpu.per_pixel import run  # Only pyramids need it.
+
+        run(name, form, plain := self.upload(arrays), self.threads)
+        return plain[0]
 
     def without_holes(self, array: np.ndarray) -> np.ndarray | None:
         return None if np.isfinite(array).all() else np.nan_to_num(array, posinf=0, neginf=0)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any
@@ -15,7 +16,7 @@ from resizecli.backends.cuda.huffman import Scan, check_scans
 from resizecli.backends.cuda.programs import Member, Program
 from resizecli.backends.cuda.sources import THREADS, KernelName, c_type
 from resizecli.backends.cuda.transfers import allocate_packed, download_packed, upload_packed
-from resizecli.backends.plan import Plan
+from resizecli.backends.plan import Plan, Shape
 from resizecli.errors import DeviceError
 
 EXTREMA_BLOCKS = 1024
@@ -63,6 +64,20 @@ class CudaBackend:
     def mix(self, a: Array, b: Array, mask: Array) -> Array:
         with self._current():
             return self._gpu.pointwise("mix")(a, b, mask, self.cupy.empty(a.shape, a.dtype))
+
+    def zeros(self, shape: Shape, dtype: np.dtype) -> Array:
+        with self._current():
+            return self.cupy.zeros(shape, dtype)
+
+    def per_pixel(self, name: str, form: Any, arrays: Sequence[Array]) -> Array:
+        with self._current():
+            arrays = self._contiguous(arrays)
+            three, count = [arrays[index] for index in (0, 1, -1)], math.prod(arrays[0].shape[:-1])
+            choices = [f"pixels::Kernel_{name}", form.channels, form.colours, *(c_type(each.dtype) for each in three)]
+            kernel = self._gpu.kernel(KernelName("per_pixel", ", ".join(map(str, choices))))
+            numbers = np.int64(count), np.float64(form.white)
+            kernel((divide_up(count, THREADS),), (THREADS,), (*numbers, *three))
+            return arrays[0]
 
     def without_holes(self, array: Array) -> Array:
         with self._current():

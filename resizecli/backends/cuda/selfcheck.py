@@ -7,6 +7,7 @@ import numpy as np
 
 from resizecli.backends.base import Backend
 from resizecli.backends.formula_weights import FormulaWeights
+from resizecli.backends.pixels import Form
 from resizecli.backends.plan import Convert, Gather, Light, Picks, Plan, Precision, Sum, Weights, X, Y
 from resizecli.filters.curves import CURVES, NUMBERS, Formula
 
@@ -82,6 +83,11 @@ def _results(backend: Backend) -> Iterator[tuple[str, np.ndarray, float]]:
         yield case.name, result, case.tolerance
     a, b, mask = backend.upload(list(np.random.default_rng(0).random((3, 40, 300, 3), np.float32)))
     yield "mix", backend.download([backend.mix(a, b, mask)])[0], 1e-5
+    yield (
+        "per pixel",
+        backend.download([backend.per_pixel("grey", Form(3, 3), [backend.zeros((40, 300, 1), a.dtype), a])])[0],
+        0,
+    )
     (holed,) = backend.upload([np.array([0.5, np.nan, np.inf, -np.inf], np.float32)])
     yield "holes", backend.download([backend.without_holes(holed)])[0], 0
     yield "extrema", np.array(backend.extrema(a)), 0

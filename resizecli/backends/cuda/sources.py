@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from resizecli.backends.cuda.translation import rows_in_cuda
+from resizecli.backends.cuda.translation import pixels_in_cuda, rows_in_cuda
 from resizecli.backends.plan import MOST_MISSING
 
 THREADS = 256
@@ -56,8 +56,8 @@ def c_type(dtype: np.dtype) -> str:
 @functools.cache
 def read_source(name: str) -> str:
     """A file's text with our own headers pasted in, since CuPy's cache does not notice a change to those."""
-    if name == "rows.py":
-        return rows_in_cuda()
+    if name.endswith(".py"):
+        return rows_in_cuda() if name == "rows.py" else pixels_in_cuda()
     text = (resources.files(__package__) / "kernels" / name).read_text()
     return re.sub(r'#include "(.+)"', lambda include: read_source(include[1]), text)
 

@@ -1,10 +1,19 @@
-"""The plain Python of `filters/rows.py` as CUDA, so that no curve or window is written a second time."""
+"""The plain Python of `filters/rows.py` and `backends/pixels.py` as CUDA, so that it is not written a second time."""
 
 import ast
+import inspect
 
+from resizecli.backends import pixels
 from resizecli.filters.curves import Formula, rows_source
 
-_TYPES = {"int": "i64", "float": "double", "bool": "bool", "Formula": "const Formula&"}
+_TYPES = {
+    "int": "i64",
+    "float": "double",
+    "bool": "bool",
+    "Formula": "const Formula&",
+    "Form": "const Form&",
+    "None": "void",
+}
 # `times` is never fused with an addition, so weights have the same bits as on the CPU.
 _OPERATORS = {
     ast.Add: "({} + {})",
@@ -18,9 +27,28 @@ _OPERATORS = {
 
 
 def rows_in_cuda() -> str:
-    fields = "".join(f"{_TYPES[kind.__name__]} {name}; " for name, kind in Formula.__annotations__.items())
-    functions = [_function(node) for node in ast.parse(rows_source()).body if isinstance(node, ast.FunctionDef)]
-    return "\n".join([f"struct Formula {{ {fields}}};", *functions])
+    return "\n".join([_struct(Formula), *map(_function, _definitions(rows_source()))])
+
+
+def pixels_in_cuda() -> str:
+    """Each kernel also gets a type that calls it, since a template of a function cannot be a template's argument."""
+    nodes = _definitions(inspect.getsource(pixels))
+    callers = [
+        f"struct Kernel_{node.name} {{ template <class A, class B, class C> static __device__ __forceinline__ void "
+        f"apply(i64 i, Form f, A a, B b, C c) {{ {node.name}({', '.join('ifabc'[: len(node.args.args)])}); }} }};"
+        for node in nodes
+        if ast.unparse(node.returns or node) == "None"
+    ]
+    return "\n".join([_struct(pixels.Form), *map(_function, nodes), *callers])
+
+
+def _definitions(source: str) -> list[ast.FunctionDef]:
+    return [node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)]
+
+
+def _struct(record: type) -> str:
+    fields = "".join(f"{_TYPES[kind.__name__]} {name}; " for name, kind in record.__annotations__.items())
+    return f"struct {record.__name__} {{ {fields}}};"
 
 
 def _function(node: ast.FunctionDef) -> str:
@@ -73,5 +101,5 @@ def _expression(node: ast.expr) -> str:
         case ast.Subscript(ast.Name(name), index):
             return f"{name}[{_expression(index)}]"
         case ast.Call(ast.Name(name), arguments, []):
-            return f"{name}({', '.join(map(_expression, arguments))})"
+            return f"{_TYPES.get(name, name)}({', '.join(map(_expression, arguments))})"
     raise SyntaxError(f"no CUDA for `{ast.unparse(node)}`")

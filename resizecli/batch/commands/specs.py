@@ -62,6 +62,19 @@ class BlendCommand(Command):
         return self.b, self.mask
 
 
+@dataclass(frozen=True, kw_only=True)
+class FuseCommand(Command):
+    """Its source is the first picture."""
+
+    others: tuple[str, ...]
+    by: str = "exposure"
+
+    handler_name = "fuse.Fuser"
+
+    def inputs(self, source: str) -> Sequence[str]:
+        return self.others
+
+
 def check_output(kind: str, format: str, by_level: bool, options: WriteOptions) -> None:
     """Refuse what no picture's pyramid could be written as."""
     row = FORMATS[format]

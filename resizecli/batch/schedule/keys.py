@@ -70,7 +70,8 @@ def _options_of(it: Any) -> Spelled:
                     "volume": it.volume or None, "border": it.border, "fill": it.fill}
     own = vars(it).get  # A command.
     return {"read": it.read, "write": it.write, "request": own("request"), "preview": own("preview"),
-            "gains": own("gains") or None, "b": own("b"), "mask": own("mask")}
+            "gains": own("gains") or None, "b": own("b"), "mask": own("mask"),
+            "others": own("others"), "by": _unless("exposure", own("by"))}
 # fmt: on
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from resizecli.errors import RequestError
 
 KINDS, PRESETS, BORDERS = ("laplacian", "gaussian"), ("opencv", "acl"), ("replicate", "constant", "undefined")
+FUSIONS = "exposure", "focus"
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,10 @@ FAMILIES = {
     ],
     "bundles": [BUNDLES],
     "axis_sum": [KernelName("axis_sum", f"Pass<{kind}>") for kind in FLOAT_PASSES + DOUBLE_PASSES],
+    "per_pixel": [
+        KernelName("per_pixel", f"pixels::Kernel_{name}, 4, 3, float, float, float")
+        for name in re.findall(r"Kernel_(\w+)", read_source("pixels.py"))
+    ],
     "huffman": [HUFFMAN],
     "gather": [KernelName("gather", unit) for unit in ("u8", "u16", "u32", "u64")],
     "extrema": [KernelName("extrema", kind) for kind in ("u8", "i64", "__half", "float", "double")],

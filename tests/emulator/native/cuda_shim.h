@@ -32,6 +32,7 @@ inline float floor(float v) { return __builtin_floorf(v); }
 inline double floor(double v) { return __builtin_floor(v); }
 inline double ceil(double v) { return __builtin_ceil(v); }
 inline double fabs(double v) { return __builtin_fabs(v); }
+inline double sqrt(double v) { return __builtin_sqrt(v); }
 inline double exp(double v) { return __builtin_exp(v); }
 
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }

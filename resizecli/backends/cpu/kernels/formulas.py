@@ -31,10 +31,16 @@ def _heights_from(curve: Compiled, number: int) -> Compiled:
     return inlined(heights)
 
 
-def evaluate(source: str) -> Callable[..., None]:
+def functions_in(source: str) -> dict[str, Any]:
+    """The names that a module's text defines, with its functions compiled."""
     names: dict[str, Any] = {"__name__": __name__}
     exec(source, names)
     names |= {name: inlined(value) for name, value in names.items() if isfunction(value)}
+    return names
+
+
+def evaluate(source: str) -> Callable[..., None]:
+    names = functions_in(source)
     first_sample, distance, fill_row = names["first_sample"], names["distance"], names["fill_row"]
     to_heights = _heights_from(names["curve"], 0)
 
