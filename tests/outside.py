@@ -13,10 +13,12 @@ from benchmarks.inputs import PHOTO_FOLDER
 SHARED = Path(os.environ.get("RESIZECLI_TEST_SHARED") or Path(__file__).parents[2] / "shared").resolve()
 CORPUS, GOLDEN = SHARED / "corpus", SHARED / "golden"
 PHOTOS = sorted(PHOTO_FOLDER.glob("*.jpg"))
+IMAGEJ = Path("/usr/share/java/ij.jar")
 NOT_SHARED = "set RESIZECLI_TEST_SHARED to a folder that holds"
 
 needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason=f"{NOT_SHARED} corpus/")
 needs_golden = pytest.mark.skipif(not GOLDEN.is_dir(), reason=f"{NOT_SHARED} golden/")
+needs_imagej = pytest.mark.skipif(not IMAGEJ.exists(), reason="Debian's imagej is not installed")
 needs_photos = pytest.mark.skipif(not PHOTOS, reason="Debian's mate-backgrounds is not installed")
 needs_exiftool = pytest.mark.skipif(not shutil.which("exiftool"), reason="libimage-exiftool-perl is not installed")
 needs_libjxl = pytest.mark.skipif(not shutil.which("djxl"), reason="Debian's libjxl-tools is not installed")

@@ -60,7 +60,7 @@ _resampling = combine(
     option("--like", group=FILTERING, type=Choice(requests.LIKES), metavar="NAME",
            help=f"Reproduce another library: {', '.join(requests.LIKES)}."),
     option("--linear-light", group=FILTERING, is_flag=True, help="Filter in linear light."),
-    option("--full-decode", group=FILTERING, is_flag=True, help="Never decode a JPEG at reduced size."),
+    option("--full-decode", group=FILTERING, is_flag=True, help="Use no reduced decode and no stored level."),
     option("--antialias/--no-antialias", group=FILTERING, default=None,
            help="Widen the filter when shrinking.  [default: on]"),
     option("--down-filter", group=FILTERING, type=_FILTER, metavar="NAME", help="The filter of axes that shrink."),

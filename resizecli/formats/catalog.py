@@ -8,6 +8,7 @@ EFFORTS = ("fast", "best")
 _EIGHT, _SIXTEEN = ("uint8",), ("uint8", "uint16")
 _GRAY_RGB = ("gray", "rgb")
 _CHROMAS = ("444", "420")
+_SLIDES = (".svs", ".scn", ".ndpi", ".bif", ".qptiff", ".ptif")
 _BOTH_KINDS = ("laplacian", "gaussian")
 
 
@@ -33,7 +34,7 @@ class Format(NamedTuple):
     volumes: bool = False  # Any axes before Y and X.
     names_axes: bool = True  # False: what its axes are can only be guessed.
     pages: bool = False  # Several arrays of different sizes.
-    # Fields of `Metadata`; "keywords" if its text has keys, and "calibration" if it keeps a slope and intercept.
+    # Fields of `Metadata`; "keywords" if its text has keys; and the header's "calibration" and "nodata".
     carries: tuple[str, ...] = ()
     maker_notes: bool = True  # False: writing moves EXIF's tables, and a maker note's offsets would not survive that.
     lossy: bool = False  # Unless asked otherwise.
@@ -84,10 +85,10 @@ FORMATS = {row.name: row for row in (
     Format("pnm", "PNM", (".pnm", ".ppm", ".pgm", ".pbm"), "pnm", rb"P[1-6]",
            dtypes=_SIXTEEN, bit_depths=(8, 16), alpha=False, carries=("text",)),
     Format("pfm", "PFM", (".pfm",), "pnm", rb"P[Ff]", dtypes=("float32",), alpha=False),
-    Format("tiff", "TIFF", (".tif", ".tiff", ".ome.tif", ".ome.tiff", ".btf", ".ome.btf", ".tf8"), "tiff",
+    Format("tiff", "TIFF", (".tif", ".tiff", ".ome.tif", ".ome.tiff", ".btf", ".ome.btf", ".tf8", *_SLIDES), "tiff",
            rb"II[*+]\0|MM\0[*+]", reads_regions=True, writes_regions=True,
            colors=("gray", "rgb", "cmyk", "lab", "palette", "data"), volumes=True, pages=True,
-           carries=("icc", "exif", "xmp", "iptc", "dpi", "aspect", "text"), maker_notes=False, bands=True,
+           carries=("icc", "exif", "xmp", "iptc", "dpi", "aspect", "text", "nodata"), maker_notes=False, bands=True,
            pyramids=_BOTH_KINDS),
     # The lengths of its two headers in either byte order, and gzip, which wraps no other format.
     Format("nifti", "NIfTI", (".nii", ".nii.gz"), "nifti.nifti",
@@ -96,8 +97,8 @@ FORMATS = {row.name: row for row in (
     Format("npy", "NumPy", (".npy",), "npy", rb"\x93NUMPY", reads_regions=True, writes_regions=True,
            colors=None, volumes=True, names_axes=False, bands=True, raw_suffixes=(".npy",)),
     Format("zarr", "Zarr", (".zarr", ".ome.zarr"), "zarr", markers=("zarr.json", ".zgroup", ".zarray"),
-           extra="zarr", reads_regions=True, writes_regions=True, colors=None, volumes=True, carries=("text",),
-           bands=True, pyramids=("gaussian",)),
+           extra="zarr", reads_regions=True, writes_regions=True, colors=None, volumes=True,
+           carries=("text", "nodata"), bands=True, pyramids=("gaussian",)),
     Format("npz", ".npz", (".npz",), "pyramid.npz", rb"PK", pictures=False, writes_regions=True,
            colors=None, volumes=True, compressions=("none", "deflate"), pyramids=_BOTH_KINDS),
     Format("json", "pyramid manifest", (".json",), "pyramid.levels", rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\0\s]*\{",

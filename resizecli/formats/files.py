@@ -137,7 +137,7 @@ def _check_size(header: Header, max_pixels: int) -> None:
 
 
 def layout_of(header: Header, reader: Reader | None = None) -> Layout:
-    """With a reader, the layout also says whether the file is in a scientific format."""
+    """With a reader, the layout also says whether the file is in a scientific format, and has stored levels."""
     is_scientific = reader and (FORMATS[reader.format].colors is None or reader.dialect in ("ImageJ", "OME"))
     depth_axis = header.axes.index("Z") - len(header.axes) if "Z" in header.axes else None
     spacing = tuple(map(header.grid.spacing.get, "XYZ")) if header.grid else (None, None, None)
@@ -150,6 +150,7 @@ def layout_of(header: Header, reader: Reader | None = None) -> Layout:
         spacing,
         color=header.color,
         even_chroma=header.even_chroma,
+        has_levels=bool(reader and reader.has_levels),
         nodata=header.nodata,
         labels=header.labels,
         kept_calibration=header.calibration,

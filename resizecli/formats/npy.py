@@ -86,4 +86,6 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
     npy_format.write_array_header_1_0(target, description)
     order += [axis for axis in range(len(header.shape)) if axis not in order]
     target.seek(pieces.write_raw(picture, target, target.tell(), order))
-    return [".npy holds no spacing or position; TIFF, NIfTI and OME-Zarr do"] if header.grid else []
+    return (
+        [".npy holds no spacing or position; TIFF, NIfTI and OME-Zarr do"] if header.grid and header.grid.known else []
+    )

@@ -1,7 +1,7 @@
 """The seam between files and pixels: headers first, then pixels whole, reduced or by region."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache, partial
 from typing import Any, BinaryIO, Self
 
@@ -20,6 +20,7 @@ class Reader(ABC):
     notes: list[str]  # Warnings for the user, such as faulty metadata.
     dialect: str | None = None  # A variety of the format that users know by name, such as ImageJ's TIFF.
     reductions: tuple[int, ...] = (1,)  # Divisors of X and Y, rounded up, at which decoding is cheaper.
+    has_levels: bool = False  # It may store lower resolutions, which then stand in for `reductions`.
     decodes_without_imports: bool = False  # If so, another thread may import during `read`.
     streams: bool = False  # Whether reading a region of `array` costs memory in proportion to the region.
     is_sequential: bool = False  # Whether a fresh reader must decode all that lies before a region.
@@ -34,6 +35,14 @@ class Reader(ABC):
         *frames, height, width, samples = header.shape
         shape = (*frames, -(-height // reduction), -(-width // reduction), samples)
         return Stored(lambda region: decoded()[region], shape, header.dtype)
+
+    def best_reduction(self, allowed: int) -> int:
+        """The smallest decode that is true to the picture, of those up to `allowed`."""
+        return max(reduction for reduction in self.reductions if reduction <= allowed)
+
+    def levels(self, series: int) -> Collection[int]:
+        """The reductions at which a series is stored as well."""
+        return ()
 
     def grain(self, series: int) -> tuple[int, ...]:
         """The block that is decoded whole when any sample of it is read."""

@@ -6,9 +6,10 @@ also travels in a pyramid's manifest, so its fields are JSON values and keep the
 """
 
 from collections.abc import Mapping
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from resizecli.image.header import Byte
+from resizecli.image.samples import Color
 
 _T = TypeVar("_T")
 Technical = Annotated[_T, "none", "safe"]  # About the pixels or their storage, and so always kept.
@@ -31,9 +32,21 @@ class TiffRecord(NamedTuple):
     dialect: Technical[str | None] = None  # tifffile's name for it, or "plain".
     compression: Technical[int] = 1
     tiled: Technical[bool] = False
-    rgb: Technical[bool] = False  # Marked as RGB, with further channels.
+    model: Technical[Color | None] = None  # That of the first samples, where extra channels follow them.
+    rgb: Technical[bool] = False  # How older manifests state the model "rgb".
+    alpha_at: Technical[int | None] = None  # Among the stored samples, where extra channels follow alpha.
+    calibrated: Technical[bool] = False  # It states a slope and intercept.
     inverted: Technical[bool] = False  # Displayed with zero as white.
     premultiplied: Technical[bool] = False
+
+
+class GeoRecord(NamedTuple):
+    """A GeoTIFF's place on a map. Whatever moves the pixels leaves the step from their grid to the map alone."""
+
+    from_grid: Safe[tuple[float, ...]] = ()  # A 4x4 affine, row by row.
+    keys: Safe[tuple[Annotated[int, range(2**16)], ...]] = ()  # With the next two, the coordinate system.
+    numbers: Safe[tuple[float, ...]] = ()
+    names: Safe[str] = ""
 
 
 class ImageJRecord(NamedTuple):
@@ -80,9 +93,46 @@ class NpyRecord(NamedTuple):
     dtype: Technical[str | None] = None  # "uint8", if that stands for booleans.
 
 
+class _Limits(NamedTuple):
+    min: float | None = None
+    max: float | None = None
+
+
+class OmeroChannel(NamedTuple):
+    """This and the next two have NGFF's names for their fields. A header's channels hold the rest."""
+
+    active: bool = True
+    inverted: bool | None = None
+    family: Literal["linear", "polynomial", "exponential", "logarithmic"] | None = None
+    coefficient: float | None = None
+    window: _Limits | None = None
+
+
+class _OmeroDefaults(NamedTuple):
+    model: Literal["color", "colour", "greyscale", "grayscale", "rgb"] | None = None
+    defaultT: int | None = None
+    defaultZ: int | None = None
+
+
+class Omero(NamedTuple):
+    channels: tuple[OmeroChannel, ...] = ()
+    rdefs: _OmeroDefaults | None = None
+
+
+class LabelColor(NamedTuple):
+    value: float
+    rgba: tuple[Byte, Byte, Byte, Byte] | None = None
+
+
 class ZarrRecord(NamedTuple):
     version: Technical[str] = "0.5"
     name: Safe[str | None] = None
+    time_start: Technical[float] = 0
+    dtype: Technical[str | None] = None
+    omero: Technical[Omero | None] = None
+    shown_depth: Technical[float | None] = None  # Where the slice that is shown first lies along z.
+    label_colors: Technical[tuple[LabelColor, ...] | None] = None
+    label_properties: Safe[tuple[Mapping[str, Any], ...] | None] = None
 
 
 class PnmRecord(NamedTuple):
@@ -91,6 +141,7 @@ class PnmRecord(NamedTuple):
 
 STORED: dict[str, Any] = {
     "tiff": TiffRecord,
+    "geo": GeoRecord,
     "imagej": ImageJRecord,
     "ome": OmeRecord,
     "nifti": NiftiRecord,

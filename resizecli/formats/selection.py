@@ -1,13 +1,14 @@
 """--series, --axes, --source-spacing and --page, for the reader of any format."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from resizecli.errors import FormatError
+from resizecli.formats.common import levels
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.reader import Reader
 from resizecli.image.grid import Grid
@@ -34,6 +35,11 @@ class View:
     def is_as_stored(self) -> bool:
         return self.order == tuple(range(len(self.start)))
 
+    @property
+    def keeps_plane(self) -> bool:
+        """Whether its Y and X are the stored ones."""
+        return self.order[-3:-1] == (len(self.start) - 3, len(self.start) - 2)
+
 
 class Selection(Reader):
     def __init__(self, reader: Reader, views: Sequence[View], left_out: Sequence[str] = ()) -> None:
@@ -44,14 +50,20 @@ class Selection(Reader):
         self.headers = [view.header for view in views]
         if all(view.is_as_stored for view in views):
             self.reductions = reader.reductions
+        self.has_levels = reader.has_levels and all(view.keeps_plane for view in views)
+
+    def best_reduction(self, allowed: int) -> int:
+        return levels.choose(self, allowed) if self.has_levels else super().best_reduction(allowed)
+
+    def levels(self, series: int) -> Collection[int]:
+        return self._reader.levels(self._views[series].series)
 
     def read(self, series: int = 0, reduction: int = 1) -> np.ndarray:
         view = self._views[series]
-        return (
-            self._reader.read(view.series, reduction)
-            if view.is_as_stored
-            else self.array(series)[whole(view.header.shape)]
-        )
+        if view.is_as_stored:
+            return self._reader.read(view.series, reduction)
+        array = self.array(series, reduction)
+        return array[whole(array.shape)]
 
     def array(self, series: int = 0, reduction: int = 1) -> LazyArray:
         view = self._views[series]

@@ -88,6 +88,8 @@ class StackReader(RegionReader):
                     raise FormatError(f"{name} is {_summary(header)}, but {first} is {_summary(self._slice)}", _HINT)
                 elif header.calibration != self._slice.calibration:
                     raise FormatError(f"{name} has a slope and intercept of its own", _HINT)
+                elif str(header.nodata) != str(self._slice.nodata):  # As text, NaN equals itself.
+                    raise FormatError(f"{name} has a no-data value of its own", _HINT)
         first_slice = self._slice
         self._kept = [axis for axis, letter in enumerate(first_slice.axes) if letter != "Z"]
         shape = (len(self._paths), *(first_slice.shape[axis] for axis in self._kept))

@@ -1,6 +1,7 @@
 """A reader's headers in plain values, for `resizecli info`."""
 
 import io
+import math
 from typing import Any
 
 from resizecli.formats.files import layout_of
@@ -49,6 +50,8 @@ def _summary(header: Header) -> dict[str, Any]:
         "affine": grid and grid.affine,
         "slope": slope,
         "intercept": intercept,
+        "nodata": header.nodata if header.nodata is None or math.isfinite(header.nodata) else str(header.nodata),
+        "labels": bool(header.labels),
         "channels": [channel.name for channel in header.channels] or None,
         "delays": animation and animation.delays,
         "plays": animation and animation.plays,

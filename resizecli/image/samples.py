@@ -1,6 +1,7 @@
 """What is true of samples by their type and number alone."""
 
 import math
+from contextlib import suppress
 from typing import Literal
 
 import numpy as np
@@ -45,3 +46,15 @@ def sample_type(dtype: np.dtype) -> np.dtype:
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
         raise FormatError(f"its values are {dtype}, not integers or floats", "save it with a plain numeric type")
     return np.dtype(f"{dtype.kind.replace('b', 'u')}{dtype.itemsize}")
+
+
+def held_value(stated: object, dtype: np.dtype, notes: list[str]) -> float | None:
+    """A file's no-data value as its samples hold it, or None with a note if they cannot."""
+    with suppress(ValueError):
+        value = float(str(stated).replace(",", "."))
+        if dtype == np.float32 and math.isclose(abs(value), 3.402823e38, rel_tol=1e-5):
+            value = math.copysign(np.finfo(dtype).max, value)  # It is often printed with too few digits.
+        if (held := as_sample(value, dtype)) is not None:
+            return held
+    notes.append(f"its no-data value {stated!r} is no value of {dtype} and was left out")
+    return None

@@ -18,6 +18,7 @@ class Layout(NamedTuple):
     spacing: tuple[float | None, ...] = (None, None, None)  # x, y, z
     color: str = "data"  # As in a header. It says what a colour's name means as a fill.
     even_chroma: bool = False  # Known not to be a JPEG whose colour is coarser one way than the other, as in 4:2:2.
+    has_levels: bool = False  # A reduced decode would read a stored level.
     calibration: tuple[float, float] | None = None  # A slope and intercept that a change of type or range applies.
     nodata: float | None = None  # These two are as in a header.
     labels: bool = False
@@ -53,7 +54,7 @@ class Outline(NamedTuple):
     # output = displayed source * scale + offset, in pixel edges; x, y and, with a depth axis, z.
     scale: tuple[float, ...]
     offset: tuple[float, ...]
-    max_reduction: int = 1  # The smallest decode that keeps the quality floor: 1, 2, 4 or 8.
+    max_reduction: int = 1  # The smallest decode that keeps the quality floor.
     needs_extrema: bool = False  # Whether the plan depends on the source's least and greatest values.
     notes: tuple[str, ...] = ()  # For the user, each said once a run.
     nodata: float | None = None  # The result's. None leaves it as the source declares it.

@@ -82,7 +82,7 @@ WITH_EXTRAS = {
     "bytes of unknown data after": lambda: tiff((GRAY, {})) + BULK[:300],
     "bytes of unknown data": with_hidden_bytes,
     "stored levels": lambda: tiff((GRAY, {"subifds": 1}), (GRAY[::2, ::2], {"subfiletype": 1}), bigtiff=True),
-    "a transparency mask": lambda: tiff((GRAY, PLAIN), (GRAY > 9, {"subfiletype": 4, "photometric": 4, **PLAIN})),
+    "a transparency mask": lambda: tiff((GRAY, PLAIN), (GRAY[::2] > 9, {"subfiletype": 4, "photometric": 4, **PLAIN})),
     "overlays": lambda: tiff((GRAY, {"metadata": {"Overlays": [b"Iout" + bytes(60)]}}), imagej=True),
     "ROIs": lambda: ome_with(("</OME>", '<ROI ID="ROI:0"><Union/></ROI></OME>')),
     "further arrays": lambda: npy(GRAY) + npy(COLOR),

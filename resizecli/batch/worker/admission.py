@@ -41,7 +41,7 @@ def open_job(handler: Handler, config: RunConfig, job: Job) -> JobState | list[O
                 state.outcomes.append(Outcome.failure(job.source.path, output.paths[0], error))
     # Results that are up to date count too, so that a resumed run decodes as the first one did.
     allowed = min((result.max_reduction for result in state.outlined), default=1)
-    state.reduction = max(reduction for reduction in reader.reductions if reduction <= allowed)
+    state.reduction = reader.best_reduction(allowed)
     return state
 
 

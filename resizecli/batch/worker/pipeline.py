@@ -24,6 +24,8 @@ from resizecli.errors import DeviceError, ResizeError
 from resizecli.image.lazy import LazyArray
 from resizecli.ops.routine import run_together
 
+_LEVEL_BUDGET = 12 << 20
+
 
 class Worker:
     """Serves one thread."""
@@ -141,6 +143,8 @@ class Worker:
         from resizecli.batch.worker.streaming import stream
 
         share = self.config.memory // self.config.workers
+        if state.reduction > 1 and state.reader.has_levels:  # Larger blocks would save a small result no time.
+            share = min(share, max(_LEVEL_BUDGET, 2 * sum(result.memory for result in state.due)))
         budget = self.codecs.within_device(max(share, least_memory(state)) if state.reader.streams else share)
         stream(self.handler, state, self.backend, budget, progress)
 

@@ -1,6 +1,6 @@
 """Fitting a picture to what a format can hold: converted where the look survives, refused where it would not."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -14,6 +14,7 @@ from resizecli.formats.fit.color import RANGE_HINT, Step
 from resizecli.formats.fit.depth import rescale, to_unit, white_of
 from resizecli.formats.metadata import policy
 from resizecli.formats.options import WriteOptions
+from resizecli.formats.records import GeoRecord, ImageJRecord, TiffRecord
 from resizecli.image.calibration import real_header, to_real, uncalibrated
 from resizecli.image.header import Coding, Header, Picture
 from resizecli.image.samples import Color
@@ -75,14 +76,19 @@ def fit_pixels(
     _check_options(row, header, options, warnings)
     if len(header.shape) > 3:
         header = _fit_axes(row, header, steps, warnings)
-    if header.calibration and "calibration" not in row.carries:
+    if header.calibration and not _keeps_calibration(row, header, options):
         steps.append(partial(to_real, header.calibration))
         header = real_header(header)
         if row.volumes:
             warnings.append(
                 f"the format holds no slope and intercept, so they were applied and the values are {header.dtype}"
             )
-    if header.color == "data" and (options.color or (row.colors and "data" not in row.colors)):
+    if header.records or header.nodata is not None:
+        warnings += _meanings_lost(row, header, options)
+    if header.color == "data" and header.record(TiffRecord).model:
+        if options.color or options.srgb or (row.colors and "data" not in row.colors):
+            header = _without_extra_channels(header, steps, warnings)
+    elif header.color == "data" and (options.color or (row.colors and "data" not in row.colors)):
         header = _as_picture(row, header, options)
     if header.color == "palette":
         header = _fit_palette(row, header, options, warnings)
@@ -154,6 +160,31 @@ def _fit_axes(row: Format, header: Header, steps: list[Step], warnings: list[str
     what = _AXIS_NAMES.get(axes[0], "pages") if len(axes) == 1 else "planes"
     others = "GIF, WebP, PNG or AVIF" if header.animation else "TIFF"
     raise FormatError(f"{row.title} cannot hold these {count} {what}", f"take one with --page N, or write {others}")
+
+
+def _keeps_calibration(row: Format, header: Header, options: WriteOptions) -> bool:
+    """Few programs heed a TIFF's slope, so a TIFF states one only where its source was a TIFF that did."""
+    if row.name == "tiff" and not options.suffix.startswith(".ome."):
+        return header.record(TiffRecord).calibrated
+    return "calibration" in row.carries
+
+
+def _meanings_lost(row: Format, header: Header, options: WriteOptions) -> Iterator[str]:
+    if header.nodata is not None and "nodata" not in row.carries:
+        yield f"{row.title} cannot declare the no-data value {header.nodata:.10g}; TIFF and Zarr can"
+    if row.name != "tiff" and header.record(GeoRecord).from_grid:
+        yield f"{row.title} holds no map coordinates; TIFF does"
+    if header.record(ImageJRecord).settings.get("cf") and (row.name != "tiff" or options.suffix.startswith(".ome.")):
+        yield "the result has the stored values, without ImageJ's calibration curve"
+
+
+def _without_extra_channels(header: Header, steps: list[Step], warnings: list[str]) -> Header:
+    stored = header.record(TiffRecord)
+    fitted = color.with_samples(header, stored.model or "rgb", header.alpha)
+    kept = [*range(fitted.shape[-1] - header.alpha), *[-1] * header.alpha]
+    steps.append(lambda pixels: pixels.take(kept, axis=-1))
+    warnings.append("extra channels that are not alpha, such as spot colours or saved selections, were left out")
+    return fitted.with_record(stored._replace(model=None))
 
 
 def _as_picture(row: Format, header: Header, options: WriteOptions) -> Header:

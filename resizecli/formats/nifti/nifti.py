@@ -37,6 +37,7 @@ _KEPT = ("intent_code", "intent_p1", "intent_p2", "intent_p3", "dim_info", "toff
 _SLICE_TIMING = ("slice_start", "slice_end", "slice_code", "slice_duration")
 _LEVELS = {None: 1, "deflate": 1, "fast": 1, "best": 9, "none": 0} | {str(level): level for level in range(10)}
 _ALIGNED = 2
+_LABEL_INTENTS, _CIFTI_INTENTS = (1002, 1003), range(3000, 3100)
 _MOST_INFLATION = 1032  # Deflate cannot compress by more.
 
 
@@ -51,6 +52,11 @@ class NiftiReader(RegionReader):
         self._unverified = gzipped.Inflated(file) if self._gzipped else None
         stream, self.is_sequential = self._unverified or file, self._gzipped
         found, self._extras = _read_header(stream)
+        if found["intent_code"] in _CIFTI_INTENTS:
+            raise FormatError(
+                "this is CIFTI, which lists values on a brain's surface and holds no grid of voxels",
+                "resample it with Connectome Workbench's wb_command",
+            )
         stored, lengths = found.get_data_dtype(), tuple(map(int, found.get_data_shape()))
         lengths += (1,) * (2 - len(lengths))
         if min(lengths) < 1:
@@ -76,6 +82,7 @@ class NiftiReader(RegionReader):
             grid=grid,
             metadata=Metadata(text={"Description": description} if description else {}),
             calibration=_calibration(found, self.notes),
+            labels=found["intent_code"] in _LABEL_INTENTS,
             time=TimeStep(step, time_unit) if np.isfinite(step) else None,
             records=(_record(found, grid),),
         )
@@ -147,7 +154,10 @@ def _grid(found: Any, notes: list[str]) -> Grid | None:
         if not sound:
             notes.append(f"its {form} is faulty and was left out")
             found[f"{form}_code"] = 0
-    affine = found.get_best_affine()
+    # Without either form, the standard has the voxels run along the world's axes from 0. nibabel would mirror x.
+    affine = (
+        found.get_best_affine() if found["sform_code"] or found["qform_code"] else np.diag([*found["pixdim"][1:4], 1.0])
+    )
     known = "".join(axis for axis, given in zip("XYZ", stated, strict=True) if given or found["sform_code"])
     return Grid.of(affine, unit, known) if is_invertible(affine) else None
 
@@ -221,12 +231,14 @@ def _header_block(header: Header) -> bytes:
     made["scl_slope"], made["scl_inter"] = header.calibration or (1, 0)
     for name in _KEPT:
         made[name] = getattr(own, name)
+    if header.labels and not own.intent_code:
+        made["intent_code"] = _LABEL_INTENTS[0]
     made["intent_name"] = own.intent_name.encode("latin-1", "replace")
     made["descrip"] = header.metadata.text.get("Description", "").encode(errors="replace")[:79]
     if own.dtype == header.dtype.name:
         made["cal_min"], made["cal_max"] = own.display
     if header.grid:
-        _set_grid(made, header.grid, own)
+        _set_grid(made, header.grid, own, from_nifti=own in header.records)
     if header.time:
         step, unit = header.time
         if unit in units.SECONDS and unit not in _TIME_UNITS.values():
@@ -239,16 +251,19 @@ def _header_block(header: Header) -> bytes:
     return block.getvalue().ljust(int(made["vox_offset"]), b"\0")
 
 
-def _set_grid(made: Any, grid: Grid, own: NiftiRecord) -> None:
+def _set_grid(made: Any, grid: Grid, own: NiftiRecord, from_nifti: bool) -> None:
     affine, unit = np.array(grid.affine), grid.unit
     if unit in units.METRES and unit not in _SPACE_UNITS.values():
         unit = "µm" if units.METRES[unit] < 1e-6 else "mm"
         affine[:3] *= units.in_unit(1, grid.unit, unit)
     made["xyzt_units"] = next((code for code, name in _SPACE_UNITS.items() if name == unit), 0)
     codes = [code if 0 <= code <= 5 else _ALIGNED for code in (own.qform_code, own.sform_code)]
-    qform_code, sform_code = codes if any(codes) else (_ALIGNED, _ALIGNED)
-    made.set_qform(np.array(own.to_qform or np.eye(4)) @ affine, qform_code)
-    made.set_sform(affine, sform_code)
+    if any(codes) or not from_nifti:
+        qform_code, sform_code = codes if any(codes) else (_ALIGNED, _ALIGNED)
+        made.set_qform(np.array(own.to_qform or np.eye(4)) @ affine, qform_code)
+        made.set_sform(affine, sform_code)
+    else:  # A source that states no position gives a result that states none.
+        made["pixdim"][1:4] = np.linalg.norm(affine[:3, :3], axis=0)
     # Slice timing holds only while the slices are the ones that were acquired.
     axis = (own.dim_info >> 4 & 3) - 1
     if (

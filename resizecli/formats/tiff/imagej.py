@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from resizecli.formats.records import ImageJRecord
+from resizecli.formats.records import ImageJRecord, TiffRecord
 from resizecli.formats.tiff import samples, tags
 from resizecli.image import units
 from resizecli.image.grid import Grid
-from resizecli.image.header import Channel, Header, TimeStep
+from resizecli.image.header import Calibration, Channel, Header, TimeStep
 
 # Display settings, and the function that calibrates values.
 _KEPT = ("mode", "loop", "fps", "min", "max", "cf", "c0", "c1", "c2", "c3", "c4", "vunit", "zeroclip")
 TAG = 50839
+_STRAIGHT_LINE = 0  # Among the calibration functions.
 _EXTRAS = {"ROI": "ROIs", "Overlays": "overlays", "Plot": "a plot"}
 _TIFFFILE_VERSION = "1.11a"
 
@@ -76,6 +77,13 @@ def described(header: Header, page: Any, found: dict[str, Any]) -> Header:
         channels.append(channel)
     step, time_unit = float(found.get("finterval") or 0), units.unit_symbol(_unescaped(found.get("tunit", "s")))
     settings = {key: found[key] for key in _KEPT if key in found and _is_setting(key, found[key])}
+    if found.get("cf") == _STRAIGHT_LINE and header.dtype.kind != "f" and header.color == "gray":
+        slope, intercept = float(found["c1"]), float(found["c0"])
+        if header.dtype == np.int16:  # ImageJ holds signed samples 32768 higher, and calibrates those.
+            intercept += 32768 * slope
+        if slope and math.isfinite(slope + intercept) and (slope, intercept) != (1, 0):
+            record = header.record(TiffRecord)._replace(calibrated=True)
+            header = header._replace(calibration=Calibration(slope, intercept)).with_record(record)
     return header._replace(
         grid=grid,
         metadata=replace(header.metadata, dpi=None) if grid else header.metadata,

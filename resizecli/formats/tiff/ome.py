@@ -40,7 +40,25 @@ def images_of(xml: str) -> list[Element]:
 
 def spans_files(xml: str) -> bool:
     root = _root(xml)
-    return root.find("{*}BinaryOnly") is not None or len({uuid.text for uuid in root.iterfind(".//{*}UUID")}) > 1
+    files = {root.get("UUID"), *(uuid.text for uuid in root.iterfind(".//{*}UUID"))} - {None}
+    return root.find("{*}BinaryOnly") is not None or len(files) > 1
+
+
+def own_part(xml: str, file_name: str) -> str | None:
+    """The XML of the images that lie wholly in this file, without links to files. None if there are none."""
+    if _root(xml).find(".//{*}UUID") is None:
+        return None if spans_files(xml) else xml
+    root = ElementTree.fromstring(xml)
+    links = root.findall(".//{*}UUID")
+    # Micro-Manager gives the file itself no UUID, and the file may have been renamed since.
+    named = [link.text for link in links if link.get("FileName") == file_name or not spans_files(xml)]
+    own = root.get("UUID") or next(iter(named), None)
+    for image in root.findall("{*}Image"):
+        if any(link.text != own for link in image.iterfind(".//{*}UUID")):
+            root.remove(image)
+    for data in root.iterfind(".//{*}TiffData"):
+        del data[:]
+    return None if root.find("{*}Image") is None else ElementTree.tostring(root, "unicode")
 
 
 def refuse_absurd(xml: str, pages: int) -> None:

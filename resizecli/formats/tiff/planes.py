@@ -9,11 +9,10 @@ import numpy as np
 from tifffile import COMPRESSION
 
 from resizecli.formats.common.raw import RawArray, truncated
-from resizecli.formats.tiff import lzw
+from resizecli.formats.tiff import gdal, lzw
 from resizecli.formats.tiff.damage import damaged
 from resizecli.image.lazy import Region, Shape, extent
 
-_GDAL_NODATA = 42113
 # By compression, the most bytes of pixels that one byte of the file can stand for.
 _MOST_GROWTH = {1: 1, 5: 4096, 8: 1032, 32946: 1032, 32773: 64, 50000: 1 << 16}
 
@@ -25,12 +24,13 @@ class Planes:
     """
 
     def __init__(self, stream: Any, size: int, pages: Sequence[Any], count: int, offset: int | None = None) -> None:
-        self._stream, self._pages, self.key = stream, pages, pages[0].keyframe
+        self._stream, self.pages, self.key = stream, pages, pages[0].keyframe
         key = self.key
         if key.dtype is None or 0 in key.shaped:
             raise damaged(f"a page has shape {key.shape} and {key.bitspersample} bits a sample")
         self.shape: Shape = (count, *key.shaped)
         self.dtype = np.dtype(np.uint8) if key.dtype.kind == "b" else key.dtype
+        self.blank: Any = key.nodata
         self._stored = self.dtype.newbyteorder(key.parent.byteorder)
         self._segment = (
             (key.tiledepth, key.tilelength, key.tilewidth) if key.is_tiled else (1, key.rowsperstrip, key.imagewidth)
@@ -46,6 +46,11 @@ class Planes:
             for page, raw in zip(pages, self._raw, strict=True):
                 self._check(page, raw, size)
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether tiles are left out, which `blank` then stands for."""
+        return not self.run and not all(all(page.dataoffsets) and all(page.databytecounts) for page in self.pages)
+
     def _check(self, page: Any, raw: bool, size: int) -> None:
         key, offsets, counts = self.key, page.dataoffsets, page.databytecounts
         growth = _MOST_GROWTH.get(key.compression, math.inf)
@@ -56,7 +61,7 @@ class Planes:
                 raise damaged("a page lists too few strips or tiles")
             # Maps and slide scans leave out blank tiles on purpose.
             if not (all(offsets) and all(counts)):
-                if not (key.is_tiled or key.is_geotiff or _GDAL_NODATA in key.tags):
+                if not (key.is_tiled or key.is_geotiff or gdal.NODATA in key.tags):
                     raise damaged("a strip of pixels is missing")
             elif np.min(key.bitspersample).item() * key.size // 8 > sum(counts) * growth and not key.is_subsampled:
                 raise damaged(f"{sum(counts)} bytes cannot hold {key.imagewidth}x{key.imagelength} pixels")
@@ -84,9 +89,9 @@ class Planes:
         if self.run:
             self.run.read((slice(page, page + 1), *region), out)
         elif self._raw[page]:
-            RawArray(self._stream, self._pages[page].dataoffsets[0], self.shape[1:], self._stored).read(region, out)
+            RawArray(self._stream, self.pages[page].dataoffsets[0], self.shape[1:], self._stored).read(region, out)
         else:
-            self._decode_into(out.reshape(extent(region)), self._pages[page], region)
+            self._decode_into(out.reshape(extent(region)), self.pages[page], region)
 
     def _decode_into(self, out: np.ndarray, page: Any, region: Region) -> None:
         spans = [
@@ -107,4 +112,4 @@ class Planes:
                 start, stop = max(part.start, number * step), min(part.stop, (number + 1) * step)
                 into.append(slice(start - part.start, stop - part.start))
                 taken.append(slice(start - number * step, stop - number * step))
-            out[sample - region[0].start, *into] = self.key.nodata if segment is None else segment[*taken, region[4]]
+            out[sample - region[0].start, *into] = self.blank if segment is None else segment[*taken, region[4]]

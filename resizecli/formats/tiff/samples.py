@@ -1,5 +1,6 @@
 """From the samples that a TIFF stores to a picture's, and back."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +16,8 @@ from resizecli.formats.tiff.damage import damaged
 from resizecli.image.samples import Color, plain_color, sample_type
 
 _JPEG = (6, 7, 33007, 34892)
+_APERIO_YCBCR = 33003
+_JPEG_2000 = (_APERIO_YCBCR, 33004, 33005, 34712)
 _COLORS: dict[int, tuple[Color, int]] = {
     PHOTOMETRIC.MINISWHITE: ("gray", 1),
     PHOTOMETRIC.MINISBLACK: ("gray", 1),
@@ -50,11 +53,16 @@ def meaning_of(page: Any, samples: int, labels: bool, measured: bool) -> Meaning
     color, base = _COLORS.get(page.photometric, ("data", samples))
     if samples < base:
         color, base = plain_color(samples), samples
-    extra = page.extrasamples[-1] if page.extrasamples else EXTRASAMPLE.UNASSALPHA if color == "rgb" else None
-    alpha = samples == base + 1 and extra in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+    extras = list(page.extrasamples or [EXTRASAMPLE.UNASSALPHA] * (color == "rgb" and samples == 4))[: samples - base]
+    extra = next((one for one in extras if one in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)), None)
+    alpha = extra is not None and (color != "palette" or samples == 2)
     meaning = Meaning(dtype, samples, color if samples == base + alpha else "data", alpha)
-    if meaning.color == "data" and color == "rgb":
-        meaning.record = meaning.record._replace(rgb=True)
+    # Several gray samples without alpha are the bands of a measurement, but a pair is a picture with a selection.
+    if color not in (meaning.color, "palette") and (color != "gray" or alpha or samples == 2):
+        meaning.record = meaning.record._replace(model=color)
+    if alpha and (alpha_at := base + extras.index(extra)) < samples - 1:
+        meaning.steps.append(partial(move_sample, alpha_at, samples - 1))
+        meaning.record = meaning.record._replace(alpha_at=alpha_at)
     # tifffile itself widens mixed depths, such as 5-6-5.
     bits = page.bitspersample if isinstance(page.bitspersample, int) and dtype.kind == "u" else dtype.itemsize * 8
 
@@ -79,7 +87,7 @@ def meaning_of(page: Any, samples: int, labels: bool, measured: bool) -> Meaning
             meaning.steps.append(_invert)
         else:
             meaning.record = meaning.record._replace(inverted=True)
-    elif page.photometric == PHOTOMETRIC.YCBCR and (page.compression not in _JPEG or page.planarconfig == 2):
+    elif color == "rgb" and _decodes_to_ycbcr(page):
         meaning.steps.append(partial(_from_ycbcr, *_ycbcr_of(page, white_of(dtype), 2**bits - 1)))
     elif page.photometric == PHOTOMETRIC.CIELAB and dtype.kind == "u":
         meaning.steps.append(flip_lab_signs)
@@ -87,6 +95,53 @@ def meaning_of(page: Any, samples: int, labels: bool, measured: bool) -> Meaning
         meaning.steps.append(_unpremultiply)
         meaning.record = meaning.record._replace(premultiplied=True)
     return meaning
+
+
+def _decodes_to_ycbcr(page: Any) -> bool:
+    if page.photometric != PHOTOMETRIC.YCBCR and page.compression != _APERIO_YCBCR:
+        return False
+    if page.planarconfig == 2 or page.compression not in (*_JPEG, *_JPEG_2000):
+        return True
+    if page.compression in _JPEG:
+        return False
+    # imagecodecs converts JPEG 2000 itself where it is a whole JP2 file, or its second component is subsampled.
+    page.parent.filehandle.seek(next(filter(None, page.dataoffsets), 0))
+    head = page.parent.filehandle.read(47)
+    return head.startswith(b"\xff\x4f\xff\x51") and head[46:] == b"\x01"
+
+
+def move_sample(old: int, new: int, block: np.ndarray) -> np.ndarray:
+    order = list(range(block.shape[-1]))
+    order.insert(new, order.pop(old))
+    return block.take(order, axis=-1)
+
+
+def blank(page: Any, meaning: Meaning) -> Any:
+    """The stored samples of a tile that an RGB slide leaves out: transparent, or else the white of bare glass."""
+    white = white_of(meaning.dtype)
+    if _decodes_to_ycbcr(page) and page.planarconfig == 1 and not meaning.alpha:
+        return white, (white + 1) // 2, (white + 1) // 2
+    return 0 if meaning.alpha else white
+
+
+def masked(meaning: Meaning, nodata: float | None) -> float | None:
+    """The value for samples that a mask page marks as invalid, or None if the mask becomes a picture's alpha."""
+    if nodata is not None:
+        return nodata
+    if meaning.alpha or meaning.color == "rgb" or (meaning.color == "gray" and meaning.dtype == np.uint8):
+        return None
+    if meaning.dtype.kind == "f":
+        return math.nan
+    limits = np.iinfo(meaning.dtype)
+    return float(limits.min or min(limits.max, 2**53))
+
+
+def apply_mask(block: np.ndarray, valid: np.ndarray, nodata: float | None, has_alpha: bool) -> np.ndarray:
+    """`nodata` is from `masked`. Without it, the result has alpha."""
+    if nodata is not None:
+        return np.where(valid, block, block.dtype.type(nodata))
+    opacity = block[..., -1:] if has_alpha else block.dtype.type(white_of(block.dtype))
+    return np.concatenate([block[..., : block.shape[-1] - has_alpha], opacity * valid], axis=-1)
 
 
 def color_table(page: Any, bits: int) -> np.ndarray:

@@ -12,6 +12,7 @@ from resizecli.errors import FormatError
 from resizecli.formats import pieces
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.records import TiffRecord
+from resizecli.formats.tiff import slides
 from resizecli.image.header import Header, Picture
 
 _CODECS = {
@@ -72,12 +73,18 @@ def encoding_for(header: Header, options: WriteOptions, may_tile: bool = True) -
         if header.dtype != np.uint8 or header.color not in ("gray", "rgb") or header.alpha:
             raise FormatError("JPEG compression holds only 8-bit gray and RGB", "pass --compression deflate")
     compression, level = _CODECS[name]
+    tiled = may_tile and stored.tiled and (min(header.shape[-3:-1]) > 2 * _TILE or slides.can_hold(header))
     predictor = 1
     if name not in ("none", "packbits", "jpeg") and header.color != "palette" and not options.labels:
-        predictor = (
-            2 if header.dtype.kind in "iu" and header.dtype.itemsize <= 4 else 3 if header.dtype == np.float32 else 1
-        )
-    tiled = may_tile and stored.tiled and min(header.shape[-3:-1]) > 2 * _TILE
+        is_integer = header.dtype.kind in "iu"
+        if tiled or name == "zstd":  # ImageJ opens neither.
+            predictor = 2 if is_integer and header.dtype.itemsize <= 4 else 3 if header.dtype == np.float32 else 1
+        elif (
+            name == "lzw"
+            and is_integer
+            and (header.dtype.itemsize == 1 or header.dtype.itemsize * header.shape[-1] == 2)
+        ):
+            predictor = 2  # ImageJ 1.53 undoes no other, and shows noise.
     return Encoding(compression, level, predictor, tiled)
 
 

@@ -1,24 +1,30 @@
 """Which pages of a TIFF belong together, and along which axes."""
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
 from resizecli.formats.tiff import ome
-from resizecli.formats.tiff.damage import damaged
+from resizecli.formats.tiff.damage import complaints, damaged
 from resizecli.formats.tiff.planes import Planes
 from resizecli.formats.tiff.survey import LEVELS
 from resizecli.image.lazy import Shape
 
-_PREVIEW_OR_MASK, _DOCUMENT_PAGE = 0b101, 0b010
+_PREVIEW, _DOCUMENT_PAGE, _MASK = 1, 2, 4  # Bits of a page's kind.
+_PREVIEW_OR_MASK = _PREVIEW | _MASK
 _PAGE_NUMBER = 297
 _PAGE_TRAITS = (274, 282, 283, 292, 34675)  # Orientation, resolution, fax options and profile.
 _DIALECTS = (
     "shaped", "lsm", "ome", "imagej", "fluoview", "stk", "sis", "svs", "scn", "qpi", "bif", "philips", "nih",
-    "scanimage",
+    "scanimage", "ndpi",
 )  # fmt: skip
-_SLIDE_EXTRAS = {"Thumbnail": LEVELS, "Label": "a slide's label", "Macro": "an overview", "Overview": "an overview"}
+_UNREAD_DIALECTS = ("micromanager", "avs", "eer", "mdgel", "indica", "metaseries")
+_SLIDE_EXTRAS = {"Thumbnail": LEVELS, "Label": "a slide's label"} | dict.fromkeys(
+    ("Macro", "Overview", "Map"), "an overview"
+)
+_GUESSED = "its description does not fit its pages, so their axes are a guess; --axes names them"
 
 
 @dataclass(frozen=True)
@@ -29,39 +35,54 @@ class Series:
     letters: str = ""
     samples_lead: bool = False  # Separate samples are the last of `lead`, not channels of a pixel.
     stated_axes: str | None = None  # Where the file's own axes put Y and X elsewhere than its pages do.
+    mask: Planes | None = None  # Zero where a pixel is invalid.
+    levels: Sequence[Sequence[Any]] = ()  # The pages of each lower resolution, as yet unchecked.
 
 
-def find_series(tiff: Any, stream: Any, notes: list[str], extras: list[str]) -> list[Series]:
+def find_series(tiff: Any, stream: Any, name: str, notes: list[str], extras: list[str]) -> list[Series]:
     size, count = tiff.filehandle.size, len(tiff.pages)
     if not count or tiff.pages.next_page_offset + tiff.tiff.offsetsize > size:
         raise damaged("its list of pages is incomplete")
-    if not _has_own_series(tiff, notes):
+    if not _has_own_series(tiff, name, notes):
         return _plain(tiff, stream, size)
     every = tiff.series
     kept = [series for series in every if not _is_extra(series)] or every
     if any(series.is_pyramidal for series in kept):
         extras.append(LEVELS)
     extras += [_SLIDE_EXTRAS[series.name] for series in every if series not in kept and series.name in _SLIDE_EXTRAS]
-    return [_described(series, stream, size) for series in kept]
+    found = [replace(_described(series, stream, size), levels=series.levels[1:]) for series in kept]
+    return [replace(one, levels=one.levels or _sub_pages(one.planes.pages)) for one in found]
 
 
-def _has_own_series(tiff: Any, notes: list[str]) -> bool:
+def _has_own_series(tiff: Any, name: str, notes: list[str]) -> bool:
     """Whether the file's dialect says how its pages fit together."""
     try:
-        if tiff.is_ome and ome.spans_files(tiff.ome_metadata):
-            notes.append("this is one file of an OME data set, and only its own pages were read")
-            return False
         if tiff.is_ome:
-            ome.refuse_absurd(tiff.ome_metadata, len(tiff.pages))
+            xml = tiff.ome_metadata
+            tiff._omexml = ome.own_part(xml, name)
+            if ome.spans_files(xml):
+                guess = "; their axes are a guess, and --axes names them" * (not tiff._omexml and len(tiff.pages) > 1)
+                notes.append(f"this is one file of an OME data set, and only its own pages were read{guess}")
+            if not tiff._omexml:
+                return False
+            ome.refuse_absurd(tiff._omexml, len(tiff.pages))
     except ParseError:
-        return False  # The reader notes it, when it looks for the spacing.
-    if not any(getattr(tiff, f"is_{name}") for name in _DIALECTS) or _was_copied_to_levels(tiff, notes):
+        notes += [_GUESSED] * (len(tiff.pages) > 1)
+        return False  # The reader notes the fault, when it looks for the spacing.
+    if not any(getattr(tiff, f"is_{dialect}") for dialect in _DIALECTS):
+        for dialect in _UNREAD_DIALECTS if len(tiff.pages) > 1 else ():
+            if getattr(tiff, f"is_{dialect}"):
+                notes.append(f"its {dialect} metadata is not read, so its axes are a guess; --axes names them")
         return False
-    if tiff.series[0].kind in ("generic", "uniform"):
+    if _was_copied_to_levels(tiff, notes):
         return False
+    kind = tiff.series[0].kind
     # A tool may have appended pages and left the description as it was.
     stated = sum(level.size // level.keyframe.size for series in tiff.series for level in series.levels)
-    return tiff.series[0].kind not in ("shaped", "imagej") or len(tiff.pages) <= stated
+    if kind in ("generic", "uniform") or (kind in ("shaped", "imagej") and len(tiff.pages) > stated):
+        notes += [_GUESSED] * (len(tiff.pages) > 1 and not tiff.pages.get(1).subfiletype & _PREVIEW_OR_MASK)
+        return False
+    return True
 
 
 def _was_copied_to_levels(tiff: Any, notes: list[str]) -> bool:
@@ -74,7 +95,7 @@ def _was_copied_to_levels(tiff: Any, notes: list[str]) -> bool:
     if tiff.is_shaped and last.is_shaped and last.description != first.description:
         return False  # Each level describes itself.
     if not tiff.pages.get(1).subfiletype & _PREVIEW_OR_MASK:
-        notes.append("its description does not fit its pages, so their axes are a guess; --axes names them")
+        notes.append(_GUESSED)
     return True
 
 
@@ -147,5 +168,21 @@ def _plain(tiff: Any, stream: Any, size: int) -> list[Series]:
         palette = None if page.colormap is None else page.colormap.tobytes()
         return page.hash, palette, *(page.tags.valueof(code) for code in _PAGE_TRAITS)
 
-    runs = (list(run) for _, run in itertools.groupby(pages, likeness))
-    return [_stacked(Planes(stream, size, run, len(run)), "plain") for run in runs]
+    runs = [list(run) for _, run in itertools.groupby(pages, likeness)]
+    found = [replace(_stacked(Planes(stream, size, run, len(run)), "plain"), levels=_sub_pages(run)) for run in runs]
+    if len(pages) > 1:
+        return found
+    # The other pages can only be about the one picture.
+    others = [*(page for page in every if page is not pages[0]), *(level[0] for level in found[0].levels)]
+    masks = [page for page in others if page.subfiletype == _MASK and page.shape == pages[0].shaped[2:4]]
+    mask = Planes(stream, size, masks[:1], 1) if masks else None
+    return [replace(found[0], mask=mask, levels=[[page] for page in others if not page.subfiletype & _MASK])]
+
+
+def _sub_pages(pages: Sequence[Any]) -> list[Sequence[Any]]:
+    """The sub-pages of a single page. Nothing needs them, so a fault in them is no reason to refuse the file."""
+    try:
+        with complaints([]):
+            return [[page] for page in pages[0].pages] if len(pages) == 1 and pages[0].subifds else []
+    except Exception:
+        return []

@@ -49,8 +49,11 @@ class Survey:
         ):
             raise camera_raw()
 
-    def extras(self, pixels_read: set[int], runs: Iterable[tuple[int, int]]) -> list[str]:
-        """`pixels_read` has the first offset of each series. `runs` are spans of pixels that pages may not list."""
+    def extras(self, pixels_read: set[int], runs: Iterable[tuple[int, int]], carried: Iterable[int]) -> list[str]:
+        """`pixels_read` has the first offset of each series. `runs` are spans of pixels that pages may not list.
+
+        `carried` are the tags, beyond those always understood, that a result can state.
+        """
         found, used = [], [(0, 2 * self._layout.offsetsize), *runs]
         for directory in self._directories():
             used += directory.spans
@@ -63,8 +66,8 @@ class Survey:
                     )
                     kind = sum(self._numbers(directory, _KIND))
                     if kind & (_REDUCED | _MASK) and pixels_read.isdisjoint(starts[:1]):
-                        found.append("a transparency mask" if kind & _MASK else LEVELS)
-            for code in directory.entries.keys() - tags.UNDERSTOOD:
+                        found.append(LEVELS if kind & _REDUCED else "a transparency mask")
+            for code in directory.entries.keys() - {*tags.UNDERSTOOD, *carried}:
                 found += self._in_tag(code, *directory.entries[code])
         return found + self._unclaimed(used)
 

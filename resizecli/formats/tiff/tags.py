@@ -9,6 +9,7 @@ import tifffile
 
 from resizecli.formats.metadata import exif, iptc
 from resizecli.formats.metadata.resolution import aspect_of
+from resizecli.formats.tiff import gdal
 from resizecli.formats.tiff.damage import complaints
 from resizecli.image.header import Block, Metadata
 
@@ -20,14 +21,13 @@ PHOTOSHOP, EXIF_LINKS = 34377, (exif.PHOTO, exif.GPS, exif.INTEROP)
 # TIFF's own tags but for sub-pages, SGI's for volumes, ImageJ's, and those that are carried.
 UNDERSTOOD = (
     frozenset(range(254, 600)) - {330}
-    | {*range(32995, 32999), 50838, 50839, _XMP, _IPTC, _ICC, *EXIF_LINKS}
+    | {*range(32995, 32999), 50838, 50839, _XMP, _IPTC, _ICC, *EXIF_LINKS, gdal.NODATA}
     | _DESCRIPTIVE
 )
 CONTENT = {
     **dict.fromkeys((37724, 50784), "layers"),
     **dict.fromkeys((32932, 50255), "annotations"),
-    **dict.fromkeys((33550, 33920, 33922, 34264, 34735, 34736, 34737, 50844), "map coordinates"),
-    42113: "a no-data value",
+    **dict.fromkeys((*gdal.MAP_TAGS, 33920, 50844), "map coordinates"),
 }
 _WORD_SIZES = {3: 2, 4: 4, 5: 4, 8: 2, 9: 4, 10: 4, 11: 4, 12: 8}
 

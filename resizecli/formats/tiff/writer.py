@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,8 +13,8 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 from resizecli.formats import pieces
 from resizecli.formats.metadata.resolution import bare_density
 from resizecli.formats.options import WriteOptions
-from resizecli.formats.records import TiffRecord
-from resizecli.formats.tiff import imagej, ome, samples, segments, tags
+from resizecli.formats.records import GeoRecord, TiffRecord
+from resizecli.formats.tiff import gdal, imagej, ome, samples, segments, slides, tags
 from resizecli.image import units
 from resizecli.image.header import Header, Picture
 
@@ -35,13 +36,20 @@ def dialect_for(headers: Sequence[Header], options: WriteOptions) -> str:
     hyperstack = len(headers) == 1 and imagej.can_hold(headers[0])
     if source == "imagej" and hyperstack:
         return "imagej"
-    if any(header.grid or header.known_channels for header in headers):
+    stays_slide = source == "plain" or not options.suffix.startswith(".tif")
+    if all((stays_slide and slides.can_hold(header)) or _is_map(header) for header in headers):
+        return "plain"
+    if any((header.grid and header.grid.known) or header.known_channels for header in headers):
         # ImageJ has one order of axes, and an array should come back in its own.
         if hyperstack and headers[0].axes[:-3] == _in_imagej_order(headers[0]):
             return "imagej"
         return "ome" if all(map(ome.can_hold, headers)) else "shaped"
     pages = ("", "I", "Z") if source == "plain" else ("", "I")
     return "plain" if all(header.axes[:-3] in pages or header.animation for header in headers) else "shaped"
+
+
+def _is_map(header: Header) -> bool:
+    return bool(header.record(GeoRecord).from_grid) and header.axes == "YXS"
 
 
 def _in_imagej_order(header: Header) -> str:
@@ -79,7 +87,13 @@ def write(
                 arguments["description"] = ome.description(headers)
             elif dialect == "plain" and (caption := tags.caption(header.metadata)):
                 arguments["description"] = caption.encode(errors="replace")
-            arguments["extratags"] = [*arguments.get("extratags", ()), *tags.extra_tags(header.metadata, number == 0)]
+            if dialect == "plain" and header.grid and slides.can_hold(header):
+                arguments |= slides.arguments(header.grid)
+            arguments["extratags"] = [
+                *arguments.get("extratags", ()),
+                *tags.extra_tags(header.metadata, number == 0),
+                *gdal.extra_tags(header, with_calibration=dialect != "imagej"),
+            ]
             if dialect == "plain" and header.axes == "IYXS":
                 arguments["subfiletype"] = tifffile.FILETYPE.PAGE
             if header.planar:
@@ -120,11 +134,27 @@ def _as_stored(picture: Picture, dialect: str, options: WriteOptions) -> Picture
         picture = picture._replace(header=header._replace(planar=False))
     if header.alpha and header.record(TiffRecord).premultiplied:
         picture = picture.mapped(samples.premultiply)
-    if header.color == "lab" and header.dtype.kind == "u":
+    if _model(header) == "lab" and header.dtype.kind == "u":
         picture = picture.mapped(samples.flip_lab_signs)
+    if (alpha_at := _alpha_at(header)) is not None and alpha_at < header.shape[-1] - 1:
+        picture = picture.mapped(partial(samples.move_sample, -1, alpha_at))
     if dialect == "imagej" and (axes := _in_imagej_order(header) + "YXS") != header.axes:
         picture = picture.arranged([header.axes.index(axis) for axis in axes], axes)
     return picture
+
+
+def _model(header: Header) -> str:
+    """The colour model of the first samples."""
+    stored = header.record(TiffRecord)
+    model = stored.model or ("rgb" if stored.rgb else "gray")
+    fits = header.shape[-1] - header.alpha > tifffile.TIFF.PHOTOMETRIC_SAMPLES[_PHOTOMETRIC.get(model, 1)]
+    return model if header.color == "data" and fits else header.color
+
+
+def _alpha_at(header: Header) -> int | None:
+    if not header.alpha:
+        return None
+    return (_model(header) != header.color and header.record(TiffRecord).alpha_at) or header.shape[-1] - 1
 
 
 def _array_axes(header: Header) -> dict[str, int]:
@@ -135,14 +165,12 @@ def _array_axes(header: Header) -> dict[str, int]:
 
 def _page_arguments(header: Header) -> dict[str, Any]:
     stored, count = header.record(TiffRecord), header.shape[-1]
-    photometric = _PHOTOMETRIC.get(header.color, PHOTOMETRIC.MINISBLACK)
+    photometric = _PHOTOMETRIC.get(_model(header), PHOTOMETRIC.MINISBLACK)
     if header.color == "gray" and stored.inverted:
         photometric = PHOTOMETRIC.MINISWHITE
-    elif header.color == "data" and stored.rgb and count > 3:
-        photometric = PHOTOMETRIC.RGB
     extra = [EXTRASAMPLE.UNSPECIFIED] * (count - tifffile.TIFF.PHOTOMETRIC_SAMPLES[photometric])
-    if header.alpha:
-        extra[-1] = EXTRASAMPLE.ASSOCALPHA if stored.premultiplied else EXTRASAMPLE.UNASSALPHA
+    if (alpha_at := _alpha_at(header)) is not None:
+        extra[alpha_at - count] = EXTRASAMPLE.ASSOCALPHA if stored.premultiplied else EXTRASAMPLE.UNASSALPHA
     arguments: dict[str, Any] = {
         "shape": tuple(_array_axes(header).values()),
         "dtype": header.dtype,
@@ -175,8 +203,13 @@ def _json_description(header: Header, further: dict[str, Any]) -> str:
 def _losses(headers: Sequence[Header], dialect: str) -> list[str]:
     notes = []
     for header in headers:
-        if header.grid and dialect != "shaped" and len(header.grid.corner) < len(header.grid.known):
+        if (
+            header.grid
+            and dialect != "shaped"
+            and not _is_map(header)
+            and len(header.grid.corner) < len(header.grid.known)
+        ):
             notes.append("TIFF holds the spacing of flipped or oblique axes, but not their direction or position")
-        if header.grid and dialect == "ome" and header.grid.unit not in units.METRES:
+        if header.grid and header.grid.known and dialect == "ome" and header.grid.unit not in units.METRES:
             notes.append("the spacing is in no unit that OME knows, and readers will take it for µm")
     return notes

@@ -1,14 +1,17 @@
-"""The metadata of an OME-NGFF multiscale image, versions 0.4 and 0.5."""
+"""The metadata of an OME-NGFF multiscale image, read up to version 0.6 and written as 0.4 or 0.5."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from resizecli.errors import FormatError
 from resizecli.formats.common.documents import FieldError, typed, wrong
 from resizecli.formats.records import ZarrRecord
+from resizecli.formats.zarr import display
 from resizecli.image.grid import Grid, is_invertible
-from resizecli.image.header import Channel, Header, TimeStep
+from resizecli.image.header import Header, TimeStep
 from resizecli.image.units import LONG_NAMES, in_unit, unit_symbol
 
 _TYPES = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"}
@@ -20,7 +23,15 @@ class _Axis(NamedTuple):
     unit: str | None = None
 
 
+class _System(NamedTuple):
+    name: str
+    axes: tuple[_Axis, ...]
+
+
 class _Transformation(NamedTuple):
+    type: str | None = None
+    output: Any = None  # The name of a coordinate system, or an object that has it.
+    transformations: tuple[Any, ...] = ()  # Of a sequence.
     scale: tuple[float, ...] | None = None
     translation: tuple[float, ...] | None = None
 
@@ -35,29 +46,40 @@ class Multiscale(NamedTuple):
     axes: tuple[_Axis | str, ...] = ()  # Bare names before version 0.4.
     name: str | None = None
     coordinateTransformations: tuple[_Transformation, ...] = ()
-
-
-class _Window(NamedTuple):
-    start: float | None = None
-    end: float | None = None
-
-
-class _Rendering(NamedTuple):
-    label: str | None = None
-    color: str | None = None
-    window: _Window = _Window()
-
-
-class _Omero(NamedTuple):
-    channels: tuple[_Rendering, ...] = ()
+    coordinateSystems: tuple[_System, ...] = ()  # From version 0.6, in place of `axes`.
 
 
 def multiscale_of(attributes: dict[str, Any]) -> Multiscale:
-    """The first of a group's images. This and the next two functions raise FieldError."""
+    """The first of a group's images, in the terms of version 0.5. This and the next two functions raise FieldError."""
+    version = str(attributes.get("version", "0.5")) if "ome" in attributes else "0.4"
+    if not re.match(r"0\.[1-6](?!\d)", version):
+        raise FormatError(f"it is OME-NGFF {version}, and only versions up to 0.6 are read", "save it as version 0.5")
     stated = typed(attributes["multiscales"], tuple[Multiscale, ...], "multiscales")
     if not stated or not stated[0].datasets:
         raise FieldError("multiscales[0].datasets is missing or empty")
-    return stated[0]
+    image = stated[0]
+    if not image.coordinateSystems:
+        if not image.axes and version.startswith("0.6"):
+            raise FieldError("multiscales[0].coordinateSystems is missing")
+        return image
+    # The levels lead to one system. The image's own transformations lead from there to the others.
+    outputs = [step.output for step in image.datasets[0].coordinateTransformations]
+    names = [output.get("name") if isinstance(output, dict) else output for output in outputs]
+    system = next((one for one in image.coordinateSystems if one.name in names), image.coordinateSystems[0])
+    return image._replace(axes=system.axes, coordinateTransformations=())
+
+
+def _in_turn(steps: Iterable[_Transformation]) -> Iterator[_Transformation]:
+    for step in steps:
+        if step.type == "sequence":
+            yield from _in_turn(typed(list(step.transformations), tuple[_Transformation, ...], "transformations"))
+        elif step.scale is not None or step.translation is not None:
+            yield step
+        elif step.type != "identity":
+            raise FormatError(
+                f"its transformation of type {step.type!r} is not read: only listed scales and translations are",
+                "give the folder of one array inside it, with --source-spacing",
+            )
 
 
 def _axes(multiscale: Multiscale, count: int) -> list[_Axis]:
@@ -82,10 +104,10 @@ def axes_of(multiscale: Multiscale, count: int) -> str:
 
 
 def placed(header: Header, multiscale: Multiscale, letters: str, notes: list[str]) -> Header:
-    """The header of the finest level, with the image's spacing, position and time step."""
+    """The header of its first level, with the image's spacing, position and time step."""
     scale, shift = np.ones(len(letters)), np.zeros(len(letters))
-    for step in (*multiscale.datasets[0].coordinateTransformations, *multiscale.coordinateTransformations):
-        for name, numbers in step._asdict().items():
+    for step in _in_turn((*multiscale.datasets[0].coordinateTransformations, *multiscale.coordinateTransformations)):
+        for name, numbers in (("scale", step.scale), ("translation", step.translation)):
             if numbers is not None and not (len(numbers) == len(letters) and np.isfinite(numbers).all()):
                 raise wrong(f"the {name} of coordinateTransformations", numbers, f"{len(letters)} numbers")
         with np.errstate(over="ignore", invalid="ignore"):
@@ -101,33 +123,14 @@ def placed(header: Header, multiscale: Multiscale, letters: str, notes: list[str
         known += letter
     if not is_invertible(affine):
         notes.append(f"its scale of {scale.tolist()} is faulty and was left out")
-    elif units["X"] or (affine != np.eye(4)).any():
-        header = header._replace(grid=Grid.of(affine, units["X"], known))
+    else:  # A scale of 1 without a unit is no spacing, but a result must still lie over its source.
+        is_stated = units["X"] or (affine != np.eye(4)).any()
+        header = header._replace(grid=Grid.of(affine, units["X"], known if is_stated else ""))
+    if "T" in letters:
+        header = header.with_record(header.record(ZarrRecord)._replace(time_start=float(shift[letters.index("T")])))
     if "T" in letters and (units["T"] or scale[letters.index("T")] != 1):
         header = header._replace(time=TimeStep(float(scale[letters.index("T")]), units["T"]))
     return header
-
-
-def channels_of(attributes: dict[str, Any], notes: list[str]) -> tuple[Channel, ...]:
-    """These only say how to display the image, so a fault in them is no reason to refuse it."""
-    try:
-        stated = typed(attributes.get("omero") or {}, _Omero, "omero").channels
-        return tuple(_channel(channel, f"omero.channels[{at}]") for at, channel in enumerate(stated))
-    except FieldError as error:
-        notes.append(f"the channels that it states are faulty and were left out: {error}")
-        return ()
-
-
-def _channel(stated: _Rendering, field: str) -> Channel:
-    start, end = stated.window
-    channel = Channel(stated.label or None, window=None if start is None or end is None else (start, end))
-    if not stated.color:
-        return channel
-    try:
-        red, green, blue = bytes.fromhex(stated.color.removeprefix("#"))[:3]
-    except ValueError:
-        raise wrong(f"{field}.color", stated.color, "six hexadecimal digits") from None
-    return channel._replace(color=(red, green, blue))
 
 
 def attributes(levels: Sequence[Header], letters: str, version: str) -> dict[str, Any]:
@@ -142,10 +145,13 @@ def attributes(levels: Sequence[Header], letters: str, version: str) -> dict[str
 
     datasets, steps = [], dict.fromkeys("XYZ", 1.0)
     for number, level in enumerate(levels):
-        centre = {}
+        centre = {"T": first.record(ZarrRecord).time_start}
         if grid := level.grid:
             steps = {letter: float(np.linalg.norm(np.array(grid.affine)[:3, "XYZ".index(letter)])) for letter in "XYZ"}
-            centre = {letter: corner + steps[letter] / 2 for letter, corner in grid.corner.items()}
+            centre |= {
+                letter: corner + steps[letter] / 2
+                for letter, corner in grid._replace(known=grid.known or "XYZ").corner.items()
+            }
         elif number:
             for letter, length, before in zip(level.axes, level.shape, levels[number - 1].shape, strict=True):
                 if letter in steps and length < before:
@@ -159,22 +165,5 @@ def attributes(levels: Sequence[Header], letters: str, version: str) -> dict[str
 
     multiscale = {"name": first.record(ZarrRecord).name or "image", "axes": axes, "datasets": datasets}
     result: dict[str, Any] = {"multiscales": [multiscale | ({"version": version} if version == "0.4" else {})]}
-    if channels := _rendering(first):
-        result["omero"] = {"channels": channels}
+    result |= display.attributes(first, version)
     return result if version == "0.4" else {"ome": {"version": version, **result}}
-
-
-def _rendering(header: Header) -> list[dict[str, Any]]:
-    channels = header.known_channels if header.shape[-1] == 1 else ()
-    if header.color == "rgb" and header.shape[-1] == 3:
-        channels = Channel("R", (255, 0, 0)), Channel("G", (0, 255, 0)), Channel("B", (0, 0, 255))
-    limits = [0, 1] if header.dtype.kind == "f" else [np.iinfo(header.dtype).min, np.iinfo(header.dtype).max]
-    rendering = []
-    for channel in channels:
-        start, end = channel.window or limits
-        window = {"min": min(limits[0], start), "max": max(limits[1], end), "start": start, "end": end}
-        color = bytes(channel.color or (255, 255, 255)).hex().upper()
-        rendering.append(
-            {"active": True, "color": color, "window": window} | ({"label": channel.name} if channel.name else {})
-        )
-    return rendering

@@ -1,9 +1,13 @@
-"""OME-Zarr images, and bare Zarr arrays. Of a multiscale image, the finest level is read."""
+"""OME-Zarr images, and bare Zarr arrays."""
 
+import base64
 import itertools
+import math
 import os
 import time
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,19 +17,33 @@ from zarr.storage import LocalStore
 from resizecli.errors import FormatError
 from resizecli.formats import selection
 from resizecli.formats.common.axes import guess_axes
-from resizecli.formats.common.documents import FieldError, wrong
-from resizecli.formats.common.regions import RegionReader
+from resizecli.formats.common.documents import FieldError, typed, wrong
+from resizecli.formats.common.regions import LazyArray, RegionReader
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.reader import Reader
 from resizecli.formats.records import ZarrRecord
-from resizecli.formats.zarr import ngff
-from resizecli.image.header import Block, Header, Metadata
+from resizecli.formats.zarr import display, ngff
+from resizecli.image.header import Block, Calibration, Header, Metadata
 from resizecli.image.lazy import Region, Shape
-from resizecli.image.samples import sample_type
+from resizecli.image.samples import held_value, sample_type
 from resizecli.locations import Location
 
 _SERIES = "bioformats2raw.layout"
-_UNDERSTOOD = {"multiscales", "omero", "version", "ome", "_creator", "_ARRAY_DIMENSIONS", _SERIES}
+_DIMENSIONS = {"time": "T", "band": "C", "channel": "C", "lat": "Y", "latitude": "Y", "lon": "X", "longitude": "X"}
+_NODATA = ("_FillValue", "missing_value", "nodata")
+_SCALING = {"scale_factor": 1, "add_offset": 0}
+_UNDERSTOOD = {
+    "multiscales",
+    "omero",
+    "version",
+    "ome",
+    "_creator",
+    "_ARRAY_DIMENSIONS",
+    "image-label",
+    _SERIES,
+    *_NODATA,
+    *_SCALING,
+}
 
 
 class _WatchedStore(LocalStore):
@@ -47,22 +65,45 @@ class ZarrReader(RegionReader):
 
     format = "zarr"
 
-    def __init__(self, arrays: list[Any], extras: list[str]) -> None:
-        self._arrays, self._extras, self.notes = arrays, extras, []
+    def __init__(self, arrays: list[Any], extras: list[str], coarser: Sequence[tuple[Any, list[str]]] = ()) -> None:
+        """`coarser` has, for each array, its group and the paths of its lower resolutions."""
+        self._arrays, self._extras, self._coarser, self.notes = arrays, extras, coarser, []
+        self.has_levels = any(paths for _, paths in coarser)
         self.headers = []
         for array in arrays:
             guess_axes(array.shape)  # Refuses too few axes, or too many.
             dtype = sample_type(array.dtype)
-            self.headers.append(Header((*array.shape, 1), "IJKLYX"[-array.ndim :] + "S", dtype, "gray"))
+            header = Header((*array.shape, 1), "IJKLYX"[-array.ndim :] + "S", dtype, "gray")
+            self.headers.append(_with_declarations(header, array, self.notes))
 
     def decode(self, series: int, region: Region) -> np.ndarray:
         return self._arrays[series][region[:-1]].astype(self.headers[series].dtype, copy=False)[..., None]
+
+    def stored_levels(self, series: int) -> Iterator[LazyArray]:
+        group, paths = self._coarser[series]
+        for path in paths:
+            yield ZarrReader([_level(group, path)], []).array()
 
     def extras(self) -> list[str]:
         return self._extras
 
     def grain(self, series: int) -> Shape:
         return (*self._arrays[series].chunks, 1)
+
+
+def _with_declarations(header: Header, array: Any, notes: list[str]) -> Header:
+    """The header, with the no-data value, slope and intercept that xarray, GDAL and the CF conventions state."""
+    stated = dict(array.attrs)
+    nodata = next((stated[key] for key in _NODATA if stated.get(key) is not None), None)
+    if isinstance(nodata, str) and len(nodata) == 12 and nodata.endswith("="):  # xarray's spelling of a float.
+        nodata = np.frombuffer(base64.b64decode(nodata), "<f8").item()
+    if nodata is None and "_ARRAY_DIMENSIONS" in stated:  # A fill value of 0 is every writer's default.
+        nodata = array.metadata.fill_value or None
+    if nodata is not None:
+        header = header._replace(nodata=held_value(nodata, header.dtype, notes))
+    slope, intercept = (typed(stated.get(key, usual), float, key) for key, usual in _SCALING.items())
+    is_scaled = slope and math.isfinite(slope + intercept) and (slope, intercept) != (1, 0)
+    return header._replace(calibration=Calibration(slope, intercept)) if is_scaled else header
 
 
 def open_reader(source: Location, options: ReadOptions) -> Reader:
@@ -80,6 +121,12 @@ def open_reader(source: Location, options: ReadOptions) -> Reader:
 def _open(root: Any, path: str, options: ReadOptions) -> Reader:
     if isinstance(root, zarr.Array):
         reader = ZarrReader([root], [])
+        try:
+            if found := _parent_image(path):
+                return selection.Selection(reader, [_image_view(reader, 0, *found, options)])
+        except (FieldError, FormatError) as error:
+            reason = error.message if isinstance(error, FormatError) else error
+            reader.notes.append(f"it was read as a bare array, since its group is not understood: {reason}")
         # A guess keeps the stored order, to which --axes refers.
         letters = (not options.axes and _dimension_letters(root)) or guess_axes(root.shape)
         return selection.Selection(reader, [_view(reader, 0, root, letters, None)])
@@ -89,15 +136,39 @@ def _open(root: Any, path: str, options: ReadOptions) -> Reader:
     if not groups or not all(isinstance(group, zarr.Group) and "multiscales" in _attributes(group) for group in groups):
         raise FormatError("this Zarr group is no OME-Zarr image", "give the folder of one image or array inside it")
     images = [ngff.multiscale_of(_attributes(group)) for group in groups]
-    arrays = list(map(_finest, groups, images))
-    reader, views = ZarrReader(arrays, _extras(path, groups, images)), []
-    for number, (group, image, array) in enumerate(zip(groups, images, arrays, strict=True)):
-        letters = ngff.axes_of(image, array.ndim)
-        view = _view(reader, number, group, letters, image.name)
-        header = view.header._replace(channels=ngff.channels_of(_attributes(group), reader.notes))
-        view = replace(view, header=ngff.placed(header, image, letters, reader.notes))
-        views.append(view if options.axes else _colors_together(view))
+    arrays = [_level(group, image.datasets[0].path) for group, image in zip(groups, images, strict=True)]
+    coarser = [(group, [one.path for one in image.datasets[1:]]) for group, image in zip(groups, images, strict=True)]
+    reader = ZarrReader(arrays, _extras(path, groups, images), coarser)
+    views = [_image_view(reader, number, groups[number], image, options) for number, image in enumerate(images)]
     return selection.Selection(reader, views)
+
+
+def _parent_image(path: str) -> tuple[Any, ngff.Multiscale] | None:
+    """The group that lists this array as a level, and its image with only that level."""
+    level = Path(os.path.abspath(path))
+    for folder in level.parents[:2]:
+        try:
+            group = zarr.open_group(LocalStore(folder, read_only=True), mode="r")
+        except (OSError, ValueError):
+            continue
+        if "multiscales" in _attributes(group):
+            image = ngff.multiscale_of(_attributes(group))
+            for dataset in image.datasets:
+                if folder / dataset.path.strip("/") == level:
+                    return group, image._replace(datasets=(dataset,))
+    return None
+
+
+def _image_view(
+    reader: ZarrReader, number: int, group: Any, image: ngff.Multiscale, options: ReadOptions
+) -> selection.View:
+    letters = ngff.axes_of(image, len(reader.headers[number].shape) - 1)
+    view = _view(reader, number, group, letters, image.name)
+    header = display.described(ngff.placed(view.header, image, letters, reader.notes), _attributes(group), reader.notes)
+    view = replace(view, header=header)
+    if options.axes or not display.is_rgb(header):
+        return view
+    return selection.relabelled(view, header.axes[:-1].replace("C", "S"))
 
 
 def _attributes(node: Any) -> dict[str, Any]:
@@ -107,8 +178,7 @@ def _attributes(node: Any) -> dict[str, Any]:
     return stated | stated.get("ome", {})
 
 
-def _finest(group: Any, image: ngff.Multiscale) -> Any:
-    path = image.datasets[0].path
+def _level(group: Any, path: str) -> Any:
     if {".", ".."} & {*path.split("/")} or not isinstance(array := group.get(path), zarr.Array):
         raise wrong("multiscales[0].datasets[0].path", path, "an array in this group")
     return array
@@ -124,6 +194,10 @@ def _view(reader: ZarrReader, number: int, node: Any, letters: str, name: str | 
 def _extras(path: str, groups: list[Any], images: list[ngff.Multiscale]) -> list[str]:
     """The levels that are not read, and each member of a group that is neither a level nor a series."""
     found = ["stored levels"] if any(len(image.datasets) > 1 for image in images) else []
+    if any(len(image.coordinateSystems) > 1 for image in images):
+        found.append("further coordinate systems")
+    if any(len(_attributes(group)["multiscales"]) > 1 for group in groups):
+        found.append("further images")
     known = {"": {group.path for group in groups}}
     for group, image in zip(groups, images, strict=True):
         known[group.path] = {dataset.path.strip("/").partition("/")[0] for dataset in image.datasets}
@@ -135,14 +209,6 @@ def _extras(path: str, groups: list[Any], images: list[ngff.Multiscale]) -> list
 
 
 def _dimension_letters(array: Any) -> str | None:
-    letters = [str(name).upper() for name in getattr(array.metadata, "dimension_names", None) or ()]
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS") or ()
+    letters = [_DIMENSIONS.get(str(name).lower(), str(name).upper()) for name in names]
     return "".join(letters) if len({*letters}) == array.ndim and {*"YX"} <= {*letters} <= {*"TCZYX"} else None
-
-
-def _colors_together(view: selection.View) -> selection.View:
-    """NGFF has no interleaved channels, so a colour picture is stored as three, named for their colours."""
-    header = view.header
-    if header.shape[-1] > 1 or [channel.name for channel in header.known_channels] != ["R", "G", "B"]:
-        return view
-    view = selection.relabelled(view, header.axes[:-1].replace("C", "S"))
-    return replace(view, header=view.header._replace(channels=()))

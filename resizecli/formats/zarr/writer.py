@@ -1,5 +1,6 @@
 """OME-Zarr images. The folder is made first, so that several processes can fill it."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -55,6 +56,13 @@ def check(headers: Sequence[Header], options: WriteOptions) -> None:
         _letters(header)
 
 
+def _declared(header: Header) -> dict[str, Any]:
+    """A no-data value under CF's name, which xarray heeds. That must be a number, and JSON has no NaN."""
+    if header.nodata is None:
+        return {}
+    return {"missing_value": header.nodata} if math.isfinite(header.nodata) else {"nodata": str(header.nodata)}
+
+
 def create(path: str, levels: Sequence[Header], options: WriteOptions) -> list[str]:
     """An image with these levels, finest first, and as yet no pixels. Returns warnings."""
     check(levels, options)
@@ -74,7 +82,8 @@ def create(path: str, levels: Sequence[Header], options: WriteOptions) -> list[s
             chunks=tuple(chunk_shape(level)[axis] for axis in order),
             dtype=level.dtype,
             compressors=_CODECS[options.compression or "zstd"][old],
-            fill_value=0,
+            fill_value=level.dtype.type(level.nodata or 0),
+            attributes=_declared(level),
             **layout,
         )
     if first.grid and len(first.grid.corner) < len(first.grid.known):
