@@ -164,9 +164,8 @@ def _fit_axes(row: Format, header: Header, steps: list[Step], warnings: list[str
 
 def _keeps_calibration(row: Format, header: Header, options: WriteOptions) -> bool:
     """Few programs heed a TIFF's slope, so a TIFF states one only where its source was a TIFF that did."""
-    if row.name == "tiff" and not options.suffix.startswith(".ome."):
-        return header.record(TiffRecord).calibrated
-    return "calibration" in row.carries
+    is_own = row.name == "tiff" and not options.suffix.startswith(".ome.") and header.record(TiffRecord).calibrated
+    return is_own or "calibration" in row.carries
 
 
 def _meanings_lost(row: Format, header: Header, options: WriteOptions) -> Iterator[str]:
