@@ -172,6 +172,17 @@ def test_workers_remember_no_journal_between_runs(staffed):
         shutil.rmtree("out")
 
 
+def test_a_gzipped_scan_goes_to_one_worker_and_not_out_in_blocks(staffed):
+    np.save("in.npy", np.random.default_rng(0).integers(0, 99, (40, 100, 100), np.uint16))
+    run("resize in.npy -s 100% -o in.nii.gz")
+    run("resize in.nii.gz -s 50% -o local/a.zarr")
+    no_blocks = "from resizecli.batch.runners.dask import shares; del shares._Block"
+
+    spawn(f"resize in.nii.gz -s 50% --memory 500K -o spread/a.zarr {staffed.flags()}", no_blocks)
+
+    assert tree("spread") == tree("local")
+
+
 def test_a_blend_finds_all_its_inputs(staffed):
     pictures(".", 3, ".png")
     blend = "blend 000.png 001.png --mask 002.png"

@@ -12,7 +12,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from resizecli.batch.worker import streaming
+from resizecli.batch.worker import admission, streaming
 from resizecli.formats.common.raw import RawArray
 from resizecli.formats.nifti import gzipped
 from resizecli.formats.png import container, scanlines, top_down
@@ -155,6 +155,19 @@ def test_a_large_png_is_read_from_the_top(operation, passes, dtype, samples, ban
     compare(fractions, source, tmp_path / "out.tif", operation)
 
     assert sum(heights) == 400 * (2 + passes)
+
+
+def test_a_large_png_streams_into_one_size_even_if_it_would_fit(banded_png, fractions, tmp_path, monkeypatch):
+    monkeypatch.setattr(admission, "_LARGE", 0)
+    source, heights = banded_png
+    source.write_bytes(imagecodecs.png_encode(noise((400, 210, 3), "uint8")))
+
+    run("resize", source, "-s", "50", "-s", "70", "-o", f"{tmp_path}/two/")
+    assert not fractions
+    run("resize", source, "-s", "50", "-o", tmp_path / "a.jpg")
+
+    assert fractions
+    assert sum(heights) == 2 * 400
 
 
 @pytest.mark.parametrize("damage", ["checksum", "rows"])

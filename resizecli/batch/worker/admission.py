@@ -95,14 +95,15 @@ def measure(handler: Handler, config: RunConfig, state: JobState, reduction: int
 
 
 def _measure_large(handler: Handler, config: RunConfig, state: JobState, in_memory: int) -> Need:
-    from resizecli.batch.worker.streaming import bytes_read
+    from resizecli.batch.worker.streaming import bytes_read, is_read_in_bands
 
     whole_files = [pixel_bytes(file.headers) for file in _files(state) if not FORMATS[file.format].writes_regions]
     if not handler.streams or not (state.reader.streams or len(whole_files) < len([*_files(state)])):
         return Need(in_memory, False)
     if in_memory <= config.memory:  # A small crop of a large file is best read by region even so.
         read = bytes_read(handler, state)
-        if not read or read > pixel_bytes(state.reader.headers) // 2:
+        is_one_pass = len(state.outlined) == 1 and is_read_in_bands(state.reader)  # That is as quick, in less memory.
+        if not read or (read > pixel_bytes(state.reader.headers) // 2 and not is_one_pass):
             return Need(in_memory, False)
     return Need(least_memory(state) + 2 * max(whole_files, default=0), True)  # Files are written one after another.
 
