@@ -16,6 +16,8 @@ demo: $(VENV)/base
 	$(RUN) resizecli reconstruct out/coffee.tif --gains 2,1.5 -o out/coffee-sharp.jpg
 	$(RUN) resizecli blend sample_data/photos/coffee.jpg sample_data/photos/rocket.jpg \
 		--mask sample_data/patterns/mask.png -o out/pyramid-blend.jpg
+	$(RUN) resizecli fuse sample_data/exposures/ -o out/fused-exposures.jpg
+	$(RUN) resizecli fuse sample_data/focus/ --by focus -o out/fused-focus.jpg
 
 test: $(VENV)/dev
 	$(PYTEST)

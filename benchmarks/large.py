@@ -5,6 +5,8 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+from PIL import Image
+
 from benchmarks.folders import resize
 from benchmarks.inputs import Inputs
 from benchmarks.streaming import make_volume, peak_megabytes
@@ -82,6 +84,16 @@ def scans(inputs: Inputs) -> Section:
     ours = [RESIZECLI, "resize", source, "--spacing", "1.5mm", "--filter", "linear", "--device", "cpu", "-q", "-o", out]
     theirs = [find_spec("SimpleITK") and sys.executable, SCRIPTS / "scans.py", source, out, 1.5]
     return _race("scans", out, {OURS: ours, "SimpleITK": theirs})
+
+
+def fusion(inputs: Inputs) -> Section:
+    out, scene = inputs.scratch / "out", inputs.pixels(3000, 4000)
+    sources = [inputs.scratch / f"exposure{stops:+}.jpg" for stops in (-2, 0, 2)]
+    for path, stops in zip(sources, (-2, 0, 2), strict=True):
+        Image.fromarray(scene).point(lambda value, gain=2 ** (stops / 2.2): value * gain).save(path, quality=92)
+    ours = [RESIZECLI, "fuse", *sources, "--device", "cpu", "-q", "-o", out / "a.jpg"]
+    theirs = [shutil.which("enfuse"), "--verbose=0", "--compression=85", "-o", out / "a.jpg", *sources]
+    return _race("fusion", out, {OURS: ours, "enfuse": theirs})
 
 
 def strong_shrink(inputs: Inputs) -> Section:

@@ -7,6 +7,7 @@ import numpy as np
 from resizecli.api import pyramids, resizing
 from resizecli.backends.cpu import machine_code, png_filters
 from resizecli.errors import RequestError
+from resizecli.ops.pyramid.request import FUSIONS
 from resizecli.ops.resize.requests import DTYPES
 
 
@@ -22,6 +23,8 @@ def warm(*dtypes: Any) -> None:
                 picture = np.zeros((80, 80, channels), name)
                 resizing.resize(picture, (9, 9), alpha=channels % 2 == 0, device="cpu")
                 pyramids.reconstruct(pyramids.laplacian_pyramid(picture, levels=3, device="cpu"), device="cpu")
+                for by in FUSIONS if channels % 2 else ():
+                    pyramids.fuse([picture], by, device="cpu")
                 if name in ("uint8", "uint16"):
                     png_filters.unfilter(np.zeros((1, 1 + picture[0].nbytes), np.uint8), picture[0, 0].nbytes)
             resizing.resize(np.zeros((4, 4, 4), name), (3, 3, 3), device="cpu")

@@ -8,6 +8,8 @@ A "total" has the colours and then a weight. A "plane" has one channel.
 from math import sqrt
 from typing import Any, NamedTuple
 
+from numpy import float32
+
 
 class Form(NamedTuple):
     """Of the pictures. A kernel is compiled for each number of channels."""
@@ -87,16 +89,19 @@ def decay(x: float) -> float:
 
 def exposure_weight(i: int, f: Form, plane: Any, picture: Any, contrast: Any) -> None:
     """Contrast times saturation times well-exposedness, with OpenCV's constants. `contrast` is in `grey`'s units."""
-    mean = 0.0
+    # Between neutral pixels, the rounding of OpenCV's float32 mean is all the saturation there is, so it is reproduced.
+    unit = float(float32(1 / f.white))
+    total = 0.0
     for c in range(f.colours):
-        mean = mean + picture[i * f.channels + c]
+        total = float(float32(total + float32(picture[i * f.channels + c] * unit)))
+    mean = float(float32(total * float32(1 / f.colours)))
     spread = 0.0
     from_middle = 0.0
     for c in range(f.colours):
-        sample = float(picture[i * f.channels + c])
-        spread = spread + (f.colours * sample - mean) * (f.colours * sample - mean)
-        from_middle = from_middle + (sample * (1 / f.white) - 0.5) * (sample * (1 / f.white) - 0.5)
-    saturation = sqrt(spread) * (1 / (f.colours * f.white)) if f.colours > 1 else 1.0
+        sample = float(float32(picture[i * f.channels + c] * unit))
+        spread = spread + (sample - mean) * (sample - mean)
+        from_middle = from_middle + (sample - 0.5) * (sample - 0.5)
+    saturation = sqrt(spread) if f.colours > 1 else 1.0
     weight = abs(float(contrast[i])) * (0.001 / f.white) * saturation * decay(from_middle * 12.5)
     plane[i] = (weight + 1e-12) * opacity_at(i, f, picture)
 

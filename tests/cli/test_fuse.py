@@ -114,3 +114,15 @@ def test_streaming_gives_the_same_result_in_less_memory(command, monkeypatch):
 
     np.testing.assert_array_equal(tifffile.imread("streamed.tif"), tifffile.imread("whole.tif"))
     assert peak < 3 << 20
+
+
+@each_way
+def test_a_gpu_streams_too(by, cuda, monkeypatch):
+    for seed in range(2):
+        tifffile.imwrite(f"{seed}.tif", noise((40, 40, 3), "uint8", seed), rowsperstrip=2)
+    run(f"fuse 0.tif 1.tif --by {by} --device cuda -o whole.tif")
+    monkeypatch.delattr(Worker, "compute")
+
+    run(f"fuse 0.tif 1.tif --by {by} --device cuda -o streamed.tif --memory 60K")
+
+    np.testing.assert_array_equal(tifffile.imread("streamed.tif"), tifffile.imread("whole.tif"))

@@ -57,6 +57,12 @@ def test_deeper_types_agree_with_opencv(dtype, white):
     assert decibels((fused / white).clip(0, 1) * 255, mertens(pictures)) > 60
 
 
+def test_neutral_pictures_in_three_channels_agree_with_opencv():
+    pictures = exposures(photo()[..., [1, 1, 1]])
+
+    assert decibels(resizecli.fuse(pictures), mertens(pictures)) > 45
+
+
 @pytest.mark.parametrize("shape", [(64, 63), (1, 9), (2, 2), (5, 40)])
 def test_grey_pictures_of_any_size_agree_with_opencv(shape):
     pictures = [noise(shape, "uint8", seed) for seed in range(3)]

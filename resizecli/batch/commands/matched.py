@@ -40,6 +40,7 @@ class InputFile:
             self.stored, self.format, self.notes = only_header(reader), reader.format, reader.notes
             self.streams, self.grain = reader.streams, reader.grain(0)
         self.header = upright(self.stored)
+        self.held: LazyArray | None = None
 
     @contextmanager
     def opened(self) -> Iterator[Reader]:
@@ -47,31 +48,35 @@ class InputFile:
             yield reader
 
     def load(self, convert: Callable[[Picture], Picture], planes: Region = ()) -> Routine[Array]:
-        """The converted pixels, upright. `planes` selects along the first axes."""
+        """The converted pixels, upright. `planes` selects along the first axes, and leaves the file open."""
 
-        def open_array() -> LazyArray:
-            with self._naming():
-                reader = self._open()
-                if reader.headers[0].shape != self.stored.shape or reader.headers[0].dtype != self.stored.dtype:
-                    reader.close()
-                    raise FormatError("it changed during the run", "run again")
-            pixels = convert(Picture(self.stored, reader.array())).pixels
+        def open_planes() -> LazyArray:
+            stack = self.held = self.held or self._pixels(convert)
 
             def read(region: Region) -> np.ndarray:
-                moved = (
-                    slice(at.start + part.start, at.start + part.stop) for at, part in zip(planes, region, strict=False)
-                )
-                with self._naming():
-                    return pixels[(*moved, *region[len(planes) :])]
+                starts = [*(part.start for part in planes), 0, 0, 0]
+                return stack[tuple(slice(at + it.start, at + it.stop) for at, it in zip(starts, region, strict=True))]
 
-            shape = (*extent(planes), *pixels.shape[len(planes) :])
-            array = Stored(read, shape, pixels.dtype, getattr(pixels, "grain", None))
-            weakref.finalize(read, reader.close)
-            return array
+            return Stored(read, (*extent(planes), *stack.shape[-3:]), stack.dtype, stack.grain)
 
-        array = yield Input(open_array)
+        array = yield Input(open_planes if planes else partial(self._pixels, convert))
         turn = turning(files.layout_of(self.stored)._replace(shape=array.shape, dtype=array.dtype))
         return (yield Call(turn, array)) if turn else array
+
+    def _pixels(self, convert: Callable[[Picture], Picture]) -> LazyArray:
+        """The file is closed when this array is dropped."""
+
+        def read(region: Region) -> np.ndarray:
+            with self._naming():
+                return pixels[region]
+
+        with self._naming():
+            reader = self._open()
+            weakref.finalize(read, reader.close)
+            if (reader.headers[0].shape, reader.headers[0].dtype) != (self.stored.shape, self.stored.dtype):
+                raise FormatError("it changed during the run", "run again")
+            pixels = convert(Picture(self.stored, reader.array())).pixels
+        return Stored(read, pixels.shape, pixels.dtype, getattr(pixels, "grain", None))
 
     def _open(self) -> Reader:
         if isinstance(self._source, str):
@@ -121,6 +126,9 @@ class MatchedPictures(Reader):
     def extras(self) -> list[str]:
         with self.files[0].opened() as reader:
             return reader.extras()
+
+    def close(self) -> None:
+        self.files[0].held = None
 
     def _conformed(self, picture: Picture) -> Picture:
         picture = fit_picture(real_values(picture) if self._real else picture, self._options)

@@ -2,6 +2,7 @@
 #include "numbers.cuh"
 
 namespace pixels {
+typedef float float32;
 __device__ __forceinline__ double abs(double x) { return fabs(x); }
 __device__ __forceinline__ i64 times(i64 a, i64 b) { return a * b; }
 template <class A, class B> __device__ __forceinline__ double times(A a, B b) { return __dmul_rn(a, b); }
