@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 import llvmlite.binding as llvm
 
-from benchmarks import arrays, compactness, folders, growth, host_time, large, page, streaming, sweep
+from benchmarks import arrays, compactness, folders, growth, host_time, large, page, publishing, streaming, sweep
 from benchmarks.inputs import PHOTO_FOLDER, Inputs
 from benchmarks.timing import Section
 from resizecli.backends.cpu import describe, target
@@ -34,6 +34,7 @@ def machine(_: Inputs) -> Section:
 ROWS = {
     "machine": machine,
     **{job: partial(folders.folder, job) for job in folders.JOBS},
+    "publishing": publishing.publishing,
     "one-file": folders.one_file,
     "progressive": large.progressive,
     "slide": large.slide,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageOps
 
 PHOTO_FOLDER = Path("/usr/share/backgrounds/mate/nature")  # Of Debian's mate-backgrounds.
 
@@ -101,6 +101,23 @@ class Inputs:
             image.resize(width / image.width, vscale=height / image.height).write_to_file(str(partial), **saving)
             partial.rename(path)
         return path
+
+    def products(self, count: int) -> Path:
+        """As a supplier sends them: 3000x2400, with a shape cut from a photograph somewhere on white."""
+        files, rng = self.files, np.random.default_rng(0)
+
+        def write(i: int, path: Path) -> None:
+            if i >= len(files):
+                shutil.copyfile(path.with_stem(f"{i % len(files):06}"), path)
+                return
+            width, height = rng.integers(1400, 2200, 2).tolist()
+            canvas, shape = Image.new("RGB", (3000, 2400), "white"), Image.new("L", (width, height))
+            ImageDraw.Draw(shape).rounded_rectangle((0, 0, width, height), 400, 255)
+            at = int(rng.integers(50, 2950 - width)), int(rng.integers(50, 2350 - height))
+            canvas.paste(ImageOps.fit(Image.open(files[i]), shape.size), at, shape)
+            canvas.save(path, quality=90)
+
+        return self._folder("products", count, ".jpg", write)
 
     def identical(self, count: int, height: int, width: int) -> Path:
         """Folders of one JPEG over and over."""

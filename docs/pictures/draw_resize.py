@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pyvips
 from PIL import Image, ImageDraw, ImageFont
 
 import resizecli
@@ -49,6 +50,29 @@ def draw_coordinates(length=4, outputs=6, pixel=90, left=130):
     (HERE / "coordinates.svg").write_text("\n".join([opening, *parts, "</svg>\n"]))
 
 
+def draw_gravity():
+    """Parts of the sample photographs whose subjects are off centre, and three narrow crops of each."""
+    parts = {"rocket": (0.3, 0.1, 1, 1), "cat": (0.2, 0, 1, 0.8), "coffee": (0, 0, 0.72, 0.7)}
+    width, height, whole = 80, SIDE, 200
+    sheet = Image.new("RGB", (whole + 3 * (width + GAP) + 2 * GAP, CAPTION + 3 * (height + GAP)), "white")
+    lefts = [GAP, *(whole + 2 * GAP + i * (width + GAP) for i in range(3))]
+    for left, title in zip(lefts, ("source", "centre", "libvips", "auto"), strict=True):
+        ImageDraw.Draw(sheet).text((left, 3), title, "black", ImageFont.load_default(14))
+    for i, (name, part) in enumerate(parts.items()):
+        photo = Image.open(HERE.parents[1] / f"sample_data/photos/{name}.jpg")
+        pixels = np.asarray(photo.crop(tuple(np.multiply(part, photo.size * 2))))
+        crops = [
+            resizecli.resize(pixels, (height, whole), fit="inside"),
+            resizecli.resize(pixels, (height, width), fit="cover"),
+            pyvips.Image.new_from_array(pixels).thumbnail_image(width, height=height, crop="attention").numpy(),
+            resizecli.resize(pixels, (height, width), fit="cover", gravity="auto"),
+        ]
+        for left, crop in zip(lefts, crops, strict=True):
+            sheet.paste(Image.fromarray(crop), (left, CAPTION + i * (height + GAP)))
+    sheet.save(HERE / "gravity.jpg", quality=88)
+
+
 if __name__ == "__main__":
     draw_filters()
     draw_coordinates()
+    draw_gravity()

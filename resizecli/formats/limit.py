@@ -2,9 +2,10 @@
 
 import io
 import math
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import numpy as np
 
@@ -30,8 +31,7 @@ def write_within(target: BinaryIO | str, format: str, pictures: Sequence[Picture
     if options.lossless or not row.lossy:
         warnings = files.write(target, format, pictures, options)
         if (size := target.seek(0, io.SEEK_END)) > limit:
-            other = "leave out --lossless" if row.lossy else "choose a lossy --format such as jpg or webp"
-            raise _too_large(f"as {row.title}", size, limit, pictures, other)
+            raise _too_large(f"as {row.title}", size, format, pictures, options)
         return warnings
 
     top = options.quality or files.module_of(format).DEFAULT_QUALITY
@@ -50,7 +50,7 @@ def write_within(target: BinaryIO | str, format: str, pictures: Sequence[Picture
         guess = _guess(sizes, limit) if len(sizes) < _GUESSES else (fits + too_large) // 2
         quality = min(max(guess, fits + 1), too_large - 1)
     if best is None:
-        raise _too_large("even at quality 1", sizes[1], limit, pictures, "leave out metadata with --metadata none")
+        raise _too_large("even at quality 1", sizes[1], format, pictures, replace(options, quality=1))
     target.write(best[0].getbuffer())
     return notes + best[1]
 
@@ -62,10 +62,22 @@ def _guess(sizes: dict[int, int], limit: int) -> int:
     return int(_GROWTH.searchsorted(_GROWTH[near] + math.log(limit / sizes[near]) / max(slope, 0.05), "right")) - 1
 
 
-def _too_large(how: str, size: int, limit: int, pictures: Sequence[Picture], other: str) -> FormatError:
-    shrink = 0.95 * (limit / size) ** 0.7  # A smaller picture has more detail in each pixel.
-    height, width = (max(int(side * shrink), 1) for side in pictures[0].header.shape[-3:-1])
+def _too_large(how: str, size: int, format: str, pictures: Sequence[Picture], options: WriteOptions) -> FormatError:
+    """Say what limit would do, and what size in pixels. Headers and metadata take as many bytes at any size."""
+    row, limit, header = FORMATS[format], options.max_bytes or 0, pictures[0].header
+    dot = header._replace(shape=(*header.shape[:-3], 1, 1, header.shape[-1]))
+    with tempfile.NamedTemporaryFile() as file:  # Some encoders ask a file for its name.
+        files.write(cast(BinaryIO, file.file), format, [Picture(dot, np.zeros(dot.shape, dot.dtype))], options)
+        fixed = file.seek(0, io.SEEK_END)
+    if fixed < limit:
+        shrink = 0.95 * ((limit - fixed) / (size - fixed)) ** 0.7  # A smaller picture has more detail in each pixel.
+        height, width = (max(int(side * shrink), 1) for side in header.shape[-3:-1])
+        other = f"resize to about {width}x{height}"
+    else:
+        other = f"try --metadata none: headers and metadata alone take {fixed:,} bytes"
+    if options.lossless or not row.lossy:
+        other += ", or write a lossy format such as jpg"
     return FormatError(
         f"{how} it takes {size:,} bytes, and the limit is {limit:,}",
-        f"raise --max-bytes to {math.ceil(size / 1000)}k, resize to about {width}x{height}, or {other}",
+        f"raise --max-bytes to {math.ceil(size / 1000)}k, or {other}",
     )

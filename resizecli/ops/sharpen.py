@@ -31,10 +31,8 @@ def _sums(layout: Layout, amount: float, sigma: float) -> tuple[Sum, Sum]:
         light, gains = None, {Y: _gains([amount] * layout.shape[Y], real)}
     if layout.dtype == np.uint8 and not layout.alpha and amount <= 1:
         # Whole levels of detail take half the time. A larger amount would magnify their rounding beyond one level.
-        take_detail = Sum(blur, np.dtype(np.int16), "fixed", sign=-1)
-    else:
-        take_detail = Sum(blur, real, precision, light=light, sign=-1)
-    return take_detail, Sum(gains, layout.dtype, precision, sign=1)
+        real, precision = np.dtype(np.int16), "fixed"
+    return Sum(blur, real, precision, light=light, sign=-1), Sum(gains, layout.dtype, precision, sign=1)
 
 
 def _gaussian(length: int, sigma: float, dtype: np.dtype) -> Weights:

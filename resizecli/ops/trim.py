@@ -1,5 +1,7 @@
 """Remove a border of the corners' colour, or a transparent one. All frames and planes share one window."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
 from resizecli.backends.base import Array
@@ -15,6 +17,7 @@ from resizecli.ops.routine import Call, Extrema, Routine, Scan, fetch
 from resizecli.sampling.tables import picks
 
 _BAND = 32  # Rows that are compared at once.
+_BLOCK, _STRIP = 16, 24  # JPEG's ringing stays within a block, so a strip of more lines reaches the real content.
 
 
 def choose(scene: Scene, array: Array, tolerance: float) -> Routine[Scene]:
@@ -34,6 +37,15 @@ def choose(scene: Scene, array: Array, tolerance: float) -> Routine[Scene]:
     rows, columns = _span(content.rows), _span(content.columns)
     if (len(rows), len(columns)) == (height, width):
         return scene
+    if layout.dtype == np.uint8 and len(layout.shape) == 3 and not layout.alpha:  # It may have been a JPEG.
+        window = {Y: rows, X: columns}
+        for axis, span in dict(window).items():
+            ends = [*span[:_STRIP], *span[::-1][:_STRIP]]
+            strips = yield from fetch((yield Call((_gather({**window, axis: ends}, layout),), array)))
+            first, last = (_ringing(strip, *border) for strip in np.split(np.moveaxis(strips, axis, 0), 2))
+            span = span[first * (span.start > 0) : len(span) - last * (span.stop < layout.shape[axis])]
+            window[axis] = span or window[axis]
+        rows, columns = window[Y], window[X]
 
     trimmed = layout._replace(shape=(*layout.shape[:Y], len(rows), len(columns), layout.shape[-1]))
     before, after = displayed_lengths(layout), displayed_lengths(trimmed)
@@ -48,7 +60,7 @@ def choose(scene: Scene, array: Array, tolerance: float) -> Routine[Scene]:
     return Scene(request, trimmed, (_gather({Y: rows, X: columns}, layout),), (x, y))
 
 
-def _gather(indices: dict[int, list[int]] | dict[int, range], layout: Layout) -> Gather:
+def _gather(indices: Mapping[int, Sequence[int]], layout: Layout) -> Gather:
     return Gather({axis: picks(np.array(index), layout.shape[axis]) for axis, index in indices.items()})
 
 
@@ -64,6 +76,22 @@ def _border(corners: np.ndarray, layout: Layout, share: float, span: float) -> t
     agree = (abs(corners[:, None] - corners) <= slack).all(axis=2)
     alike = corners[agree[agree.sum(axis=1).argmax()]]
     return None if len(alike) < 2 else (np.median(alike, axis=0) - slack, np.median(alike, axis=0) + slack)
+
+
+def _ringing(strip: np.ndarray, low: np.ndarray, high: np.ndarray) -> int:
+    """How many of these lines, from the outside in, hold only the ripples that JPEG leaves beside a sharp edge.
+
+    Ripples are faint, and gaps part them from the content. A soft shadow has no gaps, and a drawn line no noise.
+    """
+    slack, colour = float(high[0] - low[0]) / 2, np.rint((low + high) / 2).astype(np.int16)
+    deviation = np.max([abs(strip[..., channel] - colour[channel]) for channel in range(len(colour))], axis=0)
+    real = deviation > 5 * slack
+    real[-1] = deviation[-1] > slack
+    for line in reversed(range(len(real) - 1)):
+        real[line] |= real[line + 1] & (deviation[line] > slack)
+    count = int(real.any(axis=1).argmax())
+    is_noisy = ((deviation[:count] > 0) & (deviation[:count] <= slack)).any()
+    return count if is_noisy and count < _BLOCK else 0
 
 
 class _Content:

@@ -84,6 +84,20 @@ def test_what_cannot_fit_fails_with_sizes_that_would(suffix, limit):
     run(f"resize in/coffee.jpg -s {smaller} --max-bytes {limit} -o a.{suffix}")
 
 
+def test_no_size_is_suggested_where_headers_alone_are_too_large():
+    assert "alone take" in run("resize in/cat.jpg -s 50 --max-bytes 100 -o a.jpg", status=1).stderr
+
+
+def test_each_device_finishes_a_picture_in_several_formats(device):
+    command = "resize in/rocket.jpg --trim -s 60x90 --fit cover --gravity auto --margin 4 --sharpen 0.5 --max-bytes 15k"
+    command += " --format jpg:60 --format png"
+
+    found, expected = records(command, "--device", device, "-o", "a"), records(command, "-o", "b")
+
+    assert [it["offset"] for it in found] == [it["offset"] for it in expected]
+    np.testing.assert_allclose(Image.open("a/rocket.png"), np.asarray(Image.open("b/rocket.png"), int), atol=3)
+
+
 def test_in_place_spares_the_files_that_already_fit():
     limit = os.path.getsize("in/cat.jpg")
 

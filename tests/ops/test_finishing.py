@@ -102,8 +102,21 @@ def test_trimming_copes_with_jpeg_noise_transparency_nan_and_blank_pictures():
 
     run("resize in --trim -o out")
 
-    np.testing.assert_allclose(size_of("out/noisy.jpg"), (37, 21), atol=8)  # Ringing stays within a block.
+    np.testing.assert_allclose(size_of("out/noisy.jpg"), (37, 21), atol=3)
     assert [size_of(f"out/{name}") for name in ("clear.png", "blank.png", "holes.tif")] == [(37, 21), (12, 9), (4, 3)]
+
+
+def test_a_faint_frame_and_a_soft_shadow_are_not_taken_for_ringing():
+    Path("in").mkdir()
+    square = np.pad(np.zeros((30, 30), np.uint8), 6, constant_values=255)
+    Image.fromarray(np.pad(np.pad(square, 1, constant_values=225), 9, constant_values=255)).save("in/frame.png")
+    shadow = gaussian_filter(np.pad(square, 20, constant_values=255), 5)
+    Image.fromarray(shadow).save("in/shadow.png")
+
+    run("resize in --trim -o out")
+
+    assert size_of("out/frame.png") == (44, 44)
+    assert size_of("out/shadow.png")[0] == (shadow < 243).any(axis=0).sum()
 
 
 def test_the_tolerance_decides_what_is_border():

@@ -165,8 +165,9 @@ def _order(tables: dict[int, Weights]) -> list[tuple[int, ...]]:
 
 def _work(step: Sum, source: np.dtype, operand: np.ndarray | None) -> str:
     tables = step.tables.values()
-    if source == np.uint8 and not step.light and not step.nodata and step.tables.keys() <= {Y, X}:
-        if step.precision == "fixed" and step.dtype == (np.int16 if step.sign else np.uint8):
+    is_fixed = step.precision == "fixed" and (step.sign or source == step.dtype == np.uint8)
+    if (is_fixed or source == np.uint8) and not step.light and not step.nodata and step.tables.keys() <= {Y, X}:
+        if is_fixed:
             if all(table.taps <= MOST_FIXED_TAPS and table.peak < 2 for table in tables):
                 return "fixed"
         elif (
