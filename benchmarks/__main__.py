@@ -39,6 +39,7 @@ ROWS = {
     "progressive": large.progressive,
     "slide": large.slide,
     "scans": large.scans,
+    "fusion": large.fusion,
     "strong-shrink": large.strong_shrink,
     "memory": large.memory,
     "fresh": lambda _: host_time.cpu(),
