@@ -22,6 +22,7 @@ from resizecli.formats.fit import adapt
 from resizecli.formats.interface import Reading, RegionWriting, Writing
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.reader import Reader
+from resizecli.formats.records import TiffRecord
 from resizecli.image.header import Header, Picture
 from resizecli.image.samples import checked_nodata
 from resizecli.locations import Location, locate
@@ -149,6 +150,7 @@ def layout_of(header: Header, reader: Reader | None = None) -> Layout:
         header.orientation,
         spacing,
         color=header.color,
+        model=header.record(TiffRecord).model if header.color == "data" else None,
         even_chroma=header.even_chroma,
         has_levels=bool(reader and reader.has_levels),
         nodata=header.nodata,

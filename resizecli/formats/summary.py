@@ -45,7 +45,7 @@ def _summary(header: Header) -> dict[str, Any]:
         "profile": _profile_name(header.metadata),
         "dpi": header.metadata.dpi,
         "pixel_aspect": header.metadata.aspect,
-        "spacing": grid and [grid.spacing.get(axis) for axis in displayed],
+        "spacing": [grid.spacing.get(axis) for axis in displayed] if grid and grid.known else None,
         "unit": grid and grid.unit,
         "affine": grid and grid.affine,
         "slope": slope,

@@ -17,6 +17,7 @@ class Layout(NamedTuple):
     orientation: int = 1  # EXIF's. Requests refer to the picture as displayed, and results are upright.
     spacing: tuple[float | None, ...] = (None, None, None)  # x, y, z
     color: str = "data"  # As in a header. It says what a colour's name means as a fill.
+    model: str | None = None  # That of the first channels, where `color` is "data" because extra ones follow.
     even_chroma: bool = False  # Known not to be a JPEG whose colour is coarser one way than the other, as in 4:2:2.
     has_levels: bool = False  # A reduced decode would read a stored level.
     calibration: tuple[float, float] | None = None  # A slope and intercept that a change of type or range applies.

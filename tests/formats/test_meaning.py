@@ -361,6 +361,12 @@ def test_a_spot_colour_stays_beside_cmyk_or_is_dropped_with_a_note():
     assert "extra channels" in said and Image.open("out.jpg").mode == "CMYK"
 
 
+def test_white_padding_has_no_ink_and_no_spot_colour():
+    run("resize", FAULTS / "cmyk-spot.tif", "-s", "50x50", "--fit", "contain", "--fill", "white", "-o", "out.tif")
+
+    assert tifffile.imread("out.tif")[0, 0].tolist() == [0] * 5
+
+
 def test_a_saved_selection_is_not_transparency():
     assert "extra channels" in half(FAULTS / "saved-selection.tif", "out.png")
     assert Image.open("out.png").mode == "RGB"

@@ -36,7 +36,7 @@ def write_tiff(name, full, levels, sub_pages=False, **options):
     with tifffile.TiffWriter(name) as writer:
         writer.write(full, subifds=len(levels) * sub_pages, **options)
         for level in levels:
-            writer.write(level, subfiletype=0 if name.endswith(".svs") else 1, **options)
+            writer.write(level, subfiletype=1, **options)
     return name
 
 
@@ -87,6 +87,16 @@ def test_a_level_that_is_rounded_down_lies_where_the_picture_does(orientation, o
     name = write_tiff("a.tif", scene(), levels, metadata=None, extratags=[(274, 3, 1, orientation)])
 
     assert 44 < decibels(name, *options.split()) < np.inf
+
+
+def test_an_aperio_slide_is_read_from_its_level():
+    options = {"description": "Aperio Image Library v0|MPP = 0.5", "metadata": None}
+    with tifffile.TiffWriter("a.svs") as writer:
+        writer.write(scene(), tile=TILE, **options)
+        writer.write(scene()[:20, :30], **options)  # The thumbnail comes second.
+        writer.write(mean_of(scene(), 4), tile=TILE, **options)
+
+    assert 44 < decibels("a.svs", "-s", "100") < np.inf
 
 
 def test_one_plane_of_a_stack_is_read_from_its_level():

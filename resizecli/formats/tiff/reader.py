@@ -129,7 +129,7 @@ class TiffReader(RegionReader):
                 level = replace(full, planes=Planes(self._stream, self._tiff.filehandle.size, list(pages), len(pages)))
             planes, meaning = level.planes, self._meaning(level)
             planes.blank = full.planes.blank
-            if planes.shape[:3] == full.planes.shape[:3]:
+            if planes.shape[:3] == full.planes.shape[:3] and (not planes.has_gaps or full.planes.has_gaps):
                 shape = (*full.lead, *planes.shape[3:5], meaning.samples)
                 grain = (1,) * len(full.lead) + planes.grain + header.shape[-1:]
                 yield Stored(self.guarded(partial(_decoded, level, meaning, None)), shape, meaning.dtype, grain)

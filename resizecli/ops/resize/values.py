@@ -192,7 +192,11 @@ def _shares(name: str, layout: Layout) -> list[float]:
     """The colour in the layout's channels, from 0 to 1."""
     *rgb, alpha = (value / 255 for value in rgba_of(name))
     colours = layout.shape[CHANNELS] - layout.alpha
-    if layout.color == "cmyk":
+    if layout.model:  # Extra channels, such as a spot colour, stay empty.
+        count = {"gray": 1, "cmyk": 4}.get(layout.model, 3)
+        plain = layout._replace(shape=(count + layout.alpha,), color=layout.model, model=None)
+        shares = _shares(name, plain)[:count] + [0.0] * (colours - count)
+    elif layout.color == "cmyk":
         if not layout.alpha:  # Bare paper shows through.
             rgb = [1 - alpha * (1 - value) for value in rgb]
         brightest = max(rgb)
