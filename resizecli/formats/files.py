@@ -116,9 +116,9 @@ def _open(source: Location, options: ReadOptions) -> Reader:
 
 def _open_folder(folder: Location, options: ReadOptions) -> Reader:
     if options.stack and not folder.path.lower().endswith(FOLDER_SUFFIXES):
-        from resizecli.formats import stack
+        from resizecli.formats.stack import StackReader
 
-        return stack.open_reader(folder, options)
+        return StackReader(folder, options, open_named)
     for row in FOLDER_FORMATS:
         if not folder.listing().keys().isdisjoint(row.markers):
             return module_of(row.name).open_reader(folder, options)

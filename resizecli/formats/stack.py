@@ -3,11 +3,11 @@
 import itertools
 import os
 import re
+from collections.abc import Callable
 
 import numpy as np
 
 from resizecli.errors import FormatError, ResizeError
-from resizecli.formats import files
 from resizecli.formats.catalog import format_for_suffix, split_suffix
 from resizecli.formats.common.regions import RegionReader
 from resizecli.formats.options import ReadOptions
@@ -68,7 +68,10 @@ class StackReader(RegionReader):
 
     format = "tiff"  # What the volume is written as, unless told otherwise.
 
-    def __init__(self, folder: Location, options: ReadOptions) -> None:
+    def __init__(
+        self, folder: Location, options: ReadOptions, open_slice: Callable[[str, ReadOptions], Reader]
+    ) -> None:
+        self._open_slice = open_slice
         self._paths = [os.path.join(folder.path, name) for name in slices_in(folder, *options.slices)]
         self._options = ReadOptions(labels=options.labels, orient=options.orient, max_pixels=options.max_pixels)
         notes: dict[str, None] = {}
@@ -98,7 +101,7 @@ class StackReader(RegionReader):
 
     def _open(self, path: str) -> Reader:
         try:
-            return files.open_named(path, self._options)
+            return self._open_slice(path, self._options)
         except ResizeError as error:
             raise _named(path, error) from error
 
@@ -123,7 +126,3 @@ class StackReader(RegionReader):
 
 def _named(path: str, error: ResizeError) -> FormatError:
     return FormatError(f"{os.path.basename(path)}: {error.message}", error.hint)
-
-
-def open_reader(folder: Location, options: ReadOptions) -> Reader:
-    return StackReader(folder, options)
