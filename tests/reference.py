@@ -1,8 +1,10 @@
 """The meaning of a plan, in slow and obvious NumPy. Both back ends are held to it."""
 
+import itertools
+
 import numpy as np
 
-from resizecli.backends.plan import MOST_MISSING, Convert, Gather, X, Y, neighbours
+from resizecli.backends.plan import MOST_MISSING, POSITION_BITS, WEIGHED_BITS, Convert, Gather, Warp, X, Y, neighbours
 
 
 def stored(values, dtype, bias=0.5):
@@ -80,6 +82,45 @@ def gather(step, array):
     return array.swapaxes(X, Y) if step.transpose else array
 
 
+def warp_taps(position, taps, a):
+    """Each tap's index and weight, at these positions along one axis."""
+    if taps == 1:
+        return [(np.floor(position + 0.5), np.ones(position.shape))]
+    position = np.floor(position * 2**WEIGHED_BITS) / 2**WEIGHED_BITS
+    indices = [np.floor(position) + tap + 1 - taps // 2 for tap in range(taps)]
+    distances = [abs(index - position) for index in indices]
+    if taps == 2:
+        return [(index, 1 - d) for index, d in zip(indices, distances, strict=True)]
+    cubics = [np.where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (d - 1) * (d - 2) ** 2) for d in distances]
+    return list(zip(indices, cubics, strict=True))
+
+
+def warp(step, array):
+    spatial = (X, Y, step.depth_axis or 0)
+    volume = np.moveaxis(array if step.depth_axis else array[None], spatial, (0, 1, 2))
+    assert volume.shape[:3] == step.source_lengths
+    grid = np.stack([*np.indices(step.lengths), np.ones(step.lengths, int)])
+    positions = np.tensordot(np.array(step.matrix), grid, 1) / 2**POSITION_BITS
+    each = (..., *[None] * (volume.ndim - 3))
+    values = lost = 0
+    for taps in itertools.product(*map(warp_taps, positions, step.taps, [step.cubic_a] * 3)):
+        samples = volume[tuple(at.astype(int).clip(0, n - 1) for (at, _), n in zip(taps, volume.shape, strict=False))]
+        weight = np.prod([weight for _, weight in taps], axis=0)[each]
+        missing = (samples == step.nodata[0]) | np.isnan(samples) if step.nodata else False
+        values = values + weight * np.where(missing | (weight == 0), 0, samples)
+        lost = lost + weight * missing
+    if step.taps == (1, 1, 1):
+        result = samples
+    elif step.nodata:
+        empty = lost > MOST_MISSING
+        result = marked(values / np.where(empty, 1, 1 - lost), empty, step.nodata[1], step.dtype)
+    else:
+        result = stored(values, step.dtype)
+    inside = np.all([(at >= -0.5) & (at < n - 0.5) for at, n in zip(positions, volume.shape, strict=False)], axis=0)
+    result = np.moveaxis(np.where(inside[each], result, np.array(step.fill, step.dtype)), (0, 1, 2), spatial)
+    return result if step.depth_axis else result[0]
+
+
 class ReferenceBackend:
     name = "reference"
 
@@ -97,6 +138,8 @@ class ReferenceBackend:
                     array = convert(step, array)
                 elif isinstance(step, Gather):
                     array = gather(step, array)
+                elif isinstance(step, Warp):
+                    array = warp(step, array)
                 elif step.nodata:
                     array = sum_without_nodata(step, array)
                 else:

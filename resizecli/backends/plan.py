@@ -21,6 +21,7 @@ NoData = tuple[float, float]
 NAN_STAYS: NoData = (math.nan, math.nan)
 UNBOUNDED = (-math.inf, math.inf)
 MOST_MISSING = 0.5 + 2**-14  # Of an output's weight. The margin keeps rounding from deciding an exact half.
+POSITION_BITS, WEIGHED_BITS = 32, 24  # The fraction bits of a Warp's positions, and those that decide its weights.
 
 
 @dataclass(eq=False)
@@ -116,7 +117,30 @@ class Convert(NamedTuple):
     nodata: NoData = NAN_STAYS
 
 
-Step = Sum | Gather | Convert
+class Warp(NamedTuple):
+    """Output (i, j, k) is interpolated at `matrix @ (i, j, k, 1)`, where source sample n lies at n. All is x first.
+
+    Positions are in fixed point, so every block and device finds the same ones. An output whose nearest sample would be
+    outside the source is the fill. Taps outside it repeat its edge. Zero weights and no-data are as in a Sum.
+    """
+
+    matrix: tuple[tuple[int, ...], ...]  # 3 x 4
+    source_lengths: tuple[int, ...]
+    lengths: tuple[int, ...]  # Of the result.
+    depth_axis: int | None  # With none, the source and the result are one plane deep.
+    taps: tuple[int, ...]  # Along each axis of the source: 1 is nearest, 2 linear and 4 cubic. All 1 is an exact copy.
+    dtype: np.dtype
+    fill: tuple[float, ...]  # For each channel.
+    precision: Precision = "float32"
+    cubic_a: float = -0.5
+    nodata: NoData | None = None
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return (X, Y, self.depth_axis) if self.depth_axis else (X, Y)
+
+
+Step = Sum | Gather | Convert | Warp
 Plan = tuple[Step, ...]
 
 
@@ -136,6 +160,10 @@ def result_shape(step: Step, shape: Shape) -> Shape:
     if isinstance(step, Convert):
         return shape
     lengths = list(shape)
+    if isinstance(step, Warp):
+        for axis, length in zip(step.axes, step.lengths, strict=False):
+            lengths[axis] = length
+        return tuple(lengths)
     for axis, table in step.tables.items():
         lengths[axis] = len(table)
     if isinstance(step, Gather) and step.transpose:

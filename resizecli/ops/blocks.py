@@ -10,7 +10,20 @@ from typing import Any
 import numpy as np
 
 from resizecli.backends.base import Backend
-from resizecli.backends.plan import Convert, Gather, Picks, Plan, Step, Sum, Weights, X, Y, result_shape
+from resizecli.backends.plan import (
+    POSITION_BITS,
+    Convert,
+    Gather,
+    Picks,
+    Plan,
+    Step,
+    Sum,
+    Warp,
+    Weights,
+    X,
+    Y,
+    result_shape,
+)
 from resizecli.image.lazy import LazyArray, Region, Shape, Stored, block_shape, extent, relative, tiles
 
 MOST_READINGS = 1.9  # Of the source, by blocks that overlap. Beyond this, the work is arranged another way.
@@ -23,6 +36,9 @@ def narrow(plan: Plan, region: Region) -> tuple[Region, Plan]:
     for number, step in reversed(list(enumerate(plan))):
         if isinstance(step, Convert):
             continue
+        if isinstance(step, Warp):
+            steps[number] = _narrow_warp(step, parts)
+            continue
         if isinstance(step, Gather) and step.transpose:
             parts[X], parts[Y] = parts[Y], parts[X]
         tables: Any = {}
@@ -30,6 +46,22 @@ def narrow(plan: Plan, region: Region) -> tuple[Region, Plan]:
             parts[axis], tables[axis] = _window(table, parts[axis])
         steps[number] = replace(step, tables=tables)
     return tuple(parts), tuple(steps)
+
+
+def _narrow_warp(step: Warp, parts: list[slice]) -> Warp:
+    """The step for these outputs alone. `parts` become the box of the source that holds all their taps."""
+    outputs = [*(parts[axis] for axis in step.axes), slice(0, 1)][:3]
+    lengths, rows, boxes = extent((*outputs,)), [], []
+    for (*slopes, origin), taps, length in zip(step.matrix, step.taps, step.source_lengths, strict=True):
+        origin += sum(slope * part.start for slope, part in zip(slopes, outputs, strict=True))
+        moves = [slope * (n - 1) for slope, n in zip(slopes, lengths, strict=True)]
+        low, high = (origin + sum(pick(move, 0) for move in moves) >> POSITION_BITS for pick in (min, max))
+        start = min(max(low - taps // 4, 0), length - 1)
+        boxes.append(slice(start, min(max(high + 2 + taps // 4, start + 1), length)))
+        rows.append((*slopes, origin - (start << POSITION_BITS)))
+    for axis, box in zip(step.axes, boxes, strict=False):
+        parts[axis] = box
+    return step._replace(matrix=tuple(rows), source_lengths=extent((*boxes,)), lengths=lengths)
 
 
 def _window(table: Weights | Picks, outputs: slice) -> tuple[slice, Weights | Picks]:
@@ -176,6 +208,11 @@ def _reach(block: Shape, step: Step) -> Shape:
     if isinstance(step, Convert):
         return block
     lengths = list(block)
+    if isinstance(step, Warp):
+        for axis, slopes, taps, length in zip(step.axes, step.matrix, step.taps, step.source_lengths, strict=False):
+            travel = sum(abs(slope) * (block[along] - 1) for slope, along in zip(slopes, step.axes, strict=False))
+            lengths[axis] = min((travel >> POSITION_BITS) + 3 + taps // 2, length)
+        return tuple(lengths)
     if isinstance(step, Gather) and step.transpose:
         lengths[X], lengths[Y] = lengths[Y], lengths[X]
     for axis, table in step.tables.items():
@@ -185,6 +222,8 @@ def _reach(block: Shape, step: Step) -> Shape:
 
 def _scratch(step: Step, before: Shape, after: Shape) -> int:
     """The floats that a back end may hold between the passes of a sum."""
+    if isinstance(step, Warp):  # The CPU takes channels apart, and puts them together again.
+        return (math.prod(before) + math.prod(after)) * step.dtype.itemsize
     if not isinstance(step, Sum):
         return 0
     counts = [math.prod(before)]

@@ -8,7 +8,7 @@ import numpy as np
 from resizecli.backends.cpu import pointwise, target, threads
 from resizecli.backends.cpu.gathers import box, gather
 from resizecli.backends.cpu.sums import weighted_sum
-from resizecli.backends.plan import Convert, Gather, Plan, Shape, Step, Sum
+from resizecli.backends.plan import Convert, Gather, Plan, Shape, Step, Sum, Warp
 
 
 def describe() -> str:
@@ -52,6 +52,10 @@ class CpuBackend:
                     array = gather(step, _plain(array), inner)
                 elif isinstance(step, Convert):
                     array = pointwise.convert(step, array)
+                elif isinstance(step, Warp):
+                    from resizecli.backends.cpu.warps import warp  # A plain resize does not load it.
+
+                    array = warp(step, array, inner)
                 else:
                     assert_never(step)
                 is_view = bool(slices)

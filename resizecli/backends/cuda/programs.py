@@ -14,7 +14,8 @@ from resizecli.backends.cuda.gpu import Gpu
 from resizecli.backends.cuda.sums import sum_work
 from resizecli.backends.cuda.tables import Tables
 from resizecli.backends.cuda.transfers import ALIGNMENT
-from resizecli.backends.plan import CHANNELS, Convert, Gather, Plan, Shape, Sum, neighbours
+from resizecli.backends.cuda.warps import warp_work
+from resizecli.backends.plan import CHANNELS, Convert, Gather, Plan, Shape, Sum, Warp, neighbours
 
 BATCH_LIMIT, MAX_BLOCKS = 128, 2**31 - 1
 BATCH = np.dtype([("buffers", np.int64, (BATCH_LIMIT, 3)), ("first_block", np.int32, BATCH_LIMIT)])
@@ -77,6 +78,8 @@ def passes_of(tables: Tables, plan: Plan, form: Form, operand: Form | None) -> l
             passes += gather_work(tables, step, shape, dtype)
         elif isinstance(step, Convert):
             passes.append(_conversion(step, shape))
+        elif isinstance(step, Warp):
+            passes.append(warp_work(tables, step, shape, dtype))
         else:
             assert_never(step)
         shape, dtype = passes[-1].shape, passes[-1].dtype

@@ -8,7 +8,20 @@ import numpy as np
 from resizecli.backends.base import Backend
 from resizecli.backends.formula_weights import FormulaWeights
 from resizecli.backends.pixels import Form
-from resizecli.backends.plan import Convert, Gather, Light, Picks, Plan, Precision, Sum, Weights, X, Y
+from resizecli.backends.plan import (
+    POSITION_BITS,
+    Convert,
+    Gather,
+    Light,
+    Picks,
+    Plan,
+    Precision,
+    Sum,
+    Warp,
+    Weights,
+    X,
+    Y,
+)
 from resizecli.filters.curves import CURVES, NUMBERS, Formula
 
 Z = -4
@@ -73,6 +86,11 @@ def _cases() -> Iterator[Case]:
     flip = {X: Picks(300, np.arange(299, -2, -1, dtype=np.int32))}
     yield Case("gather", (Gather(flip, np.arange(4, dtype=np.uint8), transpose=True),), picture, 0)
     yield Case("no-data", (Sum(down, picture.dtype, nodata=(0.0, 0.0)),), picture // 128 * picture, 1)
+    slant = np.array([[0.9, 0.3, 0, -2], [-0.05, 1, 0.2, 3], [0.01, -0.03, 1, 0]]) * 2**POSITION_BITS
+    matrix = tuple(map(tuple, slant.astype(np.int64).tolist()))
+    for name, taps in (("nearest", 1), ("linear", 2), ("cubic", 4)):
+        warp = Warp(matrix, (300, 40, 6), (90, 20, 5), Z, (taps,) * 3, volume.dtype, (7,) * 4)
+        yield Case(f"oblique {name}", (warp,), volume, 1e-5)
     yield Case("convert", (Convert(np.dtype(np.int16), 100.5, -3000),), picture, 0)
 
 

@@ -56,6 +56,10 @@ FAMILIES = {
     ],
     "huffman": [HUFFMAN],
     "gather": [KernelName("gather", unit) for unit in ("u8", "u16", "u32", "u64")],
+    "warp": [
+        KernelName("warp", arguments)
+        for arguments in ("i16, i16, float, 2, 2, 2", "u64, u64, float, 1, 1, 1", "float, __half, float, 4, 4, 4")
+    ],
     "extrema": [KernelName("extrema", kind) for kind in ("u8", "i64", "__half", "float", "double")],
 }
 

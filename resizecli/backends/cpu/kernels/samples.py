@@ -84,6 +84,11 @@ def _widened(
     builder: ir.IRBuilder, dtype: np.dtype, work: np.dtype, lanes: int, address: ir.Value, index: ir.Value
 ) -> ir.Value:
     values = builder.load(pointer(builder, address, ir.VectorType(element(dtype), lanes), index), align=1)
+    return as_work(builder, values, dtype, work)
+
+
+def as_work(builder: ir.IRBuilder, values: ir.Value, dtype: np.dtype, work: np.dtype) -> ir.Value:
+    lanes = values.type.count
     if dtype.kind == "f":
         return _refloated(builder, values, dtype, work)
     extend = builder.sext if dtype.kind == "i" else builder.zext
