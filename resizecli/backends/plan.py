@@ -87,7 +87,8 @@ class Sum:
 
     tables: dict[int, Weights]  # By axis. The back end orders the passes.
     dtype: np.dtype
-    # "fixed" is float32, with leave to be within 1 of it from uint8 to uint8, or to int16 with a uint8 operand.
+    # "fixed" is float32, with leave to be within 1 of it from uint8 to uint8. With a sign, the operand is
+    # uint8, and the source and the result may also be differences of bytes, in int16.
     precision: Precision = "float32"
     bias: float = 0.5  # An integer result is floor(sum + bias), saturated.
     light: Light | None = None
