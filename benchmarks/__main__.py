@@ -38,6 +38,7 @@ ROWS = {
     "one-file": folders.one_file,
     "progressive": large.progressive,
     "slide": large.slide,
+    "multiscale": large.multiscale,
     "scans": large.scans,
     "fusion": large.fusion,
     "strong-shrink": large.strong_shrink,

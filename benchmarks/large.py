@@ -25,6 +25,7 @@ from benchmarks.timing import (
 )
 
 _THUMBNAIL = "import sys, pyvips; pyvips.Image.thumbnail(sys.argv[1], int(sys.argv[2])).write_to_file(sys.argv[3])"
+_COPY = "import sys, pyvips; pyvips.Image.new_from_file(sys.argv[1]).write_to_file(sys.argv[2])"
 
 
 def _race(label: str, out: Path, commands: dict[str, list[object]], rounds: int = 3, charted: bool = True) -> Section:
@@ -71,6 +72,20 @@ def progressive(inputs: Inputs) -> Section:
 def slide(inputs: Inputs) -> Section:
     source = inputs.enlarged("slide.tif", 12_000, 16_700, tile=True, pyramid=True, compression="jpeg")
     return _thumbnail("slide", source, 1000, inputs.scratch / "out")
+
+
+def multiscale(inputs: Inputs) -> Section:
+    """Both write JPEG tiles of 256 at quality 85, with the levels in SubIFDs."""
+    source = inputs.enlarged("slide.tif", 12_000, 16_700, tile=True, pyramid=True, compression="jpeg")
+    out = inputs.scratch / "out"
+    ours = [RESIZECLI, "pyramid", source, "--kind", "gaussian", "--compression", "jpeg", "--device", "cpu", "-q"]
+    target = out / "a.tif[tile,pyramid,subifd,compression=jpeg,Q=85,tile-width=256,tile-height=256]"
+    commands = {
+        OURS: [*ours, "-o", out / "a.ome.tif"],
+        "vips": [shutil.which("vips"), "copy", source, target],
+        "pyvips": [sys.executable, "-c", _COPY, source, target],
+    }
+    return _race("multiscale", out, commands)
 
 
 def memory(inputs: Inputs) -> Section:

@@ -4,8 +4,9 @@ Arrays are HW or HWC. With `volume=True` they are DHW or DHWC; without it, DHWC 
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, overload
 
 import numpy as np
@@ -20,7 +21,7 @@ from resizecli.ops.layout import Layout
 from resizecli.ops.pyramid import blend as blending
 from resizecli.ops.pyramid import fusion
 from resizecli.ops.pyramid.request import PyramidRequest
-from resizecli.ops.pyramid.routines import Parts, decompose, rebuild
+from resizecli.ops.pyramid.routines import Parts, decompose, gaussian_levels, rebuild
 from resizecli.ops.pyramid.scheme import Scheme, scheme_for
 from resizecli.ops.routine import Input, Routine, run_together
 
@@ -76,13 +77,18 @@ def gaussian_pyramid(
     border: str | None = None,
     fill: int | None = None,
     nodata: float | None = None,
+    labels: bool = False,
     device: str | None = None,
     threads: int | None = None,
 ) -> list[Any]:
-    """A picture and its halvings, finest first; for a list of pictures, a list of those. See `laplacian_pyramid`."""
+    """A picture and its halvings, finest first; for a list of pictures, a list of those. See `laplacian_pyramid`.
+
+    With `labels`, each pixel of a level is the commonest id of its block in the level before.
+    """
     with python_notation():
         request = PyramidRequest("gaussian", levels, like, volume, border, fill)
-        pyramids = [list(parts.values()) for _, parts in _decompose(request, pixels, alpha, device, threads, nodata)]
+        made = _decompose(request, pixels, alpha, device, threads, nodata=nodata, labels=labels)
+        pyramids = [list(parts.values()) for _, parts in made]
     return pyramids if isinstance(pixels, list) else pyramids[0]
 
 
@@ -182,13 +188,17 @@ def _check_alike(pictures: Mapping[str, Array]) -> None:
 
 
 def _decompose(
-    request: PyramidRequest, pixels: Any, alpha: bool, device: str | None, threads: int | None, nodata: Any = None
-) -> list[tuple[Scheme, Parts]]:
+    request: PyramidRequest, pixels: Any, alpha: bool, device: str | None, threads: int | None,
+    nodata: Any = None, labels: bool = False,
+) -> list[tuple[Scheme, Parts]]:  # fmt: skip
     sources = [as_array(each) for each in (pixels if isinstance(pixels, list) else [pixels])]
     pictures = [_with_channels(source, request.volume) for source in sources]
-    schemes = [scheme_for(request, _layout(picture, alpha, keywords.nodata(nodata))) for picture in pictures]
+    layouts = [_layout(picture, alpha, keywords.nodata(nodata))._replace(labels=labels) for picture in pictures]
+    schemes = [scheme_for(request, layout) for layout in layouts]
     backend = backend_for(sources, device, threads)
-    pyramids = run_together(backend, list(map(decompose, schemes, backend.upload(pictures))))
+    pyramids = run_together(
+        backend, list(map(gaussian_levels if labels else decompose, schemes, backend.upload(pictures)))
+    )
     origins = [source for source, parts in zip(sources, pyramids, strict=True) for _ in parts]
     arrays = iter(deliver(backend, [array for parts in pyramids for array in parts.values()], origins))
     return [
@@ -206,6 +216,10 @@ def _parts_of(pyramid: Pyramid) -> tuple[Scheme, Parts]:
     request = PyramidRequest("laplacian", len(pyramid.bands) + (pyramid.like != "acl"), pyramid.like, pyramid.volume)
     finest = next(iter(parts.values()))
     scheme = scheme_for(request, Layout(finest.shape, np.dtype(pyramid.dtype), -4 if pyramid.volume else None))
+    if pyramid.volume:  # Each axis may have stopped on its own.
+        steps = list(pairwise(array.shape for array in parts.values()))
+        halvings = tuple(tuple(axis for axis in scheme.axes if fine[axis] != coarse[axis]) for fine, coarse in steps)
+        scheme = replace(scheme, halvings=tuple(axes or scheme.axes for axes in halvings))
     expected = [part for part in scheme.parts if part.role != "correction" or pyramid.corrections]
     if len(expected) != len(parts):
         raise RequestError(

@@ -149,3 +149,22 @@ def keep_sharper(i: int, f: Form, best: Any, band: Any, sharpness: Any) -> None:
 def colours_of(i: int, f: Form, out: Any, best: Any) -> None:
     for c in range(f.colours):
         out[i * f.colours + c] = best[i * (f.colours + 1) + c]
+
+
+def commonest(i: int, f: Form, out: Any, members: Any, shares: Any) -> None:
+    """`members` has several pixels of `colours` samples for each pixel of `out`. Their `shares` add up to 1."""
+    at = i * f.channels
+    best = 0
+    most = 0.0
+    for one in range(f.channels // f.colours):
+        if most < 0.5:
+            votes = 0.0
+            for other in range(f.channels // f.colours):
+                vote = float(shares[other])
+                for c in range(f.colours):
+                    vote = vote if members[at + one * f.colours + c] == members[at + other * f.colours + c] else 0.0
+                votes = votes + vote
+            best = one if votes > most else best
+            most = max(most, votes)
+    for c in range(f.colours):
+        out[i * f.colours + c] = members[at + best * f.colours + c]

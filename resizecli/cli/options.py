@@ -14,7 +14,7 @@ from resizecli.batch.schedule.job import NamedRequest
 from resizecli.batch.settings import Selection, Settings
 from resizecli.cli.usage import ENCODING, EVERYDAY, OUTPUTS, READING, RUNNING, SOURCES, Choice, Parsed, option
 from resizecli.errors import RequestError
-from resizecli.formats.catalog import PICTURE_FORMATS, format_for_suffix, suffix_for
+from resizecli.formats.catalog import PICTURE_FORMATS, format_for_suffix, split_suffix, suffix_for
 from resizecli.formats.options import Policy, ReadOptions, WriteOptions
 from resizecli.machine import parse_bytes
 from resizecli.ops.resize.parsing import parse_spacing, rgba_of
@@ -86,6 +86,12 @@ def _file_size(text: str) -> int:
     return count
 
 
+def _block(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[1-9]\d{0,8}(x[1-9]\d{0,8}){1,2}", text.lower()):
+        raise ValueError(f"{text!r} is not WxH or WxHxD, such as 512x512 or 128x128x64")
+    return tuple(map(int, text.lower().split("x")))
+
+
 class _Format(Choice):
     """A format's name as typed, and its quality or None."""
 
@@ -148,6 +154,12 @@ encoding = combine(
            help="Write a PNG or GIF of at most N colours, or 256."),
     option("--depth", group=ENCODING, type=click.Choice([8, 10, 12, 16]), metavar="8|10|12|16",
            help="Scale unsigned samples to this many bits, so that white stays white."),
+    option("--zarr-chunks", group=ENCODING, type=Parsed(_block, "WxH[xD]"),
+           help="The chunks of a Zarr result.  [default: 1024x1024, or 256x256x16 for a volume]"),
+    option("--zarr-shards", group=ENCODING, type=Parsed(_block, "WxH[xD]"),
+           help="Pack the chunks of a Zarr result into files of this shape."),
+    option("--ngff", group=ENCODING, type=Choice(["0.4", "0.5"]), metavar="0.4|0.5",
+           help="The version of OME-Zarr.  [default: the source's, or 0.5]"),
     option("--dpi", group=ENCODING, type=click.FloatRange(0, 1e6, min_open=True), metavar="N",
            help="State this resolution."),
     option("--metadata", group=ENCODING, type=Choice(get_args(Policy)), metavar="safe|no-location|all|none",
@@ -217,7 +229,23 @@ def read_options(flags: Mapping[str, Any]) -> ReadOptions:
     return gather(ReadOptions, {**flags, "slices": globs if flags.get("stack") else None})
 
 
+def _check_zarr_flags(flags: Mapping[str, Any]) -> None:
+    chunks, shards = flags.get("zarr_chunks"), flags.get("zarr_shards")
+    if shards and flags["ngff"] == "0.4":
+        raise RequestError("NGFF 0.4 has no shards", "drop --zarr-shards, or pass --ngff 0.5")
+    if shards and chunks and any(whole % part for whole, part in zip(shards, chunks, strict=False)):
+        raise RequestError(
+            "a shard must hold whole chunks", "make each side of --zarr-shards a multiple of the chunk's"
+        )
+    names = [name for name in (flags.get("format"), *dict(flags.get("formats", ()))) if name]
+    suffixes = [suffix_for(name) or name for name in names] or [split_suffix(flags["output"] or "")[1]]
+    if all((row := format_for_suffix(suffix, pyramids=True)) and not row.is_folder for suffix in suffixes):
+        raise RequestError("--zarr-chunks, --zarr-shards and --ngff are for Zarr results", "write .ome.zarr")
+
+
 def write_options(flags: Mapping[str, Any]) -> WriteOptions:
+    if flags.get("zarr_chunks") or flags.get("zarr_shards") or flags.get("ngff"):
+        _check_zarr_flags(flags)
     qualities: dict[str, int | None] = {}
     for name, quality in flags.get("formats", ()):
         row = format_for_suffix(suffix_for(name) or "")

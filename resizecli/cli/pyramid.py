@@ -44,7 +44,7 @@ levels = option(
     "--levels", group=EVERYDAY, type=click.IntRange(min=1), metavar="N",
     help="Resolutions, the full one included.  [default: halve while the shorter side stays at least 16]",
 )  # fmt: skip
-volume = option("--volume", group=EVERYDAY, is_flag=True, help="Halve depth too.")
+volume = option("--volume", group=EVERYDAY, is_flag=True, help="Halve depth too, once the voxels are about cubic.")
 
 
 @click.command(
@@ -52,13 +52,16 @@ volume = option("--volume", group=EVERYDAY, is_flag=True, help="Halve depth too.
     examples=[
         ("Five levels, and a sheet that shows them", "resizecli pyramid a.jpg --levels 5 -o a.tif --preview a.png"),
         ("A PNG for each band, to edit and then reconstruct", "resizecli pyramid a.jpg -o 'bands/{level}.png'"),
+        ("A slide for QuPath", "resizecli pyramid a.tif --kind gaussian --compression jpeg -o a.ome.tif"),
         ("A multiscale volume", "resizecli pyramid stack.tif --kind gaussian --volume -o stack.ome.zarr"),
     ],
 )  # fmt: skip
-@option("--kind", group=EVERYDAY, type=Choice(KINDS), default="laplacian", metavar="laplacian|gaussian",
+@option("--kind", group=EVERYDAY, type=Choice(KINDS), metavar="laplacian|gaussian",
         help="Bands that rebuild the picture exactly, or the picture at each size.  [default: laplacian]")  # fmt: skip
 @levels
 @volume
+@option("--labels", group=EVERYDAY, is_flag=True,
+        help="For masks: each voxel is the commonest id of its block. Implies --kind gaussian.")  # fmt: skip
 @option("--preview", group=EVERYDAY, type=Parsed(_preview, "FILE"),
         help="Write a contact sheet, with or without -o. Several sources need a folder or a template.")  # fmt: skip
 @option("--like", group=PRESET, type=Choice(PRESETS), default="opencv", metavar="opencv|acl",
@@ -75,6 +78,10 @@ def pyramid(preview: str | None, **flags: Any) -> None:
 
     OUT ending in .tif or .npz holds a whole pyramid. A template with {level} gives a file for each level.
     """
+    if flags["labels"]:
+        if flags["kind"] == "laplacian" or flags["like"] == "acl":
+            raise click.UsageError("--labels keeps ids, which bands and Arm's blur cannot; drop --kind and --like")
+        flags["kind"] = "gaussian"
     request, write = options.gather(PyramidRequest, flags), options.write_options(flags)
     # What no source could be written as is bad usage, and is said once.
     out = flags["output"] or ""
@@ -85,7 +92,7 @@ def pyramid(preview: str | None, **flags: Any) -> None:
         flags["output"], preview = preview, SHEET_ONLY
     elif ((row := format_for_suffix(suffix)) or suffix == ".npz") and (flags["format"] or not os.path.isdir(out)):
         by_level = "level" in Template(out).fields
-        check_output(request.kind, row.name if row else "npz", by_level, replace(write, suffix=suffix))
+        check_output(request, row.name if row else "npz", by_level, replace(write, suffix=suffix))
     options.execute(
         PyramidCommand(read=options.read_options(flags), write=write, request=request, preview=preview), flags
     )

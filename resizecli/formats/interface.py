@@ -1,12 +1,11 @@
 """What a format's module defines. Its row in the catalogue says which of these it is."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.reader import Reader
 from resizecli.image.header import Header, Picture
-from resizecli.image.lazy import Region, Shape
 
 
 class Reading(Protocol):
@@ -33,14 +32,14 @@ class RegionWriting(Writing, Protocol):
 class SharedWriting(RegionWriting, Protocol):
     """One that also `is_folder`, and so can be filled by several processes at once."""
 
-    def create(self, path: str, levels: Sequence[Header], options: WriteOptions) -> list[str]:
-        """Make the folder, with every header and no pixels. Returns warnings."""
+    def create(self, path: str, headers: Sequence[Header], options: WriteOptions) -> list[str]:
+        """Make the folder, with an array for each header and no pixels. Returns warnings."""
 
-    def chunk_shape(self, header: Header) -> Shape:
-        """Regions that are filled at the same time must be made of whole chunks."""
+    def stored_arrays(self, path: str, headers: Sequence[Header], options: WriteOptions) -> Sequence[Any]:
+        """Those arrays, as lazy ones that can be assigned to. Regions filled at the same time must be whole grains."""
 
-    def fill(self, path: str, level: int, picture: Picture, regions: Iterable[Region] | None = None) -> list[str]:
-        """Store these regions of a level, or all of it. Returns warnings."""
+    def finish(self, path: str, headers: Sequence[Header], options: WriteOptions) -> None:
+        """Add what depends on all of the pixels."""
 
 
 class PyramidWriting(Protocol):

@@ -30,6 +30,9 @@ class WriteOptions:
     progressive: bool = False
     compression: str | None = None
     chroma: str | None = None  # "444" or "420".
+    zarr_chunks: tuple[int, ...] | None = None  # x, y and perhaps z.
+    zarr_shards: tuple[int, ...] | None = None
+    ngff: str | None = None  # None is the source's version, or else 0.5.
     palette: int | None = None  # The most colours.
     depth: int | None = None  # Bits a sample.
     dpi: float | None = None
@@ -39,6 +42,10 @@ class WriteOptions:
     background: str = "white"
     labels: bool = False  # Values are ids: refuse anything that would change one.
     suffix: str = ""  # The output's, in lower case with its dot: it tells `.nii.gz` from `.nii`, `.pgm` from `.ppm`.
+
+    def for_labels(self) -> "WriteOptions":
+        """Return the options for labels that go with a picture, to which its colour and depth do not apply."""
+        return replace(self, labels=True, color=None, depth=None, palette=None, srgb=False)
 
     def for_format(self, name: str) -> "WriteOptions":
         return replace(self, quality=dict(self.qualities).get(name, self.quality), qualities=())

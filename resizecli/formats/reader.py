@@ -1,15 +1,29 @@
 """The seam between files and pixels: headers first, then pixels whole, reduced or by region."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, partial
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 
 from resizecli.formats.options import WriteOptions
 from resizecli.image.header import Header
 from resizecli.image.lazy import LazyArray, Stored
+
+
+class Members(NamedTuple):
+    """The other images of a store, each of which can be opened as a source."""
+
+    root: str  # The store's folder.
+    paths: Sequence[str]  # From there.
+    groups: Mapping[str, Mapping[str, Any]]  # The attributes of each group that lists them, by its path.
+    title: str  # As `Reader.extras` names them.
+
+    @property
+    def is_plate(self) -> bool:
+        """If so, the first is the reader's own image. If not, they are its labels."""
+        return "" in self.groups
 
 
 class Reader(ABC):
@@ -22,6 +36,7 @@ class Reader(ABC):
     reductions: tuple[int, ...] = (1,)  # Divisors of X and Y, rounded up, at which decoding is cheaper.
     has_levels: bool = False  # It may store lower resolutions, which then stand in for `reductions`.
     decodes_without_imports: bool = False  # If so, another thread may import during `read`.
+    members: Members | None = None
     streams: bool = False  # Whether reading a region of `array` costs memory in proportion to the region.
     is_sequential: bool = False  # Whether a fresh reader must decode all that lies before a region.
 

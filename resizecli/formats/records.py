@@ -135,6 +135,14 @@ class ZarrRecord(NamedTuple):
     label_properties: Safe[tuple[Mapping[str, Any], ...] | None] = None
 
 
+class MemberRecord(NamedTuple):
+    """Where a result goes in a store. Arrays with the same path are the levels of one image, finest first."""
+
+    path: Technical[str] = ""
+    groups: Technical[Mapping[str, Any]] = EMPTY  # As in `reader.Members`.
+    is_pyramid: Technical[bool] = False  # It is meant for a viewer, and so gets a display range.
+
+
 class PnmRecord(NamedTuple):
     maxval: Technical[Annotated[int, range(1, 2**16)]] = 0xFFFF
 

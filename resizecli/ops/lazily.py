@@ -16,7 +16,8 @@ from resizecli.backends.base import Backend
 from resizecli.backends.cpu import CpuBackend
 from resizecli.image.lazy import LazyArray, Region, Shape, block_shape, extent, tiles, whole
 from resizecli.ops.blocks import Computed, narrow
-from resizecli.ops.routine import Call, Extrema, Input, Nested, Pointwise, Routine, Scan, Step, T, drive
+from resizecli.ops.levels import LevelArray
+from resizecli.ops.routine import Call, Extrema, Input, Level, Nested, Pointwise, Routine, Scan, Step, T, drive
 from resizecli.ops.slabs import SlabSum, Spool, strong_step
 
 
@@ -25,16 +26,20 @@ class Combined(LazyArray):
 
     def __init__(self, step: Pointwise, backend: Backend) -> None:
         self._step, self._backend, first = step, backend, step.arrays[0]
-        self.shape, self.dtype = (*first.shape[:-1], step.channels or first.shape[-1]), step.dtype or first.dtype
+        self._block = (step.block or (1,) * len(first.shape))[:-1]
+        sides = (length // size for length, size in zip(first.shape, self._block, strict=False))
+        self.shape, self.dtype = (*sides, step.channels or first.shape[-1]), step.dtype or first.dtype
         self.grain = first.grain and (*first.grain[:-1], self.shape[-1])
 
     def __getitem__(self, region: Region) -> np.ndarray:
-        blocks = self._backend.upload([array[(*region[:-1], slice(0, array.shape[-1]))] for array in self._step.arrays])
+        read = [slice(part.start * size, part.stop * size) for part, size in zip(region, self._block, strict=False)]
+        blocks = self._backend.upload([array[(*read, slice(0, array.shape[-1]))] for array in self._step.arrays])
         return self._backend.download([self._step.function(self._backend, *blocks)])[0][..., region[-1]]
 
     def cost(self, block: Shape) -> tuple[int, int]:
         result = math.prod(block) * self.dtype.itemsize
-        held, moved = zip(*(array.cost((*block[:-1], array.shape[-1])) for array in self._step.arrays), strict=True)
+        read = [length * size for length, size in zip(block, self._block, strict=False)]
+        held, moved = zip(*(array.cost((*read, array.shape[-1])) for array in self._step.arrays), strict=True)
         return result + sum(held), result + sum(moved)
 
 
@@ -75,6 +80,8 @@ class LazyDriver:
             return self._pass_over(step.array, step.take)
         if isinstance(step, Input):
             return step.open()
+        if isinstance(step, Level):
+            return LevelArray(step.array, step.finer, self._spool, self._pass_over, self._budget)
         if isinstance(step, Nested):
             return self.run(step.routine)
         if isinstance(step, Pointwise):
@@ -132,6 +139,10 @@ def bytes_read(routine: Routine[Any], sources: Sequence[LazyArray], backend: Bac
 
     def answer(step: Step) -> LazyArray:
         nonlocal total
+        if isinstance(step, Input | Level):
+            return step.open() if isinstance(step, Input) else step.array
+        if isinstance(step, Pointwise) and step.block:
+            return Combined(step, backend)
         if not isinstance(step, Call) or step.kept or step.operand is not None:
             raise _NeedsPass
         result = Computed(step.array, step.plan, backend, budget)

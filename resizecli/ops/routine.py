@@ -39,6 +39,14 @@ class Pointwise(NamedTuple):
     dtype: np.dtype | None = None  # Likewise.
     kept: bool = False  # As in Call.
     overwrites: bool = False  # The result takes the place of the first array, which an earlier step kept.
+    block: tuple[int, ...] | None = None  # Each pixel of the result depends on a block of this shape instead.
+
+
+class Level(NamedTuple):
+    """The same array, as one of a series of halvings that are all written, finest first."""
+
+    array: Array
+    finer: Array = None  # The level that it is made from.
 
 
 class Input(NamedTuple):
@@ -61,7 +69,7 @@ class Scan(NamedTuple):
     take: Callable[[Region, Any], None]
 
 
-Step = Call | Extrema | Pointwise | Scan | Input | Nested
+Step = Call | Extrema | Pointwise | Scan | Input | Nested | Level
 T = TypeVar("T")
 Routine = Generator[Step | list[Step], Any, T]  # A list of steps is answered with a list.
 
@@ -136,7 +144,9 @@ def run_together(backend: Backend, routines: Sequence[Routine[T]]) -> list[T]:
     return drive(together(routines), answer)
 
 
-def _at_once(backend: Backend, step: Extrema | Pointwise | Scan | Input | Nested) -> Any:
+def _at_once(backend: Backend, step: Extrema | Pointwise | Scan | Input | Nested | Level) -> Any:
+    if isinstance(step, Level):
+        return step.array
     if isinstance(step, Input):
         array = step.open()
         return backend.upload([array[whole(array.shape)]])[0]

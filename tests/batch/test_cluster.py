@@ -151,6 +151,17 @@ def test_killed_workers_lose_neither_files_nor_blocks(cluster, tmp_path):
     assert tree("spread") == tree("local")
 
 
+def test_the_levels_of_a_volume_are_shared_out_in_blocks(staffed):
+    np.save("volume.npy", np.random.default_rng(0).integers(0, 4096, (33, 70, 130), dtype=np.uint16))
+    pyramid = "pyramid volume.npy --kind gaussian --volume --zarr-chunks 64x64x16 --memory 512K"
+    run(f"{pyramid} -o local/a.zarr")
+    never_whole = "from resizecli.batch.runners.dask import shares; shares._Files = None"
+
+    spawn(f"{pyramid} -o spread/a.zarr {staffed.flags()}", never_whole)
+
+    assert tree("spread") == tree("local")
+
+
 def test_records_journal_and_status_are_as_in_a_local_run(staffed):
     pictures("in", 6)
     os.truncate("in/002.jpg", 700)

@@ -250,7 +250,7 @@ def test_gaussian_levels_make_a_multiscale_ome_zarr():
     zarr = pytest.importorskip("zarr")
     voxels = noise((9, 40, 50), "uint16")
     tifffile.imwrite(
-        "a.tif", voxels, imagej=True, resolution=(2, 2), metadata={"axes": "ZYX", "spacing": 3, "unit": "um"}
+        "a.tif", voxels, imagej=True, resolution=(2, 2), metadata={"axes": "ZYX", "spacing": 0.6, "unit": "um"}
     )
 
     run("pyramid a.tif --kind gaussian --volume --levels 3 -o a.ome.zarr")
@@ -262,7 +262,7 @@ def test_gaussian_levels_make_a_multiscale_ome_zarr():
     ):
         np.testing.assert_array_equal(group[dataset["path"]][:], expected, strict=True)
         scale, translation = dataset["coordinateTransformations"]
-        np.testing.assert_allclose(scale["scale"], np.multiply([3, 0.5, 0.5], 2**level))
+        np.testing.assert_allclose(scale["scale"], np.multiply([0.6, 0.5, 0.5], 2**level))
         # Every level keeps the first voxel's centre.
         assert translation == datasets[0]["coordinateTransformations"][1]
 

@@ -20,6 +20,7 @@ _OPERATORS = {
     ast.Sub: "({} - {})",
     ast.Mult: "times({}, {})",
     ast.Div: "(double({}) / {})",
+    ast.FloorDiv: "({} / {})",  # Of integers that are not negative.
     ast.Lt: "({} < {})",
     ast.Gt: "({} > {})",
     ast.Eq: "({} == {})",

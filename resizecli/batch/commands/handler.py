@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from importlib import import_module
 from math import prod
 from typing import Any, BinaryIO, Generic, TypeVar, cast
 
@@ -14,7 +15,8 @@ from resizecli.batch.commands.base import Command
 from resizecli.batch.schedule.job import NamedRequest
 from resizecli.errors import RequestError, ResizeError
 from resizecli.formats import files
-from resizecli.formats.catalog import split_suffix
+from resizecli.formats.catalog import FORMATS, split_suffix
+from resizecli.formats.fit import adapt
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.reader import Reader
 from resizecli.image.header import Header, Picture
@@ -45,6 +47,7 @@ class OutputFile:
     offset: tuple[float, ...] = ()
     notes: Sequence[str] = ()
     encode: Encoder = _encode_pictures  # When it is called, every file of the result has its path and its pixels.
+    extras: Sequence[str] | None = None  # What it leaves out of the source, if not all of `Reader.extras`.
     # These three change its name, and are heeded only where `Command.names_parts` says so.
     fields: Mapping[str, str] | None = None  # Further template fields: level.
     suffix: str | None = None  # Replaces the output's suffix, as ".json" does for a manifest.
@@ -57,6 +60,14 @@ class OutputFile:
     @property
     def pictures(self) -> list[Picture]:
         return list(map(Picture, self.headers, self.pixels))
+
+    def left_out(self, reader: Reader) -> Sequence[str]:
+        return reader.extras() if self.extras is None else self.extras
+
+    def fitted(self, options: WriteOptions, warnings: list[str]) -> list[Picture]:
+        """Its pictures, as a format that holds them all in a folder takes them."""
+        row, for_labels = FORMATS[self.format], options.for_labels()
+        return [adapt.apply(row, one, for_labels if one.header.labels else options, warnings) for one in self.pictures]
 
     def check_pixels(self, limit: int) -> None:
         for header in self.headers:
@@ -81,6 +92,7 @@ class Result:
     compute: Callable[[Sequence[Array], int], Routine[list[list[Array]]]]
     memory: int  # Bytes at its peak in memory, beside the decoded source.
     max_reduction: int = 1  # The smallest decode that it allows.
+    block_bytes: int = 0  # If set, it is as quick in blocks of this size, and a large one always streams.
     unchanged: bool = False  # It shows exactly the source's pixels.
     may_cascade: bool = False  # It may be made from a larger result, or serve a smaller one.
     # Set while the geometry is only a guess, which pixels will decide. It is told what they decided.
@@ -108,6 +120,14 @@ class Handler(ABC, Generic[C, R]):
 
         `fields` are those that the output's template uses.
         """
+
+    def outline_members(self, reader: R, request: NamedRequest, format: str, fields: frozenset[str]) -> Result:
+        """Instead of `outline`, for a reader with `members`."""
+        return import_module(f"{__package__}.members").outline(self, reader, request, format, fields)
+
+    def outline_labels(self, reader: R, request: NamedRequest, image: Result) -> Result:
+        """For labels that lie on the grid of the picture that gives `image`, and must lie on its result's."""
+        return self.outline(reader, request, reader.format, frozenset())
 
     def outline_for_naming(self, reader: R, request: NamedRequest, format: str, fields: frozenset[str]) -> Result:
         """The same, with a true value for each of these fields, even if that takes reading the pixels."""
@@ -160,6 +180,13 @@ def _fill(results: Sequence[Result], arrays: Sequence[Array], reduction: int) ->
 @cache
 def _for_file(options: WriteOptions, format: str, suffix: str) -> WriteOptions:
     return replace(options.for_format(format), suffix=suffix.lower() or options.suffix)
+
+
+def block_bytes_for(reader: Reader) -> int:
+    """Room for several of the source's strips or chunks. If they are whole rows, it holds a row of a result's tiles."""
+    header, grain = reader.headers[0], reader.grain(0)
+    rows = 1024 * prod(header.shape[-2:]) if grain[-2] == header.shape[-2] else 0
+    return max(48 << 20, max(rows, 4 * prod(grain)) * header.dtype.itemsize)
 
 
 def pixel_bytes(headers: Sequence[Header]) -> int:

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any
 
 from resizecli.backends.base import Array
-from resizecli.batch.commands.handler import Handler, OutputFile, Result, pixel_bytes
+from resizecli.batch.commands.handler import Handler, OutputFile, Result, block_bytes_for, pixel_bytes
 from resizecli.batch.commands.specs import SHEET_ONLY, PyramidCommand, check_output
 from resizecli.batch.schedule.job import NamedRequest
 from resizecli.errors import FormatError
@@ -17,31 +18,40 @@ from resizecli.formats.pyramid import png_bands, writer
 from resizecli.formats.pyramid.listing import MANIFEST
 from resizecli.formats.pyramid.manifest import fit_header, fit_picture
 from resizecli.formats.reader import Reader
+from resizecli.formats.records import MemberRecord
 from resizecli.image.header import Header, Picture
 from resizecli.image.lazy import LazyArray
 from resizecli.ops.layout import Outline
-from resizecli.ops.pyramid.routines import decompose, turning
+from resizecli.ops.pyramid.routines import decompose, gaussian_levels, turning
 from resizecli.ops.pyramid.scheme import SMALLEST_DEFAULT_SIDE, PyramidArray, Scheme, scheme_for
-from resizecli.ops.resize.planner import LABELS_NOTE
 from resizecli.ops.routine import Extrema, Routine
 
 
 class Decomposer(Handler[PyramidCommand, Reader]):
     def outline(self, reader: Reader, request: NamedRequest, format: str, fields: frozenset[str]) -> Result:
-        command, by_level = self.command, "level" in fields
+        return self._outline(reader, format, "level" in fields)
+
+    def outline_labels(self, reader: Reader, request: NamedRequest, image: Result) -> Result:
+        return self._outline(reader, reader.format, by_level=False, centred=not image.files[0].headers[0].labels)
+
+    def _outline(self, reader: Reader, format: str, by_level: bool, centred: bool = False) -> Result:
+        command, notes = self.command, list[str]()
         if command.preview != SHEET_ONLY:
-            check_output(command.request.kind, format, by_level, command.write)
-        notes: list[str] = []
+            check_output(command.request, format, by_level, command.write)
         source = fit_header(upright(only_header(reader)), self._source_options, notes)
-        scheme = scheme_for(command.request, files.layout_of(source))
-        if scheme.labels and scheme.kind == "gaussian":
-            notes.append(LABELS_NOTE)
+        if source.labels and command.request.kind == "gaussian" and not command.read.labels:
+            notes.append("it is declared a label image, so each voxel is the commonest id of its block")
+        source = source._replace(labels=source.labels or command.read.labels)
+        scheme = replace(scheme_for(command.request, files.layout_of(source)), centred=centred)
         if scheme.levels == 1 and command.request.levels is None:
             notes.append(
                 f"halving would take a side below {SMALLEST_DEFAULT_SIDE}, so there is one level; see --levels"
             )
-        elif not command.request.volume and "Z" in source.axes and source.shape[source.axes.index("Z")] > 1:
+        elif not command.request.volume and source.length("Z") > 1:
             notes.append("each plane of a volume has a pyramid of its own; --volume halves depth too")
+        is_multiscale = scheme.kind == "gaussian" and not by_level and command.preview != SHEET_ONLY
+        if is_multiscale:
+            source = source.with_record(MemberRecord(is_pyramid=True))
 
         scales: dict[str, int] = {}  # Of PNG bands, once they are computed.
         if command.preview == SHEET_ONLY:
@@ -54,9 +64,12 @@ class Decomposer(Handler[PyramidCommand, Reader]):
         if command.preview and (row := format_for_suffix(split_suffix(command.preview)[1])):
             outputs.append(_preview(row.name, scheme, source, list(held), command.preview))
         outputs[0].notes = notes
+        if is_multiscale and reader.has_levels:
+            outputs[0].extras = [extra for extra in reader.extras() if extra != "stored levels"]
 
         def compute(arrays: Sequence[Array], reduction: int) -> Routine[list[list[Array]]]:
-            made = yield from decompose(scheme, arrays[0], turning(files.layout_of(reader.headers[0])))
+            build = gaussian_levels if scheme.kind == "gaussian" else decompose
+            made = yield from build(scheme, arrays[0], turning(files.layout_of(reader.headers[0])))
             for part in scheme.parts:
                 if by_level and writer.is_scaled(format, part):
                     extrema = yield Extrema(made[part.name], skip_alpha=part.shape[-1] % 2 == 0)
@@ -66,7 +79,7 @@ class Decomposer(Handler[PyramidCommand, Reader]):
         # Files are encoded one after another, and only an encoder that takes its pixels whole holds copies.
         copied = max((pixel_bytes(f.headers) for f in outputs if not FORMATS[f.format].writes_regions), default=0)
         parts = sum(prod(part.shape) * part.dtype.itemsize for part in scheme.parts)
-        return Result(outputs, compute, memory=parts + 2 * copied)
+        return Result(outputs, compute, parts + 2 * copied, block_bytes=block_bytes_for(reader) if is_multiscale else 0)
 
     def arrays(self, reader: Reader, reduction: int) -> list[LazyArray]:
         pixels = fit_picture(Picture(reader.headers[0], reader.array()), self._source_options).pixels
@@ -76,7 +89,7 @@ class Decomposer(Handler[PyramidCommand, Reader]):
     @property
     def _source_options(self) -> WriteOptions:
         write = self.command.write
-        return WriteOptions(metadata=write.metadata, srgb=write.srgb, dpi=write.dpi)
+        return WriteOptions(metadata=write.metadata, srgb=write.srgb, dpi=write.dpi, labels=write.labels)
 
     def _whole(self, format: str, scheme: Scheme, source: Header) -> OutputFile:
         def encode(file: OutputFile, target: Any, options: WriteOptions) -> Sequence[str]:
@@ -120,7 +133,7 @@ def _preview(
         sheet = contact_sheet(scheme, source, list(map(Picture, headers, arrays)))
         return files.write(target, file.format, [sheet], WriteOptions(quality=options.quality, suffix=options.suffix))
 
-    return OutputFile(format, [sheet_header(scheme)], encode=encode, template=template)
+    return OutputFile(format, [sheet_header(scheme)], encode=encode, template=template, extras=())
 
 
 def only_header(reader: Reader) -> Header:

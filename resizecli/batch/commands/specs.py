@@ -75,9 +75,9 @@ class FuseCommand(Command):
         return self.others
 
 
-def check_output(kind: str, format: str, by_level: bool, options: WriteOptions) -> None:
+def check_output(request: PyramidRequest, format: str, by_level: bool, options: WriteOptions) -> None:
     """Refuse what no picture's pyramid could be written as."""
-    row = FORMATS[format]
+    row, kind = FORMATS[format], request.kind
     if kind == "laplacian" and (options.compression == "jpeg" or row.lossy):
         raise RequestError(
             f"{row.title if row.lossy else 'JPEG compression'} is lossy, and bands must be kept exactly",
@@ -94,4 +94,7 @@ def check_output(kind: str, format: str, by_level: bool, options: WriteOptions) 
             "write .tif or .npz, or a file for each level, as in -o 'out/{stem}-{level}.png'",
         )
     elif options.suffix.startswith(".ome.") and not row.is_folder:
-        raise RequestError("a pyramid's TIFF is no OME-TIFF", "end its name in .tif, or write .ome.zarr")
+        if kind == "laplacian":
+            raise RequestError("OME-TIFF holds no bands", "pass --kind gaussian, or end its name in .tif")
+        if request.volume:
+            raise RequestError("each level of an OME-TIFF has every plane", "drop --volume, or write .ome.zarr")

@@ -2,7 +2,9 @@
 
 import json
 import os
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from resizecli.batch.output import temporaries
@@ -12,12 +14,20 @@ from resizecli.formats.catalog import FOLDER_FORMATS
 MARKERS = frozenset(marker for row in FOLDER_FORMATS for marker in row.markers)
 
 
-def check_replaceable(path: str) -> None:
-    """Raise unless the folder is empty, or holds one image and nothing else."""
+def check_replaceable(path: str, new: str) -> None:
+    """Raise unless the folder is empty, or holds nothing but an image and the groups that the store `new` has too."""
     names = set(os.listdir(path))
     if names and MARKERS.isdisjoint(names):
         raise RequestError(f"{path} is a folder, but no Zarr store, so it was left alone", "choose another OUT")
-    node = _read(path, "zarr.json")
+    if others := list(islice(_lost_members(path, new), 3)):
+        raise RequestError(
+            f"{path} is a Zarr group that holds {', '.join(others)}, which the result would delete",
+            f"choose another OUT, such as {os.path.join(path, 'new.zarr')}, or delete the group yourself",
+        )
+
+
+def _lost_members(path: str, new: str) -> Iterator[str]:
+    names, node = set(os.listdir(path)), _read(path, "zarr.json")
     if ".zarray" in names or node.get("node_type") == "array":
         return
     levels = set()
@@ -25,11 +35,16 @@ def check_replaceable(path: str) -> None:
         attributes = node.get("attributes") or _read(path, ".zattrs")
         datasets = attributes.get("ome", attributes)["multiscales"][0]["datasets"]
         levels = {dataset["path"].strip("/") for dataset in datasets}
-    if others := sorted(name for name in names - MARKERS - levels if not name.startswith(".")):
-        raise RequestError(
-            f"{path} is a Zarr group that holds {', '.join(others[:3])}, which the result would delete",
-            f"choose another OUT, such as {os.path.join(path, 'new.zarr')}, or delete the group yourself",
-        )
+    for name in sorted(name for name in names - MARKERS - levels if not name.startswith(".")):
+        old, again = os.path.join(path, name), os.path.join(new, name)
+        if _is_group(old) and _is_group(again):
+            yield from (f"{name}/{inner}" for inner in _lost_members(old, again))
+        else:
+            yield name
+
+
+def _is_group(path: str) -> bool:
+    return os.path.exists(os.path.join(path, ".zgroup")) or _read(path, "zarr.json").get("node_type") == "group"
 
 
 def replace(staged: str, path: str) -> None:
@@ -37,7 +52,7 @@ def replace(staged: str, path: str) -> None:
         os.rename(staged, path)
         return
     if os.path.isdir(path):
-        check_replaceable(path)
+        check_replaceable(path, staged)
     old = temporaries.name_beside(path)
     temporaries.forget(old)  # An interruption must not remove the only copy.
     os.rename(path, old)

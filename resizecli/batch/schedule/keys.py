@@ -42,7 +42,8 @@ def _options_of(it: Any) -> Spelled:
                     "compression": it.compression, "dpi": it.dpi, "metadata": _unless("safe", it.metadata),
                     "srgb": it.srgb or None, "color": it.color, "background": _unless("white", it.background),
                     "labels": it.labels or None, "suffix": it.suffix or None, "chroma": it.chroma,
-                    "palette": it.palette, "depth": it.depth}
+                    "palette": it.palette, "depth": it.depth, "zarr_chunks": it.zarr_chunks,
+                    "zarr_shards": it.zarr_shards, "ngff": it.ngff}
         case Resize():
             return {"size": it.size, "spacing": it.spacing, "fit": it.fit, "gravity": it.gravity,
                     "no_enlarge": it.no_enlarge or None, "crop": it.crop, "roi": it.roi, "filter": it.filter,

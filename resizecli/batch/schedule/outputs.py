@@ -60,7 +60,7 @@ class OutputsBuilder(ScheduleBuilder):
         self._relative: dict[str, str] = {"": ""}  # The real paths of source folders, as seen from the journal's.
         self._contested: dict[str, Record] = {}  # Outputs that another source made, by path.
         self._spared: set[str] = set()  # Outputs whose names new originals have taken.
-        self._stores: list[str] = []  # Folders that stand where outputs go.
+        self._stores: list[tuple[str, str]] = []  # Folders that stand where outputs go, each with its source.
 
     def key(self, request: NamedRequest) -> str:
         return hash_of(self.keys.work(request) + resizecli.__version__)
@@ -98,8 +98,8 @@ class OutputsBuilder(ScheduleBuilder):
 
             raise explain(self.claims, self.destination, selection)
         self.claims.refuse_inputs(self._spared)
-        for path in self._stores if self.journal is None else ():  # In a batch, delivery fails only that file.
-            stores.check_replaceable(path)
+        for path, source in self._stores if self.journal is None else ():  # In a batch, only that file fails.
+            stores.check_replaceable(path, source)
         if self._contested:
             self._settle_contests()
         if self.journal and self.schedule.jobs and not self.settings.dry_run:
@@ -155,7 +155,7 @@ class OutputsBuilder(ScheduleBuilder):
         files = list(filter(None, map(self.claims.existing, output.paths)))
         if not files:
             return output
-        self._stores += [file.path for file in files if file.is_folder]
+        self._stores += [(file.path, source.location.path) for file in files if file.is_folder]
         if self.journal is None or self.settings.overwrite:
             return output
 

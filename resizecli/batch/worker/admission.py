@@ -46,7 +46,8 @@ def open_job(handler: Handler, config: RunConfig, job: Job) -> JobState | list[O
 
 
 def _outline(handler: Handler, config: RunConfig, state: JobState, output: Output) -> None:
-    result = handler.outline(state.reader, output.asked, output.format or state.reader.format, config.fields)
+    outline = handler.outline_members if state.reader.members else handler.outline
+    result = outline(state.reader, output.asked, output.format or state.reader.format, config.fields)
     if result.revise and (config.settings.dry_run or config.settings.in_place):
         handler.settle(state.reader, result)
     for file in result.files:
@@ -77,7 +78,7 @@ def measure(handler: Handler, config: RunConfig, state: JobState, reduction: int
     source = pixel_bytes(state.reader.headers)
     results = sum(sorted(result.memory for result in state.due)[-RESULTS_AT_ONCE:])
     need, streams = 2 * source // reduction**2 + results, False  # A codec may hold a second copy.
-    if need > config.memory or (source > _LARGE and state.reader.streams):
+    if need > config.memory or (max(source, need // 4) > _LARGE and state.reader.streams):
         try:
             need, streams = _measure_large(handler, config, state, need)
         except Exception as error:
@@ -100,7 +101,8 @@ def _measure_large(handler: Handler, config: RunConfig, state: JobState, in_memo
     whole_files = [pixel_bytes(file.headers) for file in _files(state) if not FORMATS[file.format].writes_regions]
     if not handler.streams or not (state.reader.streams or len(whole_files) < len([*_files(state)])):
         return Need(in_memory, False)
-    if in_memory <= config.memory:  # A small crop of a large file is best read by region even so.
+    in_blocks = all(result.block_bytes for result in state.due) and not (whole_files or state.reader.is_sequential)
+    if in_memory <= config.memory and not in_blocks:  # A small crop of a large file is best read by region even so.
         read = bytes_read(handler, state)
         is_one_pass = len(state.outlined) == 1 and is_read_in_bands(state.reader)  # That is as quick, in less memory.
         if not read or (read > pixel_bytes(state.reader.headers) // 2 and not is_one_pass):

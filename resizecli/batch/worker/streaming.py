@@ -27,7 +27,9 @@ def stream(handler: Handler, state: JobState, backend: Backend, budget: int, pro
     """Give each file that is due lazy pixels, of which no block needs more than `budget` bytes."""
     files = [file for result in state.due for file in result.files]
     samples = sum(math.prod(header.shape) for file in files if file.template is None for header in file.headers)
-    if is_read_in_bands(state.reader):
+    if all(sizes := [result.block_bytes for result in state.due]):
+        budget = min(budget, max(sizes))
+    elif is_read_in_bands(state.reader):
         budget = min(budget, _BAND_BUDGET)
     driver = lazily.LazyDriver(backend, budget, partial(_spool, files[0].path), samples, progress)
     arrays, check = handler.arrays(state.reader, state.reduction), state.reader.postpone_check()

@@ -1,10 +1,11 @@
 """The JSON that every stored pyramid carries: a version, the scheme, and all that was known of the source."""
 
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from resizecli.errors import FormatError, RequestError
 from resizecli.formats.catalog import FORMATS
-from resizecli.formats.common.documents import FieldError, typed
+from resizecli.formats.common.documents import FieldError, typed, wrong
 from resizecli.formats.files import layout_of
 from resizecli.formats.fit import adapt
 from resizecli.formats.options import WriteOptions
@@ -25,6 +26,7 @@ class _Manifest(NamedTuple):
     volume: bool
     fill: float | None
     source: Any
+    halves: tuple[str, ...] | None = None  # Without it, as in version 1, each level halves every axis.
 
 
 def no_pyramid(why: str) -> FormatError:
@@ -52,9 +54,14 @@ def describe(scheme: Scheme, source: Header) -> dict[str, Any]:
         "like": scheme.like,
         "levels": scheme.levels,
         "volume": len(scheme.axes) == 3,
+        "halves": [_letters(scheme, scheme.halved(level)) for level in range(scheme.levels - 1)],
         "fill": scheme.fill,
         "source": described(source),
     }
+
+
+def _letters(scheme: Scheme, axes: tuple[int, ...]) -> str:
+    return "".join(letter for letter, axis in zip("xyz", scheme.axes, strict=False) if axis in axes)
 
 
 def interpret(manifest: Any) -> tuple[Scheme, Header]:
@@ -69,6 +76,12 @@ def interpret(manifest: Any) -> tuple[Scheme, Header]:
     source = header_of(stated.source)
     try:
         request = PyramidRequest(stated.kind, stated.levels, stated.like, stated.volume, fill=stated.fill)
-        return scheme_for(request, layout_of(source)), source
+        scheme = scheme_for(request, layout_of(source))
     except RequestError as error:
         raise FieldError(error.message) from error
+    if stated.halves is None or not stated.volume:
+        return replace(scheme, halvings=None), source
+    halvings = tuple(tuple(axis for axis in scheme.axes if _letters(scheme, (axis,)) in each) for each in stated.halves)
+    if len(halvings) != scheme.levels - 1 or not all(halvings):
+        raise wrong("halves", list(stated.halves), f'a list of {scheme.levels - 1} such as "xy" or "xyz"')
+    return replace(scheme, halvings=halvings), source

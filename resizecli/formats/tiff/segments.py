@@ -1,6 +1,8 @@
 """Compressed strips and tiles, the same bytes however the pixels were computed."""
 
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,7 @@ from resizecli.formats.options import WriteOptions
 from resizecli.formats.records import TiffRecord
 from resizecli.formats.tiff import slides
 from resizecli.image.header import Header, Picture
+from resizecli.image.lazy import tiles, whole
 
 _CODECS = {
     "none": (COMPRESSION.NONE, None),
@@ -32,6 +35,7 @@ _AS_SOURCE: dict[int, str] = {
     COMPRESSION.PACKBITS: "packbits",
 }
 _STRIP_BYTES, _TILE = 1 << 18, 256
+_THREADS, _RUN = 2, 8  # That compress tiles, and the tiles that each takes at a time.
 
 
 @dataclass(frozen=True)
@@ -89,14 +93,30 @@ def encoding_for(header: Header, options: WriteOptions, may_tile: bool = True) -
 
 
 def encoded(picture: Picture, encoding: Encoding, quality: int | None) -> Iterator[bytes]:
-    for band in pieces.bands(picture, encoding.rows(picture.header)):
-        if not encoding.tiled:
+    if not encoding.tiled:
+        for band in pieces.bands(picture, encoding.rows(picture.header)):
             yield _encode(band, encoding, quality)
-            continue
-        for left in range(0, band.shape[1], _TILE):
-            tile = band[:, left : left + _TILE]
-            padding = ((0, _TILE - tile.shape[0]), (0, _TILE - tile.shape[1]), (0, 0))
-            yield _encode(np.pad(tile, padding, mode="edge"), encoding, quality)
+        return
+
+    def encode_tiles(run: np.ndarray) -> list[bytes]:
+        if any(missing := (_TILE - run.shape[0], -run.shape[1] % _TILE, 0)):
+            run = np.pad(run, [(0, count) for count in missing], mode="edge")
+        return [_encode(run[:, left : left + _TILE], encoding, quality) for left in range(0, run.shape[1], _TILE)]
+
+    # Tiles are compressed while the next block is computed.
+    with ThreadPoolExecutor(_THREADS) as pool:
+        waiting: deque[Future[list[bytes]]] = deque()
+        unit = (1,) * (len(picture.header.shape) - 3) + (_TILE, _TILE, 1)
+        for region in pieces.regions(picture, unit, in_order=True):
+            block, earlier = picture.pixels[region], len(waiting)
+            for plane in block.reshape(-1, *block.shape[-3:]):
+                runs = tiles(whole(plane.shape), (_TILE, _RUN * _TILE, plane.shape[-1]))
+                waiting += [pool.submit(encode_tiles, plane[run]) for run in runs]
+            del block, plane
+            for _ in range(earlier):
+                yield from waiting.popleft().result()
+        while waiting:
+            yield from waiting.popleft().result()
 
 
 def _encode(segment: np.ndarray, encoding: Encoding, quality: int | None) -> bytes:

@@ -49,5 +49,12 @@ def arguments(grid: Grid) -> dict[str, Any]:
         for axis, start in grid.corner.items()
         if start
     ]
-    resolution = [1 / in_unit(step, grid.unit, "cm") for step in grid.spacing.values()]
-    return {"resolution": resolution, "resolutionunit": _CENTIMETRE, "extratags": positions}
+    return resolution(grid) | {"extratags": positions}
+
+
+def resolution(grid: Grid | None) -> dict[str, Any]:
+    """The keywords that state the spacing of a plane, if it is known and TIFF's fractions can hold it."""
+    if not (grid and grid.unit in METRES and {*"XY"} <= {*grid.known}):
+        return {}
+    counts = [1 / in_unit(grid.spacing[axis], grid.unit, "cm") for axis in "XY"]
+    return {"resolution": counts, "resolutionunit": _CENTIMETRE} if all(1e-3 < n < 1e9 for n in counts) else {}

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -10,6 +11,7 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
+from resizecli.errors import FormatError
 from resizecli.formats import pieces
 from resizecli.formats.metadata.resolution import bare_density
 from resizecli.formats.options import WriteOptions
@@ -64,9 +66,13 @@ def check(headers: Sequence[Header], options: WriteOptions) -> None:
 
 
 def write(
-    target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions, stated: Sequence[dict[str, Any]] = ()
-) -> list[str]:
-    """`stated` gives each picture further keys for a description in JSON, as a pyramid has."""
+    target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions, stated: Sequence[dict[str, Any]] = (),
+    are_levels: bool = False,
+) -> list[str]:  # fmt: skip
+    """`stated` gives each picture further keys for a description in JSON, as a pyramid has.
+
+    With `are_levels`, all are tiled, and those after the first are its lower resolutions, in SubIFDs.
+    """
     check([picture.header for picture in pictures], options)
     dialect = "shaped" if stated else dialect_for([picture.header for picture in pictures], options)
     prepared = [_as_stored(picture, dialect, options) for picture in pictures]
@@ -84,7 +90,7 @@ def write(
             elif dialect == "shaped":
                 arguments["description"] = _json_description(header, stated[number] if stated else {})
             elif dialect == "ome" and number == 0:
-                arguments["description"] = ome.description(headers)
+                arguments["description"] = ome.description(headers[:1] if are_levels else headers)
             elif dialect == "plain" and (caption := tags.caption(header.metadata)):
                 arguments["description"] = caption.encode(errors="replace")
             if dialect == "plain" and header.grid and slides.can_hold(header):
@@ -102,6 +108,12 @@ def write(
                     [*lead, len(lead) + 2, len(lead), len(lead) + 1, None], header.axes[:-3] + "_YXS"
                 )
             encoding = segments.encoding_for(header, options, may_tile=dialect != "imagej")
+            if are_levels:
+                arguments |= (
+                    {"subfiletype": tifffile.FILETYPE.REDUCEDIMAGE} if number else {"subifds": len(headers) - 1}
+                )
+                arguments |= slides.resolution(header.grid)
+                encoding = replace(encoding, tiled=True)
             data = None if encoding.raw else segments.encoded(picture, encoding, options.quality)
             place = writer.write(data, returnoffset=True, **arguments, **encoding.arguments(picture.header))
             if encoding.raw and place:
@@ -116,6 +128,12 @@ def write(
 def write_pyramid(
     target: BinaryIO, arrays: Mapping[str, Picture], manifest: dict[str, Any], options: WriteOptions
 ) -> list[str]:
+    if options.suffix.startswith(".ome."):
+        if len({level.header.shape[:-3] for level in arrays.values()}) > 1:
+            raise FormatError("each level of an OME-TIFF has every plane", "drop --volume, or write .ome.zarr")
+        if not all(name.startswith("level") for name in arrays):
+            raise FormatError("OME-TIFF holds no bands", "pass --kind gaussian, or write .tif")
+        return write(target, list(arrays.values()), options, are_levels=True)
     stated: list[dict[str, Any]] = [{"name": name} for name in arrays]
     stated[0]["pyramid"] = manifest
     return write(target, list(arrays.values()), options, stated)

@@ -1,6 +1,6 @@
 """How an OME-NGFF image is to be shown: its `omero` settings, and the colours and properties of labels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,10 +69,11 @@ def is_rgb(header: Header) -> bool:
     return header.shape[-1] == 1 and (names == ["r", "g", "b"] or (named and header.dtype == np.uint8))
 
 
-def attributes(header: Header, version: str) -> dict[str, Any]:
+def attributes(header: Header, version: str, measured: Sequence[Channel] = ()) -> dict[str, Any]:
+    """`measured` are its channels, with windows that were taken from the pixels."""
     own = header.record(ZarrRecord)
     result: dict[str, Any] = {}
-    if channels := _channels(header, own):
+    if channels := _channels(header, own, measured):
         result["omero"] = {"channels": channels}
         if defaults := own.omero and own.omero.rdefs:
             depth = None
@@ -92,10 +93,13 @@ def attributes(header: Header, version: str) -> dict[str, Any]:
     return result
 
 
-def _channels(header: Header, own: ZarrRecord) -> list[dict[str, Any]]:
+def _channels(header: Header, own: ZarrRecord, measured: Sequence[Channel]) -> list[dict[str, Any]]:
     channels = header.known_channels if header.shape[-1] == 1 else ()
     if header.color == "rgb" and header.shape[-1] == 3:
         channels = header.channels if len(header.channels) == 3 else RGB
+    if channels and measured:
+        measured = [one._replace(window=other.window) for one, other in zip(channels, measured, strict=True)]
+    channels = tuple(measured) or channels
     limits = [0, 1] if header.dtype.kind == "f" else [np.iinfo(header.dtype).min, np.iinfo(header.dtype).max]
     settings = own.omero.channels if own.omero else ()
     if len(settings) != len(channels):

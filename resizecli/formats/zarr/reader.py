@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from resizecli.formats.common.regions import LazyArray, RegionReader
 from resizecli.formats.options import ReadOptions
 from resizecli.formats.reader import Reader
 from resizecli.formats.records import ZarrRecord
-from resizecli.formats.zarr import display, ngff
+from resizecli.formats.zarr import display, members, ngff
 from resizecli.image.header import Block, Calibration, Header, Metadata
 from resizecli.image.lazy import Region, Shape
 from resizecli.image.samples import held_value, sample_type
@@ -109,7 +110,17 @@ def _with_declarations(header: Header, array: Any, notes: list[str]) -> Header:
 def open_reader(source: Location, options: ReadOptions) -> Reader:
     store = _WatchedStore(os.path.abspath(source.path), read_only=True)
     try:
-        reader = _open(zarr.open(store=store, mode="r"), source.path, options)
+        root = zarr.open(store=store, mode="r")
+        attributes = cache(partial(_member_attributes, root))
+        if isinstance(root, zarr.Group) and "plate" in _attributes(root):
+            plate = members.fields_of(source.path, attributes)
+            first = _open(root.get(plate.paths[0]), os.path.join(source.path, plate.paths[0]), options)
+            reader: Reader = selection.Selection(first, [selection.View.of(first.headers[0], 0)], [plate.title])
+            reader.members = plate
+        else:
+            reader = _open(root, source.path, options)
+            if members.LABELS in reader.extras() and _SERIES not in _attributes(root):
+                reader.members = members.labels_of(source.path, attributes)
     except FieldError as error:
         raise FormatError(
             f"its OME-Zarr metadata is faulty: {error}", "correct that field, or give the folder of one array inside it"
@@ -131,14 +142,14 @@ def _open(root: Any, path: str, options: ReadOptions) -> Reader:
         letters = (not options.axes and _dimension_letters(root)) or guess_axes(root.shape)
         return selection.Selection(reader, [_view(reader, 0, root, letters, None)])
     groups = [root]
-    if _SERIES in _attributes(root):
+    if root is not None and _SERIES in _attributes(root):
         groups = list(itertools.takewhile(lambda group: group is not None, map(root.get, map(str, itertools.count()))))
     if not groups or not all(isinstance(group, zarr.Group) and "multiscales" in _attributes(group) for group in groups):
         raise FormatError("this Zarr group is no OME-Zarr image", "give the folder of one image or array inside it")
     images = [ngff.multiscale_of(_attributes(group)) for group in groups]
     arrays = [_level(group, image.datasets[0].path) for group, image in zip(groups, images, strict=True)]
     coarser = [(group, [one.path for one in image.datasets[1:]]) for group, image in zip(groups, images, strict=True)]
-    reader = ZarrReader(arrays, _extras(path, groups, images), coarser)
+    reader = ZarrReader(arrays, _extras(path, groups, images, groups[0] is not root), coarser)
     views = [_image_view(reader, number, groups[number], image, options) for number, image in enumerate(images)]
     return selection.Selection(reader, views)
 
@@ -178,6 +189,10 @@ def _attributes(node: Any) -> dict[str, Any]:
     return stated | stated.get("ome", {})
 
 
+def _member_attributes(root: Any, path: str) -> dict[str, Any]:
+    return _attributes(node) if isinstance(node := root.get(path) if path else root, zarr.Group) else {}
+
+
 def _level(group: Any, path: str) -> Any:
     if {".", ".."} & {*path.split("/")} or not isinstance(array := group.get(path), zarr.Array):
         raise wrong("multiscales[0].datasets[0].path", path, "an array in this group")
@@ -191,20 +206,21 @@ def _view(reader: ZarrReader, number: int, node: Any, letters: str, name: str | 
     return selection.relabelled(selection.View.of(header, number), letters)
 
 
-def _extras(path: str, groups: list[Any], images: list[ngff.Multiscale]) -> list[str]:
+def _extras(path: str, groups: list[Any], images: list[ngff.Multiscale], is_series: bool) -> list[str]:
     """The levels that are not read, and each member of a group that is neither a level nor a series."""
     found = ["stored levels"] if any(len(image.datasets) > 1 for image in images) else []
     if any(len(image.coordinateSystems) > 1 for image in images):
         found.append("further coordinate systems")
     if any(len(_attributes(group)["multiscales"]) > 1 for group in groups):
         found.append("further images")
-    known = {"": {group.path for group in groups}}
-    for group, image in zip(groups, images, strict=True):
-        known[group.path] = {dataset.path.strip("/").partition("/")[0] for dataset in image.datasets}
-    for folder, members in known.items():
-        for name in sorted({*os.listdir(os.path.join(path, folder))} - members - {"zarr.json"}):
+    folders = list(map(str, range(len(groups)))) if is_series else [""]
+    known = {"": set(folders)}
+    for folder, image in zip(folders, images, strict=True):
+        known[folder] = {dataset.path.strip("/").partition("/")[0] for dataset in image.datasets}
+    for folder, names in known.items():
+        for name in sorted({*os.listdir(os.path.join(path, folder))} - names - {"zarr.json"}):
             if not name.startswith("."):
-                found.append("label images" if name == "labels" else f"the member {name!r}")
+                found.append(members.LABELS if name == "labels" else f"the member {name!r}")
     return list(dict.fromkeys(found))
 
 

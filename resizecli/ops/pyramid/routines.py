@@ -12,10 +12,11 @@ from resizecli.errors import RequestError
 from resizecli.image.samples import white_of
 from resizecli.ops.layout import Layout
 from resizecli.ops.pyramid import tables
+from resizecli.ops.pyramid.labels import commonest_ids
 from resizecli.ops.pyramid.scheme import Scheme
 from resizecli.ops.resize import planner
 from resizecli.ops.resize.requests import Box, Crop
-from resizecli.ops.routine import Call, Pointwise, Routine
+from resizecli.ops.routine import Call, Level, Pointwise, Routine
 
 Parts = dict[str, Array]  # By `PyramidArray.name`.
 
@@ -44,6 +45,21 @@ def decompose(scheme: Scheme, picture: Array, turn: Plan = ()) -> Routine[Parts]
         parts[f"band{level}"] = yield Call(subtract, coarse, fine)
         fine = smooth = coarse
     return parts | {"low": fine}
+
+
+def gaussian_levels(scheme: Scheme, picture: Array, turn: Plan = ()) -> Routine[Parts]:
+    """As `decompose`, for levels that are results. In blocks, each is made while the one before it is written."""
+    if turn:
+        picture = yield Call(turn, picture)
+    picture = yield Level(picture)
+    parts = {"level0": picture}
+    for level in range(scheme.levels - 1):
+        if scheme.labels:
+            coarse = yield from commonest_ids(picture, scheme.halved(level), scheme.centred)
+        else:
+            coarse = yield Call(_down(scheme, level), picture)
+        parts[f"level{level + 1}"] = picture = yield Level(coarse, picture)
+    return parts
 
 
 def rebuild(scheme: Scheme, parts: Mapping[str, Array], gains: Sequence[float] = ()) -> Routine[Array]:
@@ -118,11 +134,9 @@ def _arm_bands(scheme: Scheme, fine: Array) -> Routine[Parts]:
 def _down(scheme: Scheme, level: int) -> Plan:
     """From this level to the next."""
     shape, precision = scheme.shape_at(level), _precision(scheme.level_type, 4 * len(scheme.axes))
-    if scheme.labels and scheme.kind == "gaussian":
-        return (Gather({axis: tables.thinning(shape[axis], scheme.like == "acl") for axis in scheme.axes}),)
     if scheme.like == "acl":
         return _arm_blur(scheme, level, halving=True)
-    weights = {axis: tables.reducing(shape[axis], precision) for axis in scheme.axes}
+    weights = {axis: tables.reducing(shape[axis], precision) for axis in scheme.halved(level)}
     return (Sum(weights, scheme.level_type, precision, **_loading(scheme)),)
 
 
@@ -133,9 +147,8 @@ def _up(scheme: Scheme, level: int, source: np.dtype, result: np.dtype, sign: in
     if scheme.like == "acl":
         return (Sum({axis: tables.arm_expanding(shape[axis]) for axis in scheme.axes}, result, sign=sign),)
     precision = _precision(source, 3 * len(scheme.axes))
-    return (
-        Sum({axis: tables.expanding(shape[axis], precision) for axis in scheme.axes}, result, precision, sign=sign),
-    )
+    weights = {axis: tables.expanding(shape[axis], precision) for axis in scheme.halved(level)}
+    return (Sum(weights, result, precision, sign=sign),)
 
 
 @tables.cached

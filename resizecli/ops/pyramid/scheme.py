@@ -1,5 +1,7 @@
 """What a pyramid consists of, which a request and a layout decide without any pixels."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -15,6 +17,7 @@ from resizecli.ops.resize.values import source_nodata
 SMALLEST_DEFAULT_SIDE = 16
 
 Role = Literal["level", "band", "low", "correction"]
+Halvings = tuple[tuple[int, ...], ...]  # For each level but the last, the axes that are halved to make the next.
 
 
 @dataclass(frozen=True)
@@ -38,13 +41,22 @@ class Scheme:
     shape: Shape
     dtype: np.dtype
     levels: int
-    axes: tuple[int, ...] = (X, Y)  # Those that are halved: x, y and perhaps z.
+    axes: tuple[int, ...] = (X, Y)  # Those that may be halved: x, y and perhaps z.
     kind: str = "laplacian"
     like: str = "opencv"
     alpha: bool = False
     fill: int | None = None  # Arm's constant border.
     nodata: float | None = None
     labels: bool = False
+    centred: bool = False  # Labels lie on a Gaussian level's grid, as those that go with a picture must.
+    halvings: Halvings | None = None  # None: all of `axes`, each time.
+
+    def halved(self, level: int) -> tuple[int, ...]:
+        """The axes along which the next level is shorter than this one."""
+        return self.axes if self.halvings is None else self.halvings[level]
+
+    def times_halved(self, axis: int, level: int) -> int:
+        return sum(axis in self.halved(finer) for finer in range(level))
 
     @property
     def level_type(self) -> np.dtype:
@@ -58,19 +70,21 @@ class Scheme:
     def shape_at(self, level: int) -> Shape:
         lengths = list(self.shape)
         for axis in self.axes:
-            lengths[axis] = -(-lengths[axis] >> level)
+            lengths[axis] = -(-lengths[axis] >> self.times_halved(axis, level))
         return tuple(lengths)
 
     def placement(self, level: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """The scale and the offset that take the picture's pixel edges to this level's."""
-        offsets = []
+        scales, offsets = tuple(0.5 ** self.times_halved(axis, level) for axis in self.axes), []
+        if self.labels and self.kind == "gaussian" and not self.centred:  # Its blocks begin where the picture does.
+            return scales, (0.0,) * len(scales)
         for axis in self.axes:
             offset, length = 0.0, self.shape[axis]
-            for _ in range(level):
+            for _ in range(self.times_halved(axis, level)):
                 phase = arm_phase(length) if self.like == "acl" else 0
                 offset, length = (offset - phase) / 2 + 0.25, half(length)
             offsets.append(offset)
-        return (0.5**level,) * len(self.axes), tuple(offsets)
+        return scales, tuple(offsets)
 
     @property
     def bands(self) -> int:
@@ -121,7 +135,8 @@ def scheme_for(request: PyramidRequest, layout: Layout) -> Scheme:
         shape[X], shape[Y] = shape[Y], shape[X]
     if 0 in shape:
         raise RequestError(f"the array of shape {layout.shape} is empty", "a pyramid needs at least one pixel")
-    if dtype.kind not in "iuf" or dtype.itemsize > (8 if dtype.kind == "f" else 4):
+    copies_ids = layout.labels and request.kind == "gaussian"
+    if dtype.kind not in "iuf" or dtype.itemsize > (8 if dtype.kind == "f" or copies_ids else 4):
         raise RequestError(
             f"{dtype} samples cannot be filtered exactly", "convert them to floats, or to integers of at most 32 bits"
         )
@@ -136,19 +151,40 @@ def scheme_for(request: PyramidRequest, layout: Layout) -> Scheme:
             raise RequestError("this picture has no depth to halve", "drop --volume, or name a Z axis with --axes")
         axes += (layout.depth_axis,)
     constant = request.border == "constant" or request.fill is not None
-    levels = _count_levels(request.levels, [shape[axis] for axis in axes])
+    sides, halvings = {axis: shape[axis] for axis in axes}, None
+    if request.volume:
+        halvings = _by_voxel_shape(sides, layout, 1 if request.levels else SMALLEST_DEFAULT_SIDE)
+    levels = _count_levels(request.levels, list(sides.values()), halvings)
     fill = int(request.fill or 0) if constant else None
     scheme = Scheme(tuple(shape), dtype, levels, axes, request.kind, request.like, layout.alpha, fill)
-    return replace(scheme, nodata=source_nodata(layout), labels=layout.labels)
+    return replace(
+        scheme, nodata=source_nodata(layout), labels=layout.labels, halvings=halvings and halvings[: levels - 1]
+    )
 
 
-def _count_levels(asked: int | None, sides: list[int]) -> int:
+def _by_voxel_shape(sides: Mapping[int, int], layout: Layout, smallest: int) -> Halvings:
+    """Halve each axis whose voxels are about the finest, until none can be halved and stay `smallest` long."""
+    x, y, z = layout.spacing
+    spacing = ((y, x, z) if layout.transposed else (x, y, z)) if x and y and z else (1.0, 1.0, 1.0)
+    lengths, steps, halvings = dict(sides), dict(zip(sides, spacing, strict=True)), []
+    while free := [axis for axis, length in lengths.items() if length > half(length) >= smallest]:
+        finest = min(steps[axis] for axis in free)
+        # Beyond this ratio, halving only the finer axis brings the two closer.
+        halvings.append(tuple(axis for axis in free if steps[axis] <= finest * math.sqrt(2)))
+        for axis in halvings[-1]:
+            lengths[axis], steps[axis] = half(lengths[axis]), 2 * steps[axis]
+    return tuple(halvings)
+
+
+def _count_levels(asked: int | None, sides: list[int], halvings: Halvings | None) -> int:
+    most = 1 + ((max(sides) - 1).bit_length() if halvings is None else len(halvings))
+    if asked is None and halvings is not None:
+        return most
     if asked is None:
         levels, side = 1, min(sides)
         while (side := half(side)) >= SMALLEST_DEFAULT_SIDE:
             levels += 1
         return levels
-    most = 1 + (max(sides) - 1).bit_length()
     if asked > most:
         raise RequestError(
             f"{asked} levels are too many for {'x'.join(map(str, sides))}, which is down to one pixel with {most}",

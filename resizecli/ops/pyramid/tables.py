@@ -57,9 +57,9 @@ def arm_expanding(length: int) -> Weights:
 
 
 @cached
-def thinning(length: int, like_arm: bool) -> Picks:
-    """The samples on which the next level's are centred, for labels."""
-    return picks(np.arange(arm_phase(length) if like_arm else 0, length, 2), length)
+def block_members(length: int, offsets: tuple[int, ...]) -> Picks:
+    """For each sample of the next level, those at these offsets from its place. The edge is repeated."""
+    return picks(np.add.outer(np.arange(0, length, 2), offsets).ravel().clip(0, length - 1), length)
 
 
 @cached

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from resizecli.batch.runners.dask.worker import (
     cannot_see,
     fill_block,
     is_visible,
-    lazy_picture,
+    lazy_pictures,
     run_files,
 )
 from resizecli.batch.schedule.job import Job
@@ -34,6 +35,7 @@ from resizecli.formats import files, pieces
 from resizecli.formats.catalog import FORMATS
 from resizecli.image.lazy import Region, extent
 from resizecli.locations import Piped
+from resizecli.ops.levels import level_behind
 
 _BATCH_BYTES = 24 << 20  # Of source files: beside that much work, a Dask task's own cost is small.
 _BLOCK_BYTES = 256 << 20  # What computing one block may hold. A larger volume is shared out.
@@ -65,7 +67,7 @@ def shares_of(cluster: ClusterConfig, jobs: Sequence[Job], threads: int, stack: 
     for job in jobs:
         format = job.outputs[0].format
         if format and FORMATS[format].is_folder and (store := _Store.begin(cluster, job, stack)):
-            yield from (_Block(store, region) for region in store.regions)
+            yield from store.next_round()
         else:
             whole.append(job)
     for batch in batches(whole, _BATCH_BYTES, workers=max(threads, 2)):
@@ -118,7 +120,10 @@ class _Files(Share):
 
 
 class _Store:
-    """A result that workers fill under a hidden name. It is put in place here, as any other result is."""
+    """A result that workers fill under a hidden name. It is put in place here, as any other result is.
+
+    Its arrays are filled in rounds: one that is made from another comes a round later, and reads it from the store.
+    """
 
     @classmethod
     def begin(cls, cluster: ClusterConfig, job: Job, stack: ExitStack) -> "_Store | None":
@@ -128,13 +133,13 @@ class _Store:
         if isinstance(state, list):
             return None
         stack.enter_context(state.reader)
-        headers = [header for result in state.due for file in result.files for header in file.headers]
+        outputs = [file for result in state.due for file in result.files]
         try:
             by_region = state.reader.streams and not state.reader.is_sequential
-            one_array = not state.outcomes and len(headers) == 1 and by_region
+            one_store = not state.outcomes and len(outputs) == 1 and by_region
             # A routine that needs a pass of its own, as for a range, would make that pass on every worker.
-            is_large = pixel_bytes([*state.reader.headers, *headers]) > budget
-            if one_array and is_large and bytes_read(handler, state, budget):
+            is_large = one_store and pixel_bytes([*state.reader.headers, outputs[0].headers[0]]) > budget
+            if is_large and bytes_read(handler, state, budget):
                 config = cluster.run._replace(memory=budget, workers=1)
                 return cls(cluster, Worker(config, open_backend("cpu"), HostCodecs(handler)), state, stack)
         except (ResizeError, OSError):
@@ -148,17 +153,34 @@ class _Store:
         (self._file,), self._warnings = result.files, list[str]()
         self.name = temporaries.name_beside(os.path.join(os.getcwd(), self._file.path))
         stack.callback(temporaries.remove, self.name)
-        picture, writer = lazy_picture(worker, state, self._warnings), files.module_of(self._file.format)
-        self._warnings += writer.create(self.name, [picture.header], self._file.options(cluster.run.command.write))
-        self._warnings += writer.fill(self.name, 0, picture, regions=[])
-        self.regions = list(pieces.regions(picture, writer.chunk_shape(picture.header)))
-        self._samples = self._left = prod(picture.header.shape)
+        pictures, writer = lazy_pictures(worker, state, self._warnings), files.module_of(self._file.format)
+        headers, options = [one.header for one in pictures], self._file.options(cluster.run.command.write)
+        self._warnings += writer.create(self.name, headers, options)
+        self._finish = partial(writer.finish, self.name, headers, options)
+        self._rounds: dict[int, list[_Block]] = {}
+        for number, array in enumerate(writer.stored_arrays(self.name, headers, options)):
+            if level := level_behind(self._file.pixels[number]):
+                level.detach(None)  # So that its blocks are sized for computing it.
+            blocks = [_Block(self, number, region) for region in pieces.regions(pictures[number], array.grain)]
+            self._rounds.setdefault(level.depth if level else 0, []).extend(blocks)
+            if level:
+                level.detach(array)
+        self._samples = self._left = sum(prod(header.shape) for header in headers)
 
-    def filled(self, region: Region, device: str) -> Sequence[Event]:
+    def next_round(self) -> "list[_Block]":
+        blocks = self._rounds.pop(min(self._rounds))
+        self._unanswered = len(blocks)
+        return blocks
+
+    def filled(self, region: Region, device: str) -> Sequence[Share | Event]:
         state = self.state
         self._left -= prod(extent(region))
-        if not state.due or self._left:
-            return [Progress(state.job.source.path, 1 - self._left / self._samples)] if state.due else []
+        self._unanswered -= 1
+        if not state.due:
+            return []
+        if self._left:
+            progress = Progress(state.job.source.path, 1 - self._left / self._samples)
+            return [progress, *(() if self._unanswered else self.next_round())]
         try:
             pending = state.pending(self._file, self._move_to)
             outcomes = delivery.deliver(state.job, self._output, [pending], self.cluster.run.settings, device)
@@ -170,8 +192,9 @@ class _Store:
     def _move_to(self, target: Any) -> Sequence[str]:
         if error := source_changed(self.state):
             raise error
-        for partial in Path(self.name).rglob("*.partial"):  # A chunk that a killed worker was writing.
-            partial.unlink()
+        for chunk in Path(self.name).rglob("*.partial"):  # A chunk that a killed worker was writing.
+            chunk.unlink()
+        self._finish()
         os.rename(self.name, target)
         return self._warnings
 
@@ -185,10 +208,12 @@ class _Store:
 @dataclass
 class _Block(Share):
     store: _Store
+    number: int  # Of the array.
     region: Region
 
     def call(self) -> tuple[Any, ...]:
-        return fill_block, self.store.cluster, absolute(self.store.state.job), self.store.name, self.region
+        store = self.store
+        return fill_block, store.cluster, absolute(store.state.job), store.name, self.number, self.region
 
     def answered(self, worker: str, answer: Answer) -> Sequence[Share | Event]:
         if answer.unseen:

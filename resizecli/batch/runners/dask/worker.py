@@ -24,10 +24,9 @@ from resizecli.batch.worker.pipeline import Worker, device_error
 from resizecli.batch.worker.state import JobState
 from resizecli.errors import DeviceError, ResizeError, Unsuited
 from resizecli.formats import files
-from resizecli.formats.catalog import FORMATS
-from resizecli.formats.fit import adapt
 from resizecli.image.header import Picture
 from resizecli.image.lazy import Region
+from resizecli.ops.levels import level_behind
 from resizecli.signals import Stopped
 
 _PROGRESS_SECONDS = 0.5
@@ -73,8 +72,8 @@ def run_files(cluster: ClusterConfig, jobs: Sequence[Job], check_sources: bool) 
     return Answer(outcomes + link.take(), notes)
 
 
-def fill_block(cluster: ClusterConfig, job: Job, store: str, region: Region) -> Answer:
-    """Compute one region of a job's result into its unfinished store. Only a failure has outcomes."""
+def fill_block(cluster: ClusterConfig, job: Job, store: str, number: int, region: Region) -> Answer:
+    """Compute one region of this array of a job's result into its unfinished store. Only a failure has outcomes."""
     worker = _host(cluster).worker()
     if not is_visible(job):
         return Answer(unseen=[job.source.path])
@@ -84,21 +83,26 @@ def fill_block(cluster: ClusterConfig, job: Job, store: str, region: Region) -> 
     with state.reader, worker.codecs.current():
         try:
             for result in state.due:
-                picture = lazy_picture(worker, state, [])
-                files.module_of(result.files[0].format).fill(store, 0, picture, [region])
+                file, options = result.files[0], result.files[0].options(worker.config.command.write)
+                pictures = lazy_pictures(worker, state, [])
+                stored = files.module_of(file.format).stored_arrays(store, [one.header for one in pictures], options)
+                for index, level in enumerate(map(level_behind, file.pixels)):
+                    if level:
+                        level.detach(stored[index] if index < number else None)
+                stored[number][region] = pictures[number].pixels[region]
         except Exception as error:
             state.fail(explain(device_error(worker.backend.name, error), f"cannot write {job.paths[0]}: "))
     return Answer(state.outcomes, device=worker.backend.name)
 
 
-def lazy_picture(worker: Worker, state: JobState, warnings: list[str]) -> Picture:
-    """The one picture of a job, as its format will hold it. Nothing of it is computed yet."""
+def lazy_pictures(worker: Worker, state: JobState, warnings: list[str]) -> list[Picture]:
+    """The pictures of a job's one file, as its format will hold them. Nothing of them is computed yet."""
     worker.stream(state, lambda _: None)
     (result,) = state.due
     if result.error:
         raise result.error
     (file,) = result.files
-    return adapt.apply(FORMATS[file.format], file.pictures[0], file.options(worker.config.command.write), warnings)
+    return file.fitted(file.options(worker.config.command.write), warnings)
 
 
 def is_visible(job: Job) -> bool:
