@@ -22,6 +22,7 @@ needs_imagej = pytest.mark.skipif(not IMAGEJ.exists(), reason="Debian's imagej i
 needs_photos = pytest.mark.skipif(not PHOTOS, reason="Debian's mate-backgrounds is not installed")
 needs_exiftool = pytest.mark.skipif(not shutil.which("exiftool"), reason="libimage-exiftool-perl is not installed")
 needs_libjxl = pytest.mark.skipif(not shutil.which("djxl"), reason="Debian's libjxl-tools is not installed")
+needs_jpegtran = pytest.mark.skipif(not shutil.which("jpegtran"), reason="libjpeg-turbo-progs is not installed")
 
 
 def exiftool(*arguments):

@@ -54,7 +54,7 @@ def test_a_progressive_file_needs_no_detail_at_an_eighth(mode, sampling, shape, 
     image = Image.fromarray(smooth(*shape) // 2 + noise(*shape, 3) // 4).convert(mode)
     data = saved(image, "JPEG", progressive=True, quality=90, subsampling=sampling, restart_marker_rows=restarts)
     with files.open_source(Piped(data), ReadOptions()) as reader:
-        coarse = scans.without_detail(data, reader.segments.scan_at, reader.segments.frame)
+        coarse = scans.without_detail(data, reader.segments, 8)
     smallest = partial(simplejpeg.decode_jpeg, colorspace="CMYK" if mode == "CMYK" else "RGB", min_width=1)
 
     assert len(coarse) < 0.7 * len(data)

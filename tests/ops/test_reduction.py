@@ -35,7 +35,7 @@ def test_the_quality_floor_holds_where_it_is_tightest():
         }
         for size, found in scores.items():
             request = Resize(Size.parse(str(size)))
-            divisor = planner.outline(request, layout).max_reduction
+            divisor = max(d for d in decoded if d <= planner.outline(request, layout).max_reduction)
             error = run(request, layout, decoded[divisor], divisor) - run(request, layout, decoded[1])
             found.append(10 * np.log10(255**2 / max(np.mean(error**2), 1e-5)))
 

@@ -48,6 +48,7 @@ _frame = struct.Struct(">BHHB").unpack_from
 
 class JpegReader(CopyingReader):
     format = "jpeg"
+    _allowed = 1
 
     def __init__(self, content: Content) -> None:
         super().__init__(content)
@@ -99,15 +100,19 @@ class JpegReader(CopyingReader):
             refuse_absurd(header, content, 2048)  # Huffman codes spend at least a bit on each block.
         self.headers = [header]
 
+    def best_reduction(self, allowed: int) -> int:
+        """Where more than 1/4 is allowed but not 1/8, a progressive file is decoded at 1/4 without its fine detail."""
+        self._allowed = allowed
+        return super().best_reduction(allowed)
+
     def decode(self, series: int, reduction: int) -> np.ndarray:
         data = self.content.whole()
         if not self.turbo:
             pixels = self._decode_unusual(data)
         else:
-            found = self.segments
-            is_coarse = reduction == 8 and found.process == _PROGRESSIVE
-            coarse = is_coarse and scans.without_detail(data, found.scan_at, found.frame)
+            is_coarse = self.segments.process == _PROGRESSIVE and (reduction == 8 or reduction == 4 < self._allowed)
             try:
+                coarse = is_coarse and scans.without_detail(data, self.segments, reduction)
                 pixels = self._decode_strictly(coarse or data, reduction)
             except ValueError:
                 pixels = self._decode_untidy(data, reduction)

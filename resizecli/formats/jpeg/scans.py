@@ -5,12 +5,18 @@ from collections.abc import Callable
 
 import numpy as np
 
+from resizecli.formats.jpeg.segments import END, Segments
+
 _FIRST_RESTART, _START, _END, _SCAN, _FIRST_METADATA = 0xD0, 0xD8, 0xD9, 0xDA, 0xE0
 _RESTARTS = range(_FIRST_RESTART, _FIRST_RESTART + 8)
 _SPARE = b"\xaa\x55" * 4
 _WINDOW = 1 << 17  # Bytes searched at a time, so that NumPy's temporaries stay in the cache.
 _find_marker = re.compile(rb"\xff[\xc0-\xfe]").search
 _find_stray = re.compile(rb"\xff[^\0]").search  # Sound codes have none, and other bytes have one in 256.
+_QUANTISERS = 0xDB
+_LAST_SLOPE = 4  # In zigzag order, 1, 2 and 4 are the coefficients that matter at a quarter of the size.
+_LAST_SMOOTHED = 9  # libjpeg smooths nothing if a step up to this one is 0.
+_COARSEST_SLOPE = 20  # The largest step at which they may be left unrefined, and keep the quality floor.
 _HOLE = bytes(16)
 # No restart markers, and a Huffman table in which 16 zero bits end 2**14 blocks.
 _EMPTY_BLOCKS = b"\xff\xdd\0\4\0\0" + b"\xff\xc4\0\x14\x10\0\1" + bytes(14) + b"\xe0"
@@ -101,20 +107,34 @@ def with_spoilt_end(parts: list[bytes]) -> list[bytes] | None:
     return [*parts[:-1], codes[:-length].rstrip(b"\xff") + 4 * _SPARE]
 
 
-def without_detail(data: bytes, at: int, frame: bytes) -> bytes | None:
-    """A progressive file that gives the same pixels at 1/8 of its size, or None if anything hints at damage.
+def without_detail(data: bytes, found: Segments, reduction: int) -> bytes | None:
+    """A progressive file without the fine detail of its full-resolution components. None if anything hints at damage.
 
-    At that size a block of a full-resolution component is one pixel, so its AC scans are not needed. An empty scan
-    takes their place, or libjpeg would smooth the picture as if it were still arriving.
+    At 1/8 a block is one pixel and needs no AC scan, so the pixels are the same. At 1/4 the scans that give each
+    block's slopes are kept, which is close enough only if the picture is then halved or more.
     """
-    parts, end = split(data, at)
+    frame, (parts, end) = found.frame, split(data, found.scan_at)
     if end is None or not is_complete(parts, frame[5]):
         return None
     finest = [name for name, sampling in zip(frame[6::3], frame[7::3], strict=False) if sampling == frame[7]]
-    needed, is_detail, restarts = [data[:at]], False, 0
-    for head, codes in zip(parts[::2], parts[1::2], strict=True):
+    heads = {at: head for at, head in enumerate(parts[::2]) if head[1] == _SCAN and head[-3] > 0 and head[5] in finest}
+    start, detail, empty = bytearray(data[: found.scan_at]), set(heads), []
+    # Both branches stop libjpeg from smoothing the picture as if it were still arriving, which is slow.
+    if reduction == 8:
+        blocks = -(-int.from_bytes(frame[1:3]) // 8) * -(-int.from_bytes(frame[3:5]) // 8)
+        empty = [_EMPTY_BLOCKS]
+        empty += [b"\xff\xda\0\x08\1%c\0\1\x3f\0" % name + b"\0\0" * -(-blocks // 2**14) for name in finest]
+    else:
+        tables = _quantisers(start, found)
+        if not tables.keys() >= set(frame[8::3]) or any(head[1] == _QUANTISERS for head in parts[::2]):
+            return None  # Some steps are given between scans.
+        steps = {name: int(tables[table][1:3].max()) for name, table in zip(frame[6::3], frame[8::3], strict=False)}
+        detail -= _scans_of_slopes(heads, steps)
+        tables[frame[8]][_LAST_SMOOTHED] = 0
+    needed, is_detail, restarts = list[bytes](), False, 0
+    for at, (head, codes) in enumerate(zip(parts[::2], parts[1::2], strict=True)):
         if head[1] not in _RESTARTS:
-            is_detail, restarts = head[1] == _SCAN and head[-3] > 0 and head[5] in finest, 0
+            is_detail, restarts = at in detail, 0
         elif head[1] != _RESTARTS[restarts % 8]:
             return None
         else:
@@ -123,6 +143,29 @@ def without_detail(data: bytes, at: int, frame: bytes) -> bytes | None:
             needed += head, codes
         elif not codes or _HOLE in codes or _find_stray(codes):
             return None
-    blocks = -(-int.from_bytes(frame[1:3]) // 8) * -(-int.from_bytes(frame[3:5]) // 8)
-    empty = (b"\xff\xda\0\x08\1%c\0\1\x3f\0" % name + b"\0\0" * -(-blocks // 2**14) for name in finest)
-    return b"".join([*needed, _EMPTY_BLOCKS, *empty, b"\xff\xd9"])
+    return b"".join([start, *needed, *empty, END]) if detail else None
+
+
+def _quantisers(heading: bytearray, found: Segments) -> dict[int, np.ndarray]:
+    """Each table's steps in zigzag order, as a view of `heading`."""
+    tables = {}
+    for start, end in found.decoding:
+        at = start + 4
+        while heading[start + 1] == _QUANTISERS and at < end:
+            is_wide, number = divmod(heading[at], 16)
+            tables[number] = np.frombuffer(heading, ">u2" if is_wide else "u1", 64, at + 1)
+            at += 1 + tables[number].nbytes
+    return tables
+
+
+def _scans_of_slopes(heads: dict[int, bytes], steps: dict[int, int]) -> set[int]:
+    """A scan's header ends in its first coefficient, its last, and the bits that were left before it and after."""
+    kept: set[int] = set()
+    wanted: dict[int, set[int]] = {name: set() for name in steps}  # The coefficients that later scans build on.
+    for index, head in reversed(heads.items()):
+        name, band, left = head[5], range(head[-3], head[-2] + 1), head[-1] >> 4
+        is_too_coarse = not left or steps[name] << left > _COARSEST_SLOPE
+        if (band.start <= _LAST_SLOPE and is_too_coarse) or not wanted[name].isdisjoint(band):
+            kept.add(index)
+            wanted[name].update(band)
+    return kept

@@ -8,7 +8,8 @@ from resizecli.sampling.windows import Method
 
 # By reduction: the reduced pixels that each output pixel needs, for a median of 50 dB and a worst of 42 dB against a
 # full decode. libjpeg reduces 4:2:2 colour as much as it does brightness, which leaves it twice as coarse.
-EVEN_MARGINS = {8: 1.33, 4: 1.17, 2: 1.05}
+# JPEG has no reduction of 6. It stands for 4, from only the first scans of a progressive file.
+EVEN_MARGINS = {8: 1.33, 6: 4 / 3, 4: 1.17, 2: 1.05}
 UNEVEN_MARGINS = {8: 2.6, 4: 3.25, 2: 1.05}
 LEVEL_MARGIN = (
     1.75  # The same for a stored level that is the exact mean of blocks. Its reader checks how near it comes.
