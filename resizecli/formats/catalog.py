@@ -48,6 +48,11 @@ class Format(NamedTuple):
     bands: bool = False  # A file can hold one signed band of a Laplacian pyramid exactly.
     pyramids: tuple[str, ...] = ()  # The kinds of pyramid that one file can hold whole.
 
+    # A module that is `Gathering`, where a source may be several files.
+    gathers: str | None = None
+    by_content: bool = False  # Its files are often saved without its suffix, so a walk looks inside others.
+    result_suffix: str | None = None  # If it is not `writable`: that of its results in a folder.
+
     @property
     def is_folder(self) -> bool:
         return bool(self.markers)
@@ -77,6 +82,9 @@ FORMATS = {row.name: row for row in (
     Format("jxl", "JPEG XL", (".jxl",), "jxl", rb"\xff\x0a|\0\0\0\x0cJXL \r\n\x87\n",
            dtypes=_SIXTEEN, bit_depths=(8, 10, 12, 16), carries=("icc", "exif", "xmp"), lossy=True, chromas=("444",),
            own_color=True, compressions=EFFORTS),
+    # These have their mark far in, after bytes that may look like the start of any format below.
+    Format("mrc", "MRC", (".mrc", ".mrcs"), "voxels.mrc", rb"(?!.{344}n\+1).{208}MAP[ \0][D\x11\0]",
+           reads_regions=True, writes_regions=True, colors=None, volumes=True, raw_suffixes=(".mrc", ".mrcs")),
     Format("gif", "GIF", (".gif",), "gif", rb"GIF8[79]a",
            dtypes=_EIGHT, colors=("gray", "rgb", "palette"), frames=True, carries=("xmp", "aspect", "text"),
            quantises=True, max_side=65535),
@@ -94,6 +102,11 @@ FORMATS = {row.name: row for row in (
     Format("nifti", "NIfTI", (".nii", ".nii.gz"), "nifti.nifti",
            rb"\x5c\x01\0\0|\0\0\x01\x5c|\x1c\x02\0\0|\0\0\x02\x1c|\x1f\x8b", reads_regions=True, writes_regions=True,
            colors=None, volumes=True, carries=("text", "calibration"), bands=True, raw_suffixes=(".nii",)),
+    Format("nrrd", "NRRD", (".nrrd", ".nhdr"), "voxels.nrrd", rb"NRRD000", gathers="voxels.text", reads_regions=True,
+           writes_regions=True, colors=None, volumes=True, bands=True),
+    Format("metaimage", "MetaImage", (".mha", ".mhd"), "voxels.metaimage", rb"(?=.*NDims\s*=)[\xef\xbb\xbf\w\s]+=",
+           gathers="voxels.text", reads_regions=True, writes_regions=True, colors=None, volumes=True, bands=True,
+           raw_suffixes=(".mhd",)),
     Format("npy", "NumPy", (".npy",), "npy", rb"\x93NUMPY", reads_regions=True, writes_regions=True,
            colors=None, volumes=True, names_axes=False, bands=True, raw_suffixes=(".npy",)),
     Format("zarr", "Zarr", (".zarr", ".ome.zarr"), "zarr", markers=("zarr.json", ".zgroup", ".zarray"),
@@ -116,6 +129,8 @@ PICTURE_FORMATS = tuple(row for row in FORMATS.values() if row.pictures)
 FOLDER_FORMATS = tuple(row for row in FORMATS.values() if row.is_folder)
 FOLDER_SUFFIXES = tuple(suffix for row in FOLDER_FORMATS for suffix in row.suffixes)
 PYRAMID_SUFFIXES = tuple(suffix for row in FORMATS.values() if not row.pictures for suffix in row.suffixes)
+DATA_SUFFIXES = {".mhd": ".raw", ".nhdr": ".raw.gz"}  # A header with the first suffix is written with a data file.
+SCAN_SUFFIXES = tuple(suffix for name in ("nifti", "nrrd", "metaimage") for suffix in FORMATS[name].suffixes)
 
 _BY_SUFFIX = {suffix: row for row in FORMATS.values() for suffix in row.suffixes}
 _DOUBLE_SUFFIXES = tuple(suffix for suffix in _BY_SUFFIX if suffix.count(".") == 2)
@@ -133,6 +148,12 @@ def split_suffix(name: str) -> tuple[str, str]:
     if name.lower().endswith(_DOUBLE_SUFFIXES):
         dot = name.rfind(".", 0, dot)
     return (name[:dot], name[dot:]) if dot > 0 else (name, "")
+
+
+def data_path(path: str) -> str | None:
+    """The data file that is written with a header at this path, if it has one."""
+    suffix = DATA_SUFFIXES.get(path[path.rfind(".") :].lower())
+    return suffix and path[: path.rfind(".")] + suffix
 
 
 def format_for_suffix(suffix: str, pyramids: bool = False) -> Format | None:

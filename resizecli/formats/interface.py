@@ -1,11 +1,12 @@
 """What a format's module defines. Its row in the catalogue says which of these it is."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.reader import Reader
 from resizecli.image.header import Header, Picture
+from resizecli.locations import Location
 
 
 class Reading(Protocol):
@@ -13,6 +14,13 @@ class Reading(Protocol):
 
     def open_reader(self, source: Any, options: ReadOptions) -> Reader:
         """Read the headers of a `Content`, or with `reads_regions`, of the source itself."""
+
+
+class Gathering(Protocol):
+    """The module that a row `gathers` with. Finding sources must not import NumPy, at least on a rerun."""
+
+    def gather(self, files: Sequence[Location]) -> Iterable[Location]:
+        """Make sources of some files of one folder. A source's path gives its results their names."""
 
 
 class Writing(Protocol):

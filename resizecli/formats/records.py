@@ -89,6 +89,27 @@ class NiftiRecord(NamedTuple):
     extensions: tuple[tuple[int, bytes], ...] = ()
 
 
+class NrrdRecord(NamedTuple):
+    space: Technical[str] = "left-posterior-superior"  # The one in which it is written. Empty if it has no name.
+    kind: Technical[str] = ""  # Of the components.
+    frame: Technical[tuple[float, ...]] = ()  # From the components' axes to the space's.
+    own_frame: Technical[bool] = False  # The components are directions, and not in LPS as other formats have them.
+    meanings: Technical[tuple[str, ...]] = ()  # Whole lines, as are the last two: gradients, and segments' values.
+    unit: Safe[str] = ""  # Of the values.
+    segment_names: Safe[tuple[str, ...]] = ()
+    notes: tuple[str, ...] = ()
+
+
+class MetaImageRecord(NamedTuple):
+    compressed: Technical[bool] = False
+    notes: tuple[str, ...] = ()  # Whole lines.
+
+
+class MrcRecord(NamedTuple):
+    imod_origin: Technical[bool] = False  # The origin is stored with the opposite sign.
+    comments: tuple[str, ...] = ()
+
+
 class NpyRecord(NamedTuple):
     dtype: Technical[str | None] = None  # "uint8", if that stands for booleans.
 
@@ -153,6 +174,9 @@ STORED: dict[str, Any] = {
     "imagej": ImageJRecord,
     "ome": OmeRecord,
     "nifti": NiftiRecord,
+    "nrrd": NrrdRecord,
+    "metaimage": MetaImageRecord,
+    "mrc": MrcRecord,
     "npy": NpyRecord,
     "zarr": ZarrRecord,
     "pnm": PnmRecord,

@@ -96,12 +96,12 @@ class Claims:
 
     @cached_property
     def _inputs_by_identity(self) -> dict[object, Location]:
-        return {each.identity: each for each in self.inputs}
+        return {file.identity: file for each in self.inputs for file in getattr(each, "members", [each])}
 
     @cached_property
     def _inputs_by_size_and_time(self) -> dict[tuple[int, int, str], list[Location]]:
         found: dict[tuple[int, int, str], list[Location]] = {}
-        for each in self.inputs:
+        for each in (file for source in self.inputs for file in getattr(source, "members", [source])):
             found.setdefault((each.size, each.modified, _fold(each.path.rpartition("/")[2])), []).append(each)
         return found
 

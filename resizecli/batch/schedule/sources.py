@@ -5,8 +5,10 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import cache
 from glob import glob
+from importlib import import_module
 from typing import NamedTuple
 
 from resizecli.batch.events import Outcome
@@ -15,12 +17,15 @@ from resizecli.batch.output.stores import MARKERS
 from resizecli.batch.schedule.earlier import EarlierOutputs, Recorded
 from resizecli.batch.settings import Selection
 from resizecli.errors import RequestError, ResizeError
-from resizecli.formats.catalog import FOLDER_SUFFIXES, PICTURE_FORMATS, split_suffix
+from resizecli.formats.catalog import FOLDER_SUFFIXES, PICTURE_FORMATS, Format, format_for_suffix, split_suffix
 from resizecli.locations import Location, Piped, locate, refuse_url
 from resizecli.locations.globs import Globs
 from resizecli.locations.local import as_prefix, prefix_of
 
 IMAGE_SUFFIXES = frozenset(suffix for row in PICTURE_FORMATS for suffix in row.suffixes)
+_GATHERED = frozenset(suffix for row in PICTURE_FORMATS if row.gathers for suffix in row.suffixes)
+_BY_CONTENT = [row for row in PICTURE_FORMATS if row.by_content]
+_HEAD_BYTES = 132  # Enough for their signatures.
 EARLIER_OUTPUTS = "from earlier runs"  # Counted beside the suffixes of the files passed over.
 _ENDINGS_OF_DOUBLES = {suffix.rpartition(".")[2] for suffix in IMAGE_SUFFIXES if suffix.count(".") > 1}
 # Thumbnail caches, snapshots and recycle bins: Synology's, QNAP's, NetApp's, Windows's and those in a Mac's zip files.
@@ -46,6 +51,7 @@ class Source(NamedTuple):
 
 
 Found = Source | Outcome
+_Loose = dict[Format, list[Location]]  # Files of one folder that are still to be gathered into sources.
 
 
 class _Visit(NamedTuple):
@@ -55,6 +61,7 @@ class _Visit(NamedTuple):
     place: Place
     entries: Iterator[tuple[str, bool]]  # Those still to come: a name, and whether it is a folder.
     journals: list[Recorded]
+    loose: _Loose
 
 
 class Finder:
@@ -70,6 +77,9 @@ class Finder:
         self._selection, self._stack, self._suffixes, self._earlier = selection, stack, suffixes, earlier
         self._included, self._excluded = Globs(selection.include), Globs(selection.exclude)
         self._place_of = cache(self._place)
+        self._single = set(suffixes) - _GATHERED  # A file with such a suffix is a source by itself.
+        self._named: dict[Place, _Loose] = {}
+        self._others: set[str] = set()  # Unknown suffixes whose first file was of no format that is found by content.
         self.passed_over: Counter[str] = Counter()  # Files, by suffix.
 
     def find(self) -> Iterator[Found]:
@@ -87,6 +97,8 @@ class Finder:
         if selection.files_from is not None:
             for name in _listed(selection.files_from, selection.null):
                 yield from self._take("./-" if name == "-" else name)
+        for place, loose in self._named.items():
+            yield from self._gather(place, loose)
 
     def _expand(self, pattern: str) -> Iterator[Found]:
         """Take what a pattern matches, but not what a walk would pass over."""
@@ -111,7 +123,8 @@ class Finder:
             # `**` gives a folder and then all that is in it.
             if parent in walked or not _SYSTEM_FOLDERS.isdisjoint(path[len(top) :].lower().split("/")):
                 continue
-            if not is_folder and (suffix := split_suffix(name)[1].lower()) not in self._suffixes:
+            suffix = split_suffix(name)[1].lower()
+            if not (is_folder or suffix in self._single or self._gatherer(path, suffix)):
                 self.passed_over[suffix] += 1
             elif not (is_folder and self._is_output_folder(_real_prefix(path))):
                 yield from self._take(path, journals_for(prefix_of(path)) if len(path) > len(top) else None)
@@ -133,8 +146,13 @@ class Finder:
             place = self._place_of(parent)
             if self._is_wanted(place.folder + name) and not self._excluded.match(location.path):
                 location = location.stamped() if location.is_folder else location
-                if not (journals and self._is_earlier_output(journals, name, location)):
-                    yield Source(location, place, *split_suffix(name))
+                if journals and self._is_earlier_output(journals, name, location):
+                    return
+                stem, suffix = split_suffix(name)
+                if suffix.lower() not in self._single and (row := self._gatherer(path, suffix.lower(), named=True)):
+                    self._named.setdefault(place, {}).setdefault(row, []).append(location)
+                else:
+                    yield Source(location, place, stem, suffix)
         except (OSError, RequestError) as error:
             yield Outcome.failure(path, None, error)
 
@@ -145,14 +163,17 @@ class Finder:
         filters = bool(self._included or self._excluded)
         known: dict[str, str] = {}  # The wanted suffixes met so far, by what follows their last dot.
         while visits:
-            folder, place, entries, journals = visits[-1]
+            folder, place, entries, journals, loose = visits[-1]
             for name, is_folder in entries:
                 stem, _, ending = name.rpartition(".")
                 if not (stem and (suffix := known.get(ending))):
                     stem, suffix = split_suffix(name)
-                    if suffix.lower() not in self._suffixes:
+                    if suffix.lower() not in self._single:
                         if not is_folder:
-                            self.passed_over[suffix.lower()] += 1
+                            if suffix.lower() in self._others:
+                                self.passed_over[suffix.lower()] += 1
+                            else:
+                                yield from self._set_aside(name, suffix.lower(), visits[-1])
                             continue
                         suffix = ""
                     elif ending.lower() not in _ENDINGS_OF_DOUBLES:
@@ -172,9 +193,59 @@ class Finder:
                     yield Outcome.failure(as_prefix(folder.path) + name, None, error)
             else:
                 visits.pop()
+                if loose:
+                    yield from self._gather(place, loose)
+
+    def _gatherer(self, path: str, suffix: str, named: bool = False) -> Format | None:
+        """Find the format that gathers a file. Scanners give files no suffix, or numbers; of any other suffix, only
+        the first file is opened, so that captions and raw photographs do not slow a walk."""
+        if suffix in self._suffixes:
+            return format_for_suffix(suffix)
+        if self._suffixes is not IMAGE_SUFFIXES or (suffix in self._others and not named) or not os.path.isfile(path):
+            return None
+        with suppress(OSError), open(path, "rb", buffering=0) as file:
+            head = file.read(_HEAD_BYTES)
+            for row in _BY_CONTENT:
+                if re.match(row.signature or b"", head, re.DOTALL):
+                    return row
+        if suffix[1:2].isalpha():
+            self._others.add(suffix)
+        return None
+
+    def _set_aside(self, name: str, suffix: str, visit: _Visit) -> Iterator[Found]:
+        path = as_prefix(visit.location.path) + name
+        if not (row := self._gatherer(path, suffix)):
+            self.passed_over[suffix] += 1
+        elif not self._excluded.match(visit.place.folder + name):
+            try:
+                file = visit.location.child(name)
+                if file.is_file and not (visit.journals and self._is_earlier_output(visit.journals, name, file)):
+                    visit.loose.setdefault(row, []).append(file)
+            except OSError as error:
+                yield Outcome.failure(path, None, error)
+
+    def _gather(self, place: Place, loose: _Loose) -> Iterator[Found]:
+        """--include may choose among the files, or else among the sources that they make."""
+        for row, files in loose.items():
+            files = list({file.path: file for file in files}.values())
+            chosen = [file for file in files if self._is_wanted(place.folder + os.path.basename(file.path))]
+            files, folder, taken = chosen or files, prefix_of(files[0].path), set[str]()
+            for location in import_module(f"resizecli.formats.{row.gathers}").gather(files):
+                taken.update(file.path for file in getattr(location, "members", [location]))
+                where, name = place, os.path.basename(location.path)
+                if prefix_of(location.path) != folder:  # It is named after its folder, and stands in for it.
+                    where = Place(prefix_of(place.folder[:-1]), prefix_of(place.real[:-1]), place.base)
+                stem, suffix = split_suffix(name)
+                if suffix.lower() not in row.suffixes:
+                    stem, suffix = name, row.suffixes[0]
+                if not self._excluded.match(where.folder + name) and (chosen or self._is_wanted(where.folder + name)):
+                    yield Source(location, where, stem, suffix)
+            given = {file.path for file in files}
+            self.passed_over[f"{row.title} without pixels"] += len(given - taken)
+            self.passed_over.subtract(split_suffix(os.path.basename(path))[1].lower() for path in taken - given)
 
     def _descend(self, name: str, visits: list[_Visit]) -> Iterator[Found]:
-        parent, place, _, journals = visits[-1]
+        parent, place, _, journals, _ = visits[-1]
         if name.lower() in _SYSTEM_FOLDERS or self._excluded.match(place.folder + name):
             return
         folder, real = parent.child(name), f"{place.real}{name}/"
@@ -198,7 +269,8 @@ class Finder:
                 self._slices(folder, place, [it for it in names if not listing[it]], journals) if self._stack else []
             )
             if not slices:
-                visits.append(_Visit(folder, place, zip(names, map(listing.__getitem__, names), strict=True), journals))
+                entries = zip(names, map(listing.__getitem__, names), strict=True)
+                visits.append(_Visit(folder, place, entries, journals, {}))
                 return
             parent, name = prefix_of(place.folder[:-1]), os.path.basename(os.path.abspath(folder.path))
             if not self._excluded.match(parent + name) and any(map(self._is_wanted, [parent + name, *slices])):
@@ -210,7 +282,8 @@ class Finder:
         return [
             place.folder + name
             for name in names
-            if split_suffix(name)[1].lower() in self._suffixes
+            if (suffix := split_suffix(name)[1].lower()) in self._suffixes
+            and not any(suffix in row.suffixes for row in _BY_CONTENT)  # These say themselves how they stack.
             and not self._excluded.match(place.folder + name)
             and not (journals and self._is_earlier_output(journals, name, folder.child(name)))
         ]

@@ -14,7 +14,7 @@ from resizecli.formats.fit.color import RANGE_HINT, Step
 from resizecli.formats.fit.depth import rescale, to_unit, white_of
 from resizecli.formats.metadata import policy
 from resizecli.formats.options import WriteOptions
-from resizecli.formats.records import GeoRecord, ImageJRecord, TiffRecord
+from resizecli.formats.records import GeoRecord, ImageJRecord, NrrdRecord, TiffRecord
 from resizecli.image.calibration import real_header, to_real, uncalibrated
 from resizecli.image.header import Coding, Header, Picture
 from resizecli.image.samples import Color
@@ -173,6 +173,11 @@ def _meanings_lost(row: Format, header: Header, options: WriteOptions) -> Iterat
         yield f"{row.title} cannot declare the no-data value {header.nodata:.10g}; TIFF and Zarr can"
     if row.name != "tiff" and header.record(GeoRecord).from_grid:
         yield f"{row.title} holds no map coordinates; TIFF does"
+    if row.name != "nrrd" and (nrrd := header.record(NrrdRecord)) != NrrdRecord():
+        if nrrd.own_frame and row.volumes:
+            raise FormatError(f"{row.title} cannot state the frame of these {nrrd.kind} components", "write NRRD")
+        if nrrd.meanings or nrrd.unit or "matrix" in nrrd.kind:
+            yield f"{row.title} holds no NRRD gradients, segments, tensor layout or unit of values; NRRD does"
     if header.record(ImageJRecord).settings.get("cf") and (row.name != "tiff" or options.suffix.startswith(".ome.")):
         yield "the result has the stored values, without ImageJ's calibration curve"
 

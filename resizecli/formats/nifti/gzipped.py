@@ -12,7 +12,9 @@ from isal import isal_zlib
 from resizecli.errors import FormatError
 from resizecli.formats.common.content import DAMAGE_HINT
 
-_GZIP = 31  # zlib's window size for the gzip wrapper, whose checksum it then verifies.
+LEVELS = {None: 1, "deflate": 1, "fast": 1, "best": 9, "none": 0} | {str(level): level for level in range(10)}
+MOST_INFLATION = 1032  # Deflate cannot compress by more.
+_ZLIB, _GZIP, _EITHER = 15, 31, 47  # zlib's window sizes for each wrapper, whose checksum it then verifies.
 _INPUT, _OUTPUT = 1 << 16, 1 << 20
 _MOST_MARKS = 512  # Each holds a decompressor's state, of about 40 kB.
 
@@ -25,10 +27,10 @@ def mark_gap(size: int) -> int:
 class Inflated:
     """The decompressed bytes. Marks left on the way make it cheap to go back; only zlib can save its state so."""
 
-    def __init__(self, stream: BinaryIO) -> None:
+    def __init__(self, stream: BinaryIO, start: int = 0) -> None:
         self._stream = stream
         self._gap = _OUTPUT
-        self._marks: list[tuple[int, int, Any]] = [(0, 0, zlib.decompressobj(_GZIP))]
+        self._marks: list[tuple[int, int, Any]] = [(0, start, zlib.decompressobj(_EITHER))]
         self._return_to(self._marks[0])
 
     def _return_to(self, mark: tuple[int, int, Any]) -> None:
@@ -98,23 +100,25 @@ def states_length(stream: BinaryIO, length: int) -> bool:
     return stated == length % 2**32
 
 
-def inflate_whole(stream: BinaryIO, size: int) -> np.ndarray | None:
+def inflate_whole(stream: BinaryIO, size: int, start: int = 0) -> np.ndarray | None:
     """Inflate with libdeflate, which is faster than zlib. Returns None unless the file is one member of this size."""
     import imagecodecs
 
     resume, out = stream.tell(), np.empty(size, np.uint8)
-    stream.seek(0)
+    stream.seek(start)
     try:
-        return out if len(imagecodecs.gzip_decode(stream.read(), out=out.data)) == size else None
+        data = stream.read()
+        decode = imagecodecs.gzip_decode if data.startswith(b"\x1f\x8b") else imagecodecs.deflate_decode
+        return out if len(decode(data, out=out.data)) == size else None
     except RuntimeError:
         return None
     finally:
         stream.seek(resume)
 
 
-def write(target: BinaryIO, parts: Iterable[bytes | memoryview], level: int) -> None:
+def write(target: BinaryIO, parts: Iterable[bytes | memoryview], level: int, as_gzip: bool = True) -> None:
     """No name or time goes into the header. ISA-L has only the quickest level, at five times zlib's speed."""
-    deflater = (isal_zlib if level == 1 else zlib).compressobj(level, wbits=_GZIP)
+    deflater = (isal_zlib if level == 1 else zlib).compressobj(level, wbits=_GZIP if as_gzip else _ZLIB)
     for part in parts:
         target.write(deflater.compress(part))
     target.write(deflater.flush())
