@@ -29,7 +29,7 @@ from resizecli.ops.resize.requests import (
         (parse_fill, "18446744073709551615", (2**64 - 1,)),
         (parse_fill, "#ff8000", "#ff8000"),
         (parse_range, "-1000:400", (-1000, 400)),
-        (parse_spacing, "0.5x.5X2", (0.5, 0.5, 2)),
+        (parse_spacing, "0.5x.5X2", ((0.5, 0.5, 2), None)),
     ],
 )
 def test_spellings(parse, text, expected):
