@@ -31,7 +31,9 @@ def _cpu_quotas(root: str) -> list[int]:
 
 def available_memory(root: str = "") -> int:
     if sys.platform != "linux":
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 8 << 30
+        import psutil
+
+        return psutil.virtual_memory().available
 
     import resource
 
@@ -39,6 +41,7 @@ def available_memory(root: str = "") -> int:
     limits = [int(free[1]) << 10 if free else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for folder in _control_groups("memory", root):
         limits += _numbers(folder + "/memory.max") or _numbers(folder + "/memory.limit_in_bytes")
+        limits += _numbers(folder + "/memory.high")  # Above it, the kernel slows the group to a crawl.
     limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     return min(limit for limit in limits if limit > 0)
 

@@ -26,7 +26,7 @@ MARKERS = {
 EMULATED = pytest.param("emulator", id="emulated", marks=pytest.mark.emulated)
 REAL = pytest.param("gpu", marks=pytest.mark.gpu)
 # Reasons that no installed package can remove. `--no-skips` fails a test that is skipped for any other.
-EXPECTED_SKIPS = (NOT_SHARED, "this processor has no", "this needs a GPU", "GiB of GPU memory")
+EXPECTED_SKIPS = (NOT_SHARED, "this processor has no", "this needs a GPU", "this needs Windows", "GiB of GPU memory")
 
 
 def pytest_addoption(parser):

@@ -13,7 +13,8 @@ from PIL import Image
 
 from resizecli.cli import cli
 
-ENVIRONMENT = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1]), "RESIZECLI_DEVICE": "cpu"}
+ENVIRONMENT = {**os.environ, "RESIZECLI_DEVICE": "cpu"}
+ENVIRONMENT["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.getenv("PYTHONPATH")]))
 ENVIRONMENT.pop("MAKELEVEL", None)  # Under make, outputs that are up to date are touched.
 
 
@@ -40,7 +41,8 @@ def start(command, prelude="", **options):
     """In a process group of its own, after `prelude`, which may plant a fault."""
     script = f"{prelude}\nfrom resizecli.__main__ import program\nprogram()"
     defaults = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": ENVIRONMENT}
-    return subprocess.Popen([sys.executable, "-c", script, *command.split()], process_group=0, **defaults | options)
+    defaults["process_group"] = 0 if os.name == "posix" else None
+    return subprocess.Popen([sys.executable, "-c", script, *command.split()], **defaults | options)
 
 
 def spawn(command, prelude="", status=0, **options):
@@ -73,4 +75,6 @@ def tree(folder):
     """Every file's bytes by relative path, temporaries included and journals not."""
     paths = [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]
     journals = (".resizecli-journal", ".resizecli-in-place")
-    return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(paths) if path.name not in journals}
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in sorted(paths) if path.name not in journals
+    }

@@ -11,9 +11,10 @@ Status = Literal["written", "skipped", "planned", "pruned", "failed"]
 # The source's size as displayed, the output's size, scale and offset; each x first.
 Geometry = tuple[Sequence[int], Sequence[int], Sequence[float], Sequence[float]]
 
+_IF_OPEN = "close any program that has it open, or " if os.name == "nt" else ""
 _WAYS_OUT = {
     errno.ENOENT: "check the name; if it was moved during the run, run again",
-    errno.EACCES: "check its permissions, and its folder's",
+    errno.EACCES: f"{_IF_OPEN}check its permissions, and its folder's",
     errno.EPERM: "check its permissions, and its folder's",
     errno.EROFS: "choose an output on a disk that can be written",
     errno.ENOSPC: "free some space and run again; finished outputs are kept",

@@ -2,6 +2,7 @@
 
 import gc
 import signal
+import sys
 from typing import Any
 
 import click
@@ -25,6 +26,13 @@ _COMMANDS = {
 
 
 class _Program(LazyGroup):
+    if sys.platform == "win32":
+
+        def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+            from resizecli.windows import slashed
+
+            return super().parse_args(ctx, list(map(slashed, args)))  # Only a path or a pattern has backslashes.
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

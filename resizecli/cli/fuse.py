@@ -1,6 +1,5 @@
 """The `fuse` command."""
 
-import os
 from typing import Any
 
 import click
@@ -13,7 +12,7 @@ from resizecli.batch.settings import Selection
 from resizecli.cli import options
 from resizecli.cli.usage import EVERYDAY, Choice, Command, option
 from resizecli.errors import ResizeError
-from resizecli.locations import Piped
+from resizecli.locations import Piped, local
 from resizecli.locations.local import prefix_of
 from resizecli.ops.pyramid.request import FUSIONS
 
@@ -39,7 +38,7 @@ def fuse(by: str, **flags: Any) -> None:
         raise click.UsageError("--in-place would replace one of the pictures that are fused; pass -o")
     first, *others = _pictures(options.gather(Selection, flags), flags["stack"])
     if flags["scheduler"]:  # Workers have working directories of their own.
-        others = list(map(os.path.abspath, others))
+        others = list(map(local.abspath, others))
     read, write = options.read_options(flags), options.write_options(flags)
     only_first = Selection((first,), root=flags["root"])._asdict()
     options.execute(FuseCommand(read=read, write=write, others=tuple(others), by=by), flags | only_first)

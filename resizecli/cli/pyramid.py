@@ -12,7 +12,7 @@ from resizecli.batch.schedule.naming import Template
 from resizecli.cli import options
 from resizecli.cli.usage import EVERYDAY, Choice, Command, Parsed, option
 from resizecli.formats.catalog import format_for_suffix, split_suffix
-from resizecli.locations import refuse_url
+from resizecli.locations import local, refuse_url
 from resizecli.ops.pyramid.request import BORDERS, KINDS, PRESETS, PyramidRequest
 
 PRESET = "Reproducing a library"
@@ -33,7 +33,7 @@ def _preview(text: str) -> str:
     refuse_url(text)
     suffix = split_suffix(os.path.basename(text))[1]
     if not suffix or os.path.isdir(text):
-        return os.path.join(text, "{dir}", "{stem}.png")
+        return local.join(text, "{dir}", "{stem}.png")
     row = format_for_suffix(suffix)
     if row is None or row.colors is None or "level" in Template(text).fields:
         raise ValueError(f"{text!r} is not the name of one picture, such as sheet.png or 'sheets/{{stem}}.jpg'")
@@ -141,7 +141,7 @@ def blend(a: str, b: str, mask: str, **flags: Any) -> None:
     if "-" in (b, mask):
         raise click.UsageError("only A may be standard input; give B and --mask as files")
     if flags["scheduler"]:  # Workers have working directories of their own.
-        b, mask = os.path.abspath(b), os.path.abspath(mask)
+        b, mask = local.abspath(b), local.abspath(mask)
     read, write = options.read_options(flags), options.write_options(flags)
     command = BlendCommand(read=read, write=write, b=b, mask=mask, request=options.gather(PyramidRequest, flags))
     options.execute(command, {**flags, "sources": (a,)})

@@ -5,6 +5,7 @@ as jxl/decode.h and jxl/encode.h declare it.
 """
 
 import ctypes
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_float, c_int64, c_size_t, c_uint32, c_void_p
@@ -42,7 +43,14 @@ _INFO = np.dtype([(name, "u4") for name in (
     "alpha_exponent_bits", "premultiplied", "preview_width", "preview_height", "ticks", "seconds", "plays",
 )] + [("rest", "u4", 64)])  # fmt: skip
 
-_library = ctypes.CDLL(_jpegxl.__file__)
+if sys.platform == "win32":  # There, imagecodecs keeps its copy to itself.
+    from ctypes.util import find_library
+
+    if not (_path := find_library("jxl")):
+        raise FormatError("on Windows, JPEG XL needs jxl.dll", "install libjxl, and add the DLL's folder to PATH")
+else:
+    _path = _jpegxl.__file__
+_library = ctypes.CDLL(_path)
 for _function in (_library.JxlDecoderCreate, _library.JxlEncoderCreate, _library.JxlEncoderFrameSettingsCreate):
     _function.restype = c_void_p
 _library.JxlEncoderDistanceFromQuality.restype = c_float

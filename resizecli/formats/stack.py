@@ -14,7 +14,7 @@ from resizecli.formats.options import ReadOptions
 from resizecli.formats.reader import Reader
 from resizecli.image.header import Header
 from resizecli.image.lazy import Region, Shape, extent
-from resizecli.locations import Location
+from resizecli.locations import Location, local
 from resizecli.locations.globs import Globs
 
 _HINT = "choose one volume's slices with --include or --exclude"
@@ -22,7 +22,7 @@ _HINT = "choose one volume's slices with --include or --exclude"
 
 def _matching(folder: Location, names: list[str], globs: tuple[str, ...]) -> set[str]:
     """The names that a glob matches. It sees as many of the path's last components as it has itself."""
-    parents, found = os.path.abspath(folder.path).split("/"), set()
+    parents, found = local.abspath(folder.path).split("/"), set()
     for glob in globs:
         depth, pattern = glob.removeprefix("./").removeprefix("**/").strip("/").count("/"), Globs([glob])
         found |= {name for name in names if pattern.match("/".join([*parents, name][-1 - depth :]))}
@@ -72,7 +72,7 @@ class StackReader(RegionReader):
         self, folder: Location, options: ReadOptions, open_slice: Callable[[str, ReadOptions], Reader]
     ) -> None:
         self._open_slice = open_slice
-        self._paths = [os.path.join(folder.path, name) for name in slices_in(folder, *options.slices)]
+        self._paths = [local.join(folder.path, name) for name in slices_in(folder, *options.slices)]
         self._options = ReadOptions(labels=options.labels, orient=options.orient, max_pixels=options.max_pixels)
         notes: dict[str, None] = {}
         self._extras: dict[str, None] = {}

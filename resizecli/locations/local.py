@@ -1,6 +1,7 @@
 """Files and folders of this machine's file system."""
 
 import os
+import sys
 from collections.abc import Iterator
 from copy import copy
 from stat import S_IFDIR, S_IFMT, S_IFREG
@@ -9,6 +10,15 @@ from typing import Any, BinaryIO, Self
 from xxhash import xxh3_64_hexdigest
 
 from resizecli.locations.base import Location
+
+# A path that is compared, taken apart or stored has only / for a separator. These keep it so.
+if sys.platform == "win32":
+    from resizecli.windows import abspath, as_typed, fsdecode, islink, join, normpath, realpath, relpath, slashed
+else:
+    from os import fsdecode  # noqa: F401
+    from os.path import abspath, islink, join, normpath, realpath, relpath  # noqa: F401
+
+    as_typed = slashed = str
 
 
 class LocalFile(Location):
@@ -38,11 +48,11 @@ class LocalFile(Location):
 
     def absolute(self) -> Self:
         moved = copy(self)
-        moved.path = os.path.join(os.getcwd(), self.path)
+        moved.path = join(os.getcwd(), self.path)
         return moved
 
     def resolved(self) -> str:
-        return os.path.realpath(self.path)
+        return realpath(self.path)
 
 
 class LocalStream(LocalFile):
@@ -59,7 +69,7 @@ class LocalFolder(LocalFile):
     is_folder, is_file = True, False
 
     def __init__(self, path: str, status: os.stat_result) -> None:
-        super().__init__(path.rstrip("/") or "/", status)
+        super().__init__(without_slash(path), status)
 
     def listing(self) -> dict[str, bool]:
         with os.scandir(self.path) as entries:
@@ -73,7 +83,7 @@ class LocalFolder(LocalFile):
         for folder, _, names in os.walk(self.path):
             for name in names:
                 if not name.startswith(".") or name.startswith(".z"):
-                    path = os.path.join(folder, name)
+                    path = join(folder, name)
                     yield path[len(self.path) :].lstrip("/"), at(path)
 
     def stamped(self) -> Self:
@@ -108,8 +118,14 @@ def whole(path: str) -> LocalFile | None:
 
 def as_prefix(folder: str) -> str:
     """Put a folder's path in the form that a name can be added to."""
-    folder = os.path.dirname(os.path.join(folder, ""))
-    return "" if folder in ("", ".") else os.path.join(folder, "")
+    folder = os.path.dirname(join(folder, ""))
+    return "" if folder in ("", ".") else join(folder, "")
+
+
+def without_slash(folder: str) -> str:
+    """Drop the slashes at a path's end, unless it is / or C:/."""
+    bare = folder.rstrip("/")
+    return bare + "/" if bare == os.path.splitdrive(bare)[0] else bare
 
 
 def prefix_of(path: str) -> str:

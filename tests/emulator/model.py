@@ -5,7 +5,6 @@ missing wait, or a buffer let go too soon, gives wrong pixels.
 """
 
 import ctypes
-import fcntl
 import itertools
 import json
 import os
@@ -200,6 +199,8 @@ class Card:
         for place in range(1 if machine.exclusive else 999 if machine.context_limit is None else machine.context_limit):
             file = open(machine.folder / f"place-{self.index}-{place}", "w")  # noqa: SIM115
             try:
+                import fcntl  # Windows, where the emulator never runs, lacks it.
+
                 fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 return file
             except OSError:

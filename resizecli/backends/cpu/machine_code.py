@@ -167,13 +167,19 @@ def _save(spec: KernelSpec, code: bytes) -> None:
 def _compiling(specs: Sequence[KernelSpec]) -> Iterator[None]:
     """Wait for other processes that are compiling these kernels. Where locks do not work, each compiles its own."""
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(ImportError, OSError):
-            import fcntl
-
+        with contextlib.suppress(OSError):
             os.makedirs(cache_folder(), exist_ok=True)
-            locks = stack.enter_context(open(os.path.join(cache_folder(), "locks"), "ab"))
-            for byte in sorted(int.from_bytes(_digest(spec)[:3]) for spec in specs):  # In order, against deadlock.
-                fcntl.lockf(locks, fcntl.LOCK_EX, 1, byte)
+            if sys.platform == "win32":
+                from resizecli import windows
+
+                for path in sorted(map(_path, specs)):  # In order, against deadlock.
+                    stack.enter_context(windows.lock(path))
+            else:
+                import fcntl
+
+                locks = stack.enter_context(open(os.path.join(cache_folder(), "locks"), "ab"))
+                for byte in sorted(int.from_bytes(_digest(spec)[:3]) for spec in specs):
+                    fcntl.lockf(locks, fcntl.LOCK_EX, 1, byte)
         yield
 
 

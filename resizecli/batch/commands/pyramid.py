@@ -21,6 +21,7 @@ from resizecli.formats.reader import Reader
 from resizecli.formats.records import MemberRecord
 from resizecli.image.header import Header, Picture
 from resizecli.image.lazy import LazyArray
+from resizecli.locations import local
 from resizecli.ops.layout import Outline
 from resizecli.ops.pyramid.routines import decompose, gaussian_levels, turning
 from resizecli.ops.pyramid.scheme import SMALLEST_DEFAULT_SIDE, PyramidArray, Scheme, scheme_for
@@ -112,7 +113,7 @@ class Decomposer(Handler[PyramidCommand, Reader]):
 
 def _manifest(scheme: Scheme, source: Header, levels: Sequence[OutputFile], scales: Mapping[str, int]) -> OutputFile:
     def encode(file: OutputFile, target: Any, options: WriteOptions) -> Sequence[str]:
-        paths = [os.path.relpath(level.path, os.path.dirname(file.path) or ".") for level in levels]
+        paths = [local.relpath(level.path, os.path.dirname(file.path) or ".") for level in levels]
         writer.write_manifest(target, scheme, source, paths, scales)
         return ()
 

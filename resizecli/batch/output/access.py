@@ -3,9 +3,13 @@
 import errno
 import os
 import stat
+import sys
 from contextlib import suppress
 
 from resizecli.errors import ResizeError
+
+if sys.platform == "win32":
+    from resizecli import windows
 
 _ACL = "system.posix_acl_access"
 _OF_THE_CONTENT = ("security.ima", "security.evm", "security.capability")  # The kernel renews or drops these itself.
@@ -25,6 +29,9 @@ def check_replaceable(path: str) -> None:
 
 def copy_access(original: str, new: str) -> None:
     """Give a private new file the original's access. In this order, no step widens access."""
+    if sys.platform == "win32":
+        windows.copy_access_list(original, new)
+        return
     old, now = os.stat(original), os.stat(new)
     if (old.st_uid, old.st_gid) != (now.st_uid, now.st_gid):
         try:
@@ -45,8 +52,12 @@ def copy_access(original: str, new: str) -> None:
 
 def copy_mode(original: str, new: str) -> None:
     """Give a new output the mode and ACL of the one that it replaces, as far as this user can."""
+    if sys.platform == "win32":
+        with suppress(OSError):
+            windows.copy_access_list(original, new)
+        return
     old = os.stat(original)
-    with suppress(OSError, AttributeError):
+    with suppress(OSError):
         os.chown(new, -1, old.st_gid)
         os.chown(new, old.st_uid, -1)
     if acl := _attributes(original).get(_ACL):

@@ -7,6 +7,7 @@ compaction, the journal agrees with the disk.
 import os
 import re
 import stat
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -18,7 +19,9 @@ from resizecli.errors import ResizeError
 from resizecli.locations import local
 from resizecli.locations.local import LocalFile
 
-if os.name == "posix":
+if sys.platform == "win32":
+    from resizecli import windows
+else:
     import fcntl
 
 NAME = ".resizecli-journal"
@@ -57,7 +60,7 @@ class Journal:
         except OSError as error:
             raise explain(error, f"cannot read {self.path}: ") from error
         self.exists, self._inode, self._written = True, status.st_ino, status.st_mtime_ns
-        lines = list(filter(None, os.fsdecode(content[:end]).split("\n")))
+        lines = list(filter(None, local.fsdecode(content[:end]).split("\n")))
         others = [line for line in lines if line[:2] != "2\t"]
         self._refuse_later_versions(others, alone=len(others) == len(lines))
         self._take([line for line in lines if Record.parse(line)] if self._check_all else lines)
@@ -115,7 +118,7 @@ class Journal:
     def files(self) -> Iterator[tuple[str, LocalFile]]:
         """Yield each recorded name that exists, with its file."""
         for name in list(self.by_name()):
-            if name and "\0" not in name and (file := local.whole(os.path.join(self.root, name))):
+            if name and "\0" not in name and (file := local.whole(local.join(self.root, name))):
                 yield name, file
 
     def check_after_restart(self) -> None:
@@ -149,9 +152,9 @@ class Journal:
             try:
                 os.close(os.open(self.path, os.O_RDWR))
             except PermissionError:
-                with Locked(self.path, exclusive=True, flags=os.O_RDONLY):
+                with (lock := Locked(self.path, exclusive=True, flags=os.O_RDONLY)):
                     shared = os.stat(self.root or ".").st_mode & 0o066
-                    _rewrite(self.path, Journal(self.root, os.path.basename(self.path)).lines, 0o600 | shared)
+                    lock.rewrite(Journal(self.root, os.path.basename(self.path)).lines, 0o600 | shared)
         except OSError as error:
             hint = "ask its owner to let you write it, or choose another OUT"
             raise ResizeError(f"cannot write the journal {self.path}: {error.strerror}", hint) from error
@@ -162,10 +165,10 @@ class Journal:
             if self._needs_touch or not self.exists:
                 os.utime(self.path)
             grown = self._bytes_read.bit_length() < os.path.getsize(self.path).bit_length()
-            if os.name == "posix" and self.exists and (compact or (grown and self._needs_touch)):
+            if self.exists and (compact or (grown and self._needs_touch)):
                 with (lock := Locked(self.path, exclusive=True)):
                     if lock.is_held:
-                        _rewrite(self.path, list(Journal(self.root, os.path.basename(self.path))._live_lines()))
+                        lock.rewrite(list(Journal(self.root, os.path.basename(self.path))._live_lines()))
 
     def _live_lines(self) -> Iterator[str]:
         if self.path.endswith(IN_PLACE_NAME):  # Its files may have been renamed, so only repeats can go.
@@ -191,10 +194,13 @@ class Locked:
         self.is_held = False  # Some cluster file systems have no locks, and make appends atomic themselves.
 
     def __enter__(self) -> int:
+        if sys.platform == "win32":  # Appends are not atomic there, so every lock is exclusive.
+            with windows.lock(self._path) as held:
+                self._file = held.enter_context(open(os.open(self._path, self._flags | os.O_BINARY), "rb"))
+                self._held, self.is_held = held.pop_all(), True
+            return self._file.fileno()
         while True:
             self._descriptor = descriptor = os.open(self._path, self._flags, 0o666)
-            if os.name != "posix":
-                return descriptor
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX if self._exclusive else fcntl.LOCK_SH)
                 self.is_held = os.fstat(descriptor).st_ino == os.stat(self._path).st_ino
@@ -207,7 +213,15 @@ class Locked:
             os.close(descriptor)  # It was compacted during the wait.
 
     def __exit__(self, *_: object) -> None:
-        os.close(self._descriptor)
+        if sys.platform == "win32":
+            self._held.close()
+        else:
+            os.close(self._descriptor)
+
+    def rewrite(self, lines: list[str], more_rights: int = 0) -> None:
+        if sys.platform == "win32":
+            self._file.close()  # An open file cannot be replaced.
+        _rewrite(self._path, lines, more_rights)
 
 
 def append(descriptor: int, records: Iterable[Record], sync: bool = False) -> None:
@@ -222,7 +236,7 @@ def append(descriptor: int, records: Iterable[Record], sync: bool = False) -> No
 
 def name_of(root: str, path: str) -> str:
     name = path.removeprefix(root)
-    return os.path.relpath(path, root) if root and name == path else name
+    return local.relpath(path, root) if root and name == path else name
 
 
 def _rewrite(path: str, lines: list[str], more_rights: int = 0) -> None:
@@ -232,7 +246,7 @@ def _rewrite(path: str, lines: list[str], more_rights: int = 0) -> None:
             file.write(os.fsencode("".join(line + "\n" for line in lines)))
             file.flush()
             os.fsync(file.fileno())
-        with suppress(OSError):
+        with suppress(OSError, AttributeError):  # Windows has no chown.
             os.chmod(name, stat.S_IMODE(old.st_mode) | more_rights)
             os.chown(name, -1, os.stat(os.path.dirname(path) or ".").st_gid if more_rights else old.st_gid)
             os.chown(name, old.st_uid, -1)  # Only root can, and it must not take a user's journal away.

@@ -7,12 +7,12 @@ from contextlib import suppress
 from resizecli.batch.events import Outcome, explain
 from resizecli.batch.output import temporaries
 from resizecli.batch.output.journal import Journal
-from resizecli.locations.local import LocalFile
+from resizecli.locations.local import LocalFile, join, realpath
 
 
 def prune(journal: Journal, is_needed: Callable[[LocalFile], bool], dry_run: bool) -> Iterator[Outcome]:
     """Only files below the journal's folder are deleted, and only if they are as they were written."""
-    top = os.path.join(os.path.realpath(journal.root), "")
+    top = join(realpath(journal.root), "")
     for name, file in journal.files():
         if is_needed(file) or not file.resolved().startswith(top) or not journal.record_of(name, file):
             continue
@@ -26,7 +26,7 @@ def prune(journal: Journal, is_needed: Callable[[LocalFile], bool], dry_run: boo
 
 
 def _delete(file: LocalFile, top: str) -> None:
-    folder = os.path.realpath(os.path.dirname(file.path))
+    folder = realpath(os.path.dirname(file.path))
     if file.is_folder:  # Renamed first, so that it is whole or absent.
         os.rename(file.path, doomed := temporaries.name_beside(file.path))
         temporaries.remove(doomed)

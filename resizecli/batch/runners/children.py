@@ -1,6 +1,6 @@
 """Start a function in a child, with channels to it. A child is a forked process, a spawned one, or a thread.
 
-Importing multiprocessing would add a tenth to a run of one small file, so only spawning uses it.
+Importing multiprocessing would add a tenth to a run of one small file, so Linux uses it only to spawn.
 """
 
 import gc
@@ -11,12 +11,17 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib import import_module
 from typing import Any, Literal, Protocol
 from weakref import WeakSet
 
 from resizecli import signals
+
+if sys.platform == "win32":
+    from resizecli.windows import children_ignore_ctrl_c
+else:
+    children_ignore_ctrl_c = nullcontext
 
 Start = Literal["fork", "spawn", "thread"]
 # Forking keeps the parent's imports. It is safe because the parent starts no thread and opens no GPU.
@@ -76,9 +81,9 @@ class Child:
     def __init__(self, start: Start, channels: int, function: Callable[..., None], *arguments: Any) -> None:
         self._pid = 0
         self._spawned: Any = None
-        if start == "spawn":
+        if uses_library := start == "spawn" or sys.platform != "linux":
             import multiprocessing
-        pairs = [multiprocessing.Pipe() if start == "spawn" else _pipes() for _ in range(channels)]
+        pairs = [multiprocessing.Pipe() if uses_library else _pipes() for _ in range(channels)]
         self.channels: list[Channel] = [near for near, _ in pairs]
         far = [end for _, end in pairs]
         if start == "thread":
@@ -87,7 +92,8 @@ class Child:
         if start == "spawn":
             spawning = multiprocessing.get_context("spawn")
             self._spawned = spawning.Process(target=_as_process, args=(far, function, arguments), daemon=True)
-            self._spawned.start()
+            with children_ignore_ctrl_c():
+                self._spawned.start()
         else:
             sys.stdout.flush()
             gc.freeze()  # Or the child's collector would touch, and so copy, every page of the parent's objects.
@@ -150,6 +156,13 @@ def _await_function(channels: Sequence[Channel], is_process: bool, module: str) 
 
 def readable(channels: Sequence[Channel], seconds: float) -> list[Channel]:
     """Those that have a message or are closed, after waiting up to `seconds` for one."""
+    if sys.platform != "linux":
+        from multiprocessing.connection import wait
+
+        groups = [channels[start : start + 60] for start in range(0, len(channels), 60)]  # Windows's most at once.
+        with suppress(InterruptedError):  # By Ctrl-C.
+            return [channel for group in groups for channel in wait(group, seconds if len(groups) == 1 else 0.005)]
+        return []
     by_descriptor, poll = {channel.fileno(): channel for channel in channels}, select.poll()
     for descriptor in by_descriptor:
         poll.register(descriptor, select.POLLIN)

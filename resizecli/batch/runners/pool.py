@@ -180,7 +180,7 @@ class Pool:
         """A dead child's jobs are tried again, each alone in its child, so only one that kills it twice fails."""
         left = [(jobs, is_retry) for jobs, is_retry in left if jobs]
         if len(left) == 1 and left[0][1]:
-            killed = status == -signal.SIGKILL
+            killed = status == -9  # SIGKILL, which Windows lacks.
             hint = (
                 "if memory ran out, lower -j or --memory" if killed else "the file may be damaged; please report this"
             )

@@ -17,7 +17,7 @@ Claim = tuple[str, str, NamedRequest]  # The output's path, the source's path an
 
 class OutputFolder:
     def __init__(self, prefix: str) -> None:
-        self.real = os.path.join(os.path.realpath(prefix), "")
+        self.real = local.join(local.realpath(prefix), "")
         self.names: list[str] = []  # What it held when it was first met.
         with suppress(OSError):  # It is missing, or unusable in a way that writing will report.
             self.names = os.listdir(self.real)
@@ -122,7 +122,7 @@ class Claims:
         """Ask the file system whether two real paths are one, where only letter case or composition differs."""
         if first == second or _fold(first) != _fold(second):
             return first == second
-        folder = os.path.commonpath([first, second])
+        folder = local.slashed(os.path.commonpath([first, second]))
         one, other = (path[len(folder) :].lstrip("/").partition("/")[0] for path in (first, second))
         while not os.path.isdir(folder):
             folder = os.path.dirname(folder)
@@ -134,7 +134,7 @@ class Claims:
 
 def _is_same_result(first: Claim, second: Claim) -> bool:
     (_, source, one), (_, other_source, other) = first, second
-    same_source = source == other_source or os.path.realpath(source) == os.path.realpath(other_source)
+    same_source = source == other_source or local.realpath(source) == local.realpath(other_source)
     return same_source and (one.request, one.page) == (other.request, other.page)
 
 
@@ -146,11 +146,11 @@ def _merges(folder: str, one: str, other: str) -> bool:
     """Whether a folder takes two names for one. If neither is there, a hidden folder is made to find out."""
     with suppress(OSError):
         if listed := {one, other} & set(os.listdir(folder)):
-            return any(os.path.lexists(os.path.join(folder, name)) for name in {one, other} - listed)
-    probe = temporaries.name_beside(os.path.join(folder, ""))
+            return any(os.path.lexists(local.join(folder, name)) for name in {one, other} - listed)
+    probe = temporaries.name_beside(local.join(folder, ""))
     try:
-        os.makedirs(os.path.join(probe, one))
-        return os.path.lexists(os.path.join(probe, other))
+        os.makedirs(local.join(probe, one))
+        return os.path.lexists(local.join(probe, other))
     except OSError:
         return False  # Nothing can be written there either.
     finally:

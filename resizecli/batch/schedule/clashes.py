@@ -10,6 +10,7 @@ from resizecli.batch.schedule.naming import Destination
 from resizecli.batch.settings import Selection
 from resizecli.errors import RequestError
 from resizecli.formats.catalog import split_suffix
+from resizecli.locations import local
 
 Clash = tuple[Claim, Claim]
 
@@ -46,21 +47,22 @@ def _flags(clashes: Sequence[Clash], destination: Destination, selection: Select
     folder, name = os.path.split(template.text)
     name, suffix = (name[:-6], ".{ext}") if name.endswith(".{ext}") else split_suffix(name)
     if not template.fields:
-        folder, name = os.path.join(folder, name or "out").replace("{", "{{").replace("}", "}}"), "{stem}"
-    pairs = [[os.path.split(os.path.abspath(source)) for _, source, _ in clash] for clash in clashes]
+        folder, name = local.join(folder, name or "out").replace("{", "{{").replace("}", "}}"), "{stem}"
+    pairs = [[os.path.split(local.abspath(source)) for _, source, _ in clash] for clash in clashes]
     stems = [[split_suffix(file)[0] for _, file in pair] for pair in pairs]
     if not re.search(r"\{(stem|file)\}", folder + name) and any(one != other for one, other in stems):
         name = "{stem}-" + name
     if len({os.path.dirname(path) for path in inputs}) > 1 and any(one[0] != other[0] for one, other in pairs):
-        folder = folder if "dir" in template.fields else os.path.join(folder, "{dir}")
-        if len(selection.sources) != 1 and not selection.root:
-            shared = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in inputs])
-            root = f"--root {shlex.quote(os.path.relpath(shared))} "
+        folder = folder if "dir" in template.fields else local.join(folder, "{dir}")
+        drives = {os.path.splitdrive(local.realpath(path))[0] for path in inputs}
+        if len(selection.sources) != 1 and not selection.root and len(drives) == 1:
+            shared = os.path.commonpath([os.path.dirname(local.abspath(path)) for path in inputs])
+            root = f"--root {shlex.quote(local.relpath(shared))} "
     # Those that are apart so far only by luck would meet under the new template, so every input counts.
     if len({split_suffix(path)[0] for path in inputs}) < len(set(inputs)):
         folder, name = folder.replace("{stem}", "{file}"), name.replace("{stem}", "{file}")
         name = name if "{file}" in folder + name else "{file}-" + name
     for field in dict.fromkeys(fields[0] for fields in map(_differing, clashes) if fields):
         name += f"-{{{field}}}"
-    text = os.path.join(folder, name + suffix)
+    text = local.join(folder, name + suffix)
     return f"{root}-o {shlex.quote(text)}" if root or text != template.text else None

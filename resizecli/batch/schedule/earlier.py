@@ -1,13 +1,12 @@
 """Tell the outputs of earlier runs from originals, during a walk."""
 
-import os
 from contextlib import suppress
 from typing import NamedTuple
 
 from resizecli.batch.output.journal import NAME, Journal
 from resizecli.errors import ResizeError
 from resizecli.locations import Location
-from resizecli.locations.local import LocalFile
+from resizecli.locations.local import LocalFile, join, realpath
 
 
 class Recorded(NamedTuple):
@@ -27,7 +26,7 @@ class EarlierOutputs:
 
     def __init__(self, own: Journal | None) -> None:
         self._own = own
-        self.own_folder = None if own is None else os.path.join(os.path.realpath(own.root), "")
+        self.own_folder = None if own is None else join(realpath(own.root), "")
         self.lookalikes: set[object] = set()  # The identities of files that only have the name of an output.
 
     def journals_for(self, real: str, has_journal: bool, inherited: list[Recorded] | None) -> list[Recorded]:

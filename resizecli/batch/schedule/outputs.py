@@ -226,7 +226,7 @@ class OutputsBuilder(ScheduleBuilder):
 
     def _from_root(self, place: Place) -> str:
         if place.real not in self._relative:
-            self._relative[place.real] = os.path.relpath(place.real, self.earlier.own_folder) + "/"
+            self._relative[place.real] = local.relpath(place.real, self.earlier.own_folder) + "/"
         return self._relative[place.real]
 
     def _origin(self, source: Source) -> str:
@@ -234,7 +234,7 @@ class OutputsBuilder(ScheduleBuilder):
         if self.journal is None:
             return UNKNOWN
         relative, name = self._from_root(source.place), source.stem + source.suffix
-        side = "out" if relative.startswith("../") or not relative else "in"
+        side = "out" if relative.startswith("../") or not relative or os.path.isabs(relative) else "in"
         return f"{side},{hash_of(relative + name)[:8]},{hash_of(source.place.real + name)[:8]}"
 
     def _add_by_headers(self, source: Source, namings: list[_Naming], stamp: str) -> None:
@@ -269,8 +269,8 @@ class OutputsBuilder(ScheduleBuilder):
             return []
         lines, count = {}, 0
         for record in self.journal.with_quick(quick):
-            path = os.path.join(self.journal.root, record.name)
-            path = os.path.normpath(path) if record.name.startswith("../") else path
+            path = local.join(self.journal.root, record.name)
+            path = local.normpath(path) if record.name.startswith("../") else path
             if line := self._quick_line(path, quick):
                 lines[path], count = line, int(record.quick.rpartition("/")[2])
         return list(lines.items()) if len(lines) == count else []

@@ -18,7 +18,7 @@ from resizecli.batch.schedule.earlier import EarlierOutputs, Recorded
 from resizecli.batch.settings import Selection
 from resizecli.errors import RequestError, ResizeError
 from resizecli.formats.catalog import FOLDER_SUFFIXES, PICTURE_FORMATS, Format, format_for_suffix, split_suffix
-from resizecli.locations import Location, Piped, locate, refuse_url
+from resizecli.locations import Location, Piped, local, locate, refuse_url
 from resizecli.locations.globs import Globs
 from resizecli.locations.local import as_prefix, prefix_of
 
@@ -91,18 +91,18 @@ class Finder:
             raise RequestError("standard input is asked for twice", "give - only once")
         for name in (*selection.sources, selection.files_from or ""):
             refuse_url(name)
-        for name in selection.sources:
+        for name in map(local.as_typed, selection.sources):
             is_pattern = re.search(r"[*?[]", name) and not os.path.lexists(name)
             yield from self._expand(name) if is_pattern else self._take(name)
         if selection.files_from is not None:
             for name in _listed(selection.files_from, selection.null):
-                yield from self._take("./-" if name == "-" else name)
+                yield from self._take("./-" if name == "-" else local.as_typed(name))
         for place, loose in self._named.items():
             yield from self._gather(place, loose)
 
     def _expand(self, pattern: str) -> Iterator[Found]:
         """Take what a pattern matches, but not what a walk would pass over."""
-        matches = sorted(path.rstrip("/") or "/" for path in glob(pattern, recursive=True))
+        matches = sorted(local.without_slash(local.slashed(path)) for path in glob(pattern, recursive=True))
         if not matches:
             error = ResizeError("no file has that name or matches that pattern", "check the path")
             yield Outcome.failure(pattern, None, error)
@@ -249,7 +249,7 @@ class Finder:
         if name.lower() in _SYSTEM_FOLDERS or self._excluded.match(place.folder + name):
             return
         folder, real = parent.child(name), f"{place.real}{name}/"
-        if os.path.islink(folder.path):
+        if local.islink(folder.path):
             real = _real_prefix(folder.path)
             if any(visit.place.real.startswith(real) for visit in visits):  # It would go round for ever.
                 return
@@ -272,11 +272,11 @@ class Finder:
                 entries = zip(names, map(listing.__getitem__, names), strict=True)
                 visits.append(_Visit(folder, place, entries, journals, {}))
                 return
-            parent, name = prefix_of(place.folder[:-1]), os.path.basename(os.path.abspath(folder.path))
+            parent, name = prefix_of(place.folder[:-1]), os.path.basename(local.abspath(folder.path))
             if not self._excluded.match(parent + name) and any(map(self._is_wanted, [parent + name, *slices])):
                 yield Source(folder.stamped(), Place(parent, prefix_of(place.real[:-1]), place.base), name, "")
         except OSError as error:
-            yield Outcome.failure(os.path.join(folder.path, ""), None, error)
+            yield Outcome.failure(local.join(folder.path, ""), None, error)
 
     def _slices(self, folder: Location, place: Place, names: list[str], journals: list[Recorded]) -> list[str]:
         return [
@@ -308,9 +308,9 @@ class Finder:
     def _under_root(self, folder: str) -> str:
         if (root := self._selection.root) is None:
             return ""
-        for form in (os.path.abspath, os.path.realpath):
-            relative = os.path.relpath(form(folder), form(root))
-            if relative.split(os.sep)[0] != "..":
+        for form in (local.abspath, local.realpath):
+            relative = local.relpath(form(folder), form(root))
+            if relative.split("/")[0] != ".." and not os.path.isabs(relative):
                 return as_prefix(relative)
         raise RequestError(f"it is outside --root {root}", "give a --root that holds every source")
 
@@ -320,7 +320,7 @@ def _below(journals: list[Recorded], name: str) -> list[Recorded]:
 
 
 def _real_prefix(folder: str) -> str:
-    return os.path.join(os.path.realpath(folder), "")
+    return local.join(local.realpath(folder), "")
 
 
 def _listed(path: str, null: bool) -> Iterator[str]:
@@ -332,7 +332,9 @@ def _listed(path: str, null: bool) -> Iterator[str]:
                 content = file.read()
     except OSError as error:
         raise RequestError(f"--files-from {path}: {error.strerror}", "check the path") from None
+    if content.startswith(b"\xff\xfe") and b"\0" in content and not null:  # As PowerShell's > writes.
+        content = content.decode("utf-16", "replace").encode()
     if not null and b"\0" in content:
         raise RequestError(f"--files-from {path} holds NUL bytes", "pass -0 if they separate the names")
     names = content.split(b"\0") if null else content.removeprefix(b"\xef\xbb\xbf").splitlines()
-    return map(os.fsdecode, filter(None, names))
+    return map(local.fsdecode, filter(None, names))

@@ -187,6 +187,8 @@ def deliver(config: RunConfig, state: JobState, result: Result, device: str, lin
         if file is result.files[-1]:
             if error := source_changed(state):
                 raise error
+            if config.settings.in_place:
+                state.reader.close()  # Windows cannot replace a file that is open.
             link.begin_commit()
             committing = True
         return warnings

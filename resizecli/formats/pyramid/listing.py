@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple
 
 from resizecli.formats.catalog import split_suffix
 from resizecli.formats.common.documents import typed, wrong
+from resizecli.locations import local
 
 MANIFEST = "manifest"  # Its value of {level}.
 
@@ -40,11 +41,12 @@ def level_files(manifest: Any, path: str) -> dict[str, LevelFile]:
     """By each array's name, with paths that start where the manifest's `path` does. Raises FieldError."""
     stated, files = typed(manifest, _Manifest), {}
     for number, (name, file) in enumerate(stated.files.items()):
-        found = os.path.normpath(os.path.join(os.path.dirname(path), file.path))
-        leaves = os.path.normpath(file.path).partition(os.sep)[0] == os.pardir
+        found = local.normpath(local.join(os.path.dirname(path), file.path))
+        leaves = local.normpath(file.path).partition("/")[0] == os.pardir
         level = name if name.startswith("correction") else str(number)
         if (
-            os.path.isabs(file.path)
+            local.slashed(file.path).startswith("/")
+            or os.path.splitdrive(file.path)[0]
             or "\0" in found
             or (leaves and not _fills_template(found, path, level, stated.source))
         ):
@@ -58,7 +60,7 @@ def _fills_template(found: str, manifest: str, level: str, source: _Source) -> b
     choices = {MANIFEST: [re.escape(level)]}
     for side in source.shape[-3:-1]:
         choices[str(side)] = [str(-(-side >> halvings)) for halvings in range(1, side.bit_length() + 1)]
-    own, other = (split_suffix(os.path.abspath(path))[0] for path in (manifest, found))
+    own, other = (split_suffix(local.abspath(path))[0] for path in (manifest, found))
     parts = re.split(f"({MANIFEST}|[0-9]+)", own)
     pattern = "".join(f"(?:{'|'.join([re.escape(part), *choices.get(part, ())])})" for part in parts)
     return re.fullmatch(pattern, other) is not None

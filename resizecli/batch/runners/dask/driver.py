@@ -27,6 +27,7 @@ from resizecli.batch.runners.dask.worker import ClusterConfig
 from resizecli.batch.schedule.job import Job
 from resizecli.batch.worker.config import RunConfig
 from resizecli.errors import DeviceError, RequestError, ResizeError
+from resizecli.locations import local
 
 _QUEUED_PER_THREAD = 3  # Enough that no worker waits for the next; the rest of a huge job stays here.
 _CENSUS_SECONDS = 1.0
@@ -130,7 +131,7 @@ def _check_python(client: Any) -> None:
 def _leave_marker(stack: ExitStack, jobs: Sequence[Job]) -> str:
     """A hidden file among the outputs. A worker that does not find it would write them to some other disk."""
     place = jobs[0].root if jobs[0].root is not None else jobs[0].paths[0]
-    marker = temporaries.name_beside(os.path.join(os.getcwd(), place))
+    marker = temporaries.name_beside(local.join(os.getcwd(), place))
     stack.callback(temporaries.remove, marker)
     try:
         temporaries.create(marker).close()

@@ -34,7 +34,7 @@ from resizecli.errors import ResizeError
 from resizecli.formats import files, pieces
 from resizecli.formats.catalog import FORMATS
 from resizecli.image.lazy import Region, extent
-from resizecli.locations import Piped
+from resizecli.locations import Piped, local
 from resizecli.ops.levels import level_behind
 
 _BATCH_BYTES = 24 << 20  # Of source files: beside that much work, a Dask task's own cost is small.
@@ -76,9 +76,9 @@ def shares_of(cluster: ClusterConfig, jobs: Sequence[Job], threads: int, stack: 
 
 def absolute(job: Job) -> Job:
     """The job, for a worker in another working directory."""
-    here = os.path.join(os.getcwd(), "")
-    outputs = tuple(out._replace(paths=tuple(os.path.join(here, path) for path in out.paths)) for out in job.outputs)
-    root = None if job.root is None else os.path.join(here, job.root)
+    here = local.join(os.getcwd(), "")
+    outputs = tuple(out._replace(paths=tuple(local.join(here, path) for path in out.paths)) for out in job.outputs)
+    root = None if job.root is None else local.join(here, job.root)
     inputs = tuple(each.absolute() for each in job.inputs)
     return job._replace(source=job.source.absolute(), outputs=outputs, root=root, inputs=inputs)
 
@@ -105,7 +105,7 @@ class _Files(Share):
             _refuse_blind(worker, self.jobs, answer.unseen)
             return [replace(self, check_sources=False)]
         paths = [path for job in self.jobs for path in (job.source.path, *job.paths)]
-        as_typed: dict[Any, Any] = {os.path.join(os.getcwd(), path): path for path in paths}
+        as_typed: dict[Any, Any] = {local.join(os.getcwd(), path): path for path in paths}
         outcomes = [
             each._replace(source=as_typed.get(each.source, each.source), output=as_typed.get(each.output))
             for each in answer.outcomes
@@ -151,7 +151,7 @@ class _Store:
         self.cluster, self.state = cluster, state
         ((result, self._output),) = state.due.items()
         (self._file,), self._warnings = result.files, list[str]()
-        self.name = temporaries.name_beside(os.path.join(os.getcwd(), self._file.path))
+        self.name = temporaries.name_beside(local.join(os.getcwd(), self._file.path))
         stack.callback(temporaries.remove, self.name)
         pictures, writer = lazy_pictures(worker, state, self._warnings), files.module_of(self._file.format)
         headers, options = [one.header for one in pictures], self._file.options(cluster.run.command.write)
