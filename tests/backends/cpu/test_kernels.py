@@ -81,7 +81,7 @@ def test_the_fused_kernel_equals_the_plain_ones_exactly(monkeypatch):
     monkeypatch.setattr(launch, "TILE_BYTES", 512)
     for seed in range(60):
         step, array = random_case(seed, "float32", "float32")
-        order = (X, Y) if launch.horizontal_first(step.tables[Y], step.tables[X]) else (Y, X)
+        order = (X, Y) if launch.is_horizontal_first(step.tables[Y], step.tables[X]) else (Y, X)
         plain = tuple(Sum({axis: step.tables[axis]}, step.dtype) for axis in order)
 
         np.testing.assert_array_equal(run(step, array), CpuBackend().run([plain], [array])[0])
