@@ -277,3 +277,13 @@ def test_a_plate_is_done_well_by_well(flags):
     assert validated("b.zarr", "HCS").ome_attributes.plate.name == "screen"
     assert tree("b.zarr/B/2/0") == tree("field.zarr")
     assert "a.zarr/A/1/0" in run("resize a.zarr -s 50% -o a.tif", status=1).output
+
+
+def test_levels_and_labels_stream_on_a_gpu(cuda):
+    labelled()
+
+    run("pyramid a.zarr --kind gaussian -o cpu.zarr")
+    run(f"pyramid a.zarr --kind gaussian --memory 30K --zarr-chunks 32x16 --device {cuda} -o gpu.zarr")
+
+    for image in ("", "/labels/cells"):
+        np.testing.assert_equal(levels(f"gpu.zarr{image}"), levels(f"cpu.zarr{image}"))

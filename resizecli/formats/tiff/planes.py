@@ -94,22 +94,25 @@ class Planes:
             self._decode_into(out.reshape(extent(region)), self.pages[page], region)
 
     def _decode_into(self, out: np.ndarray, page: Any, region: Region) -> None:
-        spans = [
-            range(part.start // step, (part.stop - 1) // step + 1)
-            for part, step in zip(region, (1, *self._segment), strict=False)
-        ]
+        spans = [_overlaps(part, step) for part, step in zip(region, (1, *self._segment), strict=False)]
         depths, downs, acrosses = self._counts
         decode = lzw.Decoder(self.key) if self.key.compression == COMPRESSION.LZW else self.key.decode
-        for sample, depth, down, across in itertools.product(*spans):
+        for overlaps in itertools.product(*spans):
+            (sample, depth, down, across), into, taken = zip(*overlaps, strict=True)
             index = ((sample * depths + depth) * downs + down) * acrosses + across
             segment = None
             if page.dataoffsets[index] and page.databytecounts[index]:
                 self._stream.seek(page.dataoffsets[index])
                 data = self._stream.read(page.databytecounts[index])
                 segment = decode(data, index, jpegtables=page.jpegtables, jpegheader=self.key.jpegheader)[0]
-            into, taken = [], []
-            for part, number, step in zip(region[1:4], (depth, down, across), self._segment, strict=True):
-                start, stop = max(part.start, number * step), min(part.stop, (number + 1) * step)
-                into.append(slice(start - part.start, stop - part.start))
-                taken.append(slice(start - number * step, stop - number * step))
-            out[sample - region[0].start, *into] = self.blank if segment is None else segment[*taken, region[4]]
+            out[into] = self.blank if segment is None else segment[*taken[1:], region[4]]
+
+
+def _overlaps(part: slice, step: int) -> list[tuple[int, slice, slice]]:
+    """For each strip or tile that part of an axis touches: its number, and their overlap within each of them."""
+    overlaps = []
+    for number in range(part.start // step, (part.stop - 1) // step + 1):
+        start, stop = max(part.start, number * step), min(part.stop, (number + 1) * step)
+        into, taken = (slice(start - origin, stop - origin) for origin in (part.start, number * step))
+        overlaps.append((number, into, taken))
+    return overlaps
