@@ -1,0 +1,208 @@
+"""Every guide, followed as written on small inputs, and every link of the manual."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from PIL import ExifTags, Image
+
+from resizecli.cli import cli
+from tests.shell import ENVIRONMENT, picture, size_of, tree
+
+ROOT = Path(__file__).parents[1]
+SAMPLES = ROOT / "sample_data"
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"^```(\w*) ?(\S*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+SETTING_UP = ("pip install ", "make demo", "make test")
+needs_make = pytest.mark.skipif(not shutil.which("make"), reason="make is not installed")
+
+
+@pytest.fixture(autouse=True)
+def in_a_fresh_folder(tmp_path, monkeypatch):
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    program = tmp_path / "resizecli"
+    program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m resizecli "$@"\n')
+    program.chmod(0o755)
+
+
+def shell(script, status=0, **environment):
+    environment |= {"PATH": f"{Path.cwd().parent}{os.pathsep}{os.environ['PATH']}", "MAKEFLAGS": ""}
+    result = subprocess.run(["sh", "-ec", script], env=ENVIRONMENT | environment, capture_output=True, text=True)
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def type_in(line):
+    """Run a line of a guide, in this process unless it needs a shell."""
+    command, _, redirected = line.partition(" > ")
+    program, *words = shlex.split(command, comments=True)
+    if program != "resizecli" or "|" in words:
+        if program != "resizecli" and not shutil.which(program):
+            pytest.skip(f"{program} is not installed")
+        shell(line)
+        return
+    result = CliRunner().invoke(cli, words, env={"RESIZECLI_DEVICE": "cpu", "MAKELEVEL": None}, catch_exceptions=False)
+    assert result.exit_code == 0, f"{line}\n{result.output}"
+    if redirected:
+        Path(redirected).write_bytes(result.stdout_bytes)
+
+
+def blocks(page):
+    return BLOCK.findall((ROOT / page).read_text())
+
+
+def follow(page, **names):
+    """Run the page's shell, make and Python blocks in order. A block that names a file is saved as that file."""
+    for kind, file, text in blocks(page):
+        if file:
+            Path(file).write_text(text)
+        elif kind == "python":
+            exec(text, names)
+        elif kind == "make":
+            Path("Makefile").write_text(text)
+            shell("make -j 2")
+        elif kind == "sh":
+            for line in text.replace("\\\n", "").splitlines():
+                if line and not line.startswith(SETTING_UP):
+                    type_in(line)
+    return names
+
+
+def sizes(folder):
+    return {name: size_of(f"{folder}/{name}") for name in tree(folder)}
+
+
+def photo(path, size, **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Image.open(SAMPLES / "photos/cat.jpg").resize(size).save(path, **options)
+
+
+def test_every_guide_has_a_test_here():
+    followed = set(re.findall(r'follow\("docs/guides/(.*?)"', Path(__file__).read_text()))
+
+    assert followed >= {page.name for page in (ROOT / "docs/guides").iterdir()}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    def prose(path):
+        return BLOCK.sub("", path.read_text())
+
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}, file
+
+
+def test_the_readme():
+    shutil.copytree(SAMPLES, "sample_data")
+
+    follow("README.md")
+
+    assert sizes("out/web") == {"cat.jpg": (400, 266), "coffee.jpg": (400, 267), "rocket.jpg": (400, 267)}
+
+
+def test_a_web_gallery():
+    photo("photos/a.jpg", (1000, 50)), photo("photos/trip/b #2.jpg", (500, 40))
+
+    follow("docs/guides/gallery.md")
+
+    stems = {"a-480": (480, 24), "a-960": (960, 48), "a-1000": (1000, 50)}
+    stems |= {"trip/b #2-480": (480, 38), "trip/b #2-500": (500, 40)}
+    expected = {f"{stem}.{suffix}": size for stem, size in stems.items() for suffix in ("avif", "jpg")}
+    assert sizes("web") == expected
+    offered = re.findall(r"web/(\S+) (\d+)w", Path("gallery.html").read_text())
+    assert {unquote(url): int(width) for url, width in offered} == {name: size[0] for name, size in expected.items()}
+    assert sizes("thumbs") == {"a.webp": (200, 200), "trip/b #2.webp": (200, 200)}
+
+
+def test_a_shop():
+    os.mkdir("supplier"), shutil.copy(SAMPLES / "patterns/flower.png", "supplier")
+    bordered = Image.new("RGB", (400, 240), "white")
+    bordered.paste(Image.open(SAMPLES / "photos/coffee.jpg").resize((240, 160)), (32, 48))
+    bordered.save("supplier/cup.jpg", quality=95)
+
+    follow("docs/guides/shop.md")
+
+    assert sizes("shop") == {"cup.jpg": (1600, 1600), "flower.jpg": (1600, 1600)}
+    assert max(map(len, tree("shop").values())) <= 200_000
+    left, _, right, _ = Image.open("shop/cup.jpg").convert("L").point(lambda value: value < 230).getbbox()
+    assert (left, right) == pytest.approx((80, 1520), abs=8)
+    assert Image.open("cutouts/cup.webp").getpixel((0, 0))[3] == 0
+    assert set(sizes("tiles").values()) == {(300, 400)}
+
+
+def test_a_phones_photos():
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation], exif[ExifTags.Base.ImageDescription] = 6, "a caption"
+    exif.get_ifd(ExifTags.IFD.GPSInfo)[ExifTags.GPS.GPSLatitude] = (48, 8, 0)
+    photo("phone/IMG_1.JPG", (3200, 80), exif=exif), photo("phone/small.png", (60, 40))
+    Path("phone/IMG_1.MOV").touch(), os.utime("phone/IMG_1.JPG", (1e9, 1e9))
+    small = Path("phone/small.png").read_bytes()
+
+    follow("docs/guides/phone.md")
+
+    def kept(path):
+        exif = Image.open(path).getexif()
+        return size_of(path), ExifTags.Base.ImageDescription in exif, bool(exif.get_ifd(ExifTags.IFD.GPSInfo))
+
+    assert kept("share/IMG_1.jpg") == kept("share-all/IMG_1.JPG.jpg") == ((51, 2048), False, False)
+    assert kept("private/IMG_1.JPG") == ((80, 3200), True, False)
+    assert kept("phone/IMG_1.JPG") == ((75, 3000), True, True)
+    assert os.path.getmtime("share/IMG_1.jpg") == os.path.getmtime("phone/IMG_1.JPG") == 1e9
+    assert Path("phone/small.png").read_bytes() == small
+
+
+@needs_make
+def test_make_pipes_and_ci():
+    picture("in.jpg", 120, 90), picture("photos/a.jpg", 1000, 50), picture("photos/trip/b.jpg", 500, 100)
+
+    follow("docs/guides/make.md")
+
+    assert sizes("thumbs") == {"a.webp": (256, 256), "trip/b.webp": (256, 256)}
+    assert list(tree("levels")) == ["0.png", "1.png", "2.png", "manifest.json"] and size_of("sharp.png") == (120, 90)
+    assert "resizecli" not in shell("make").stdout
+    assert list(tree("recent")) == ["a.jpg", "trip/b.jpg"] and size_of("small.png") == (200, 150)
+    assert [json.loads(line)["status"] for line in Path("report.jsonl").read_text().splitlines()] == ["skipped"] * 2
+
+
+@needs_make
+def test_make_j_on_a_cold_kernel_cache_and_a_failed_recipe_leaves_no_target(tmp_path):
+    picture("photos/a.jpg", 1000, 50), picture("photos/trip/b.jpg", 500, 100), picture("photos/c.jpg", 300, 300)
+    Path("photos/cut.jpg").write_bytes(Path("photos/c.jpg").read_bytes()[:3000])
+    Path("Makefile").write_text(next(text for _, _, text in blocks("docs/guides/make.md") if "THUMBS" in text))
+
+    errors = shell("make -k -j 4", status=2, RESIZECLI_CACHE_DIR=str(tmp_path / "cache")).stderr
+
+    assert "resizecli: photos/cut.jpg: " in errors and tree(tmp_path / "cache")
+    assert sizes("thumbs") == dict.fromkeys(["a.webp", "c.webp", "trip/b.webp"], (256, 256))
+    os.remove("photos/cut.jpg")
+    assert "resizecli" not in shell("make").stdout
+
+
+def test_pyramids():
+    shutil.copytree(SAMPLES, "sample_data")
+
+    follow("docs/guides/pyramids.md")
+
+    def detail(path, box=None):
+        return np.abs(np.diff(np.asarray(Image.open(path).convert("L").crop(box), float))).mean()
+
+    coffee, cat, eye = SAMPLES / "photos/coffee.jpg", SAMPLES / "photos/cat.jpg", (140, 85, 200, 145)
+    assert np.array_equal(Image.open("again.png"), Image.open(coffee))
+    assert detail("sharper.jpg") > 1.3 * detail(coffee)
+    assert detail("smoothed.png", eye) < 0.8 * detail(cat, eye)
+    assert size_of("blend.jpg") == size_of(coffee)
+    assert detail("sharp.jpg") > max(map(detail, (SAMPLES / "focus").iterdir()))
