@@ -142,10 +142,12 @@ VERSION_1 = {
     "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "300000\n",
     "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n",
 }
+THROTTLED = VERSION_2 | {"sys/fs/cgroup/jobs/memory.high": "max\n", "sys/fs/cgroup/jobs/7/memory.high": "4096\n"}
 
 
 @pytest.mark.parametrize(
-    ("files", "expected"), [(VERSION_2, (3, 1 << 20)), (VERSION_1, (3, 1 << 20)), ({}, (64, 4 << 20))]
+    ("files", "expected"),
+    [(VERSION_2, (3, 1 << 20)), (VERSION_1, (3, 1 << 20)), (THROTTLED, (3, 4096)), ({}, (64, 4 << 20))],
 )
 def test_a_containers_limits_count_as_the_machines(files, expected, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))

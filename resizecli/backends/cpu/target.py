@@ -30,8 +30,10 @@ class Target(NamedTuple):
 def current() -> Target:
     import llvmlite.binding as llvm
 
-    host = Target(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
-    choices = {"native": host, "baseline": Target("generic", "")}
+    # Every 64-bit Arm has NEON, but on macOS LLVM reports no features.
+    least = "+neon" if llvm.get_process_triple().startswith(("aarch64", "arm64")) else ""
+    host = Target(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten() or least)
+    choices = {"native": host, "baseline": Target("generic", least)}
     if all(map(host.has, AVX2_FEATURES)):
         choices["avx2"] = Target("x86-64-v3", ",".join(f"+{feature}" for feature in AVX2_FEATURES))
     name = os.environ.get(SETTING) or "native"

@@ -11,6 +11,7 @@ import time
 
 import numpy as np
 import pytest
+from llvmlite.binding import FeatureMap
 from click.testing import CliRunner
 
 import resizecli
@@ -165,3 +166,10 @@ def test_kernels_need_only_the_c_library(tmp_path):
         listing = subprocess.run(["nm", "-u", tmp_path / "kernel.o"], capture_output=True, text=True, check=True).stdout
 
         assert {line.split()[-1] for line in listing.splitlines()} <= {"memmove", "memcpy", "_GLOBAL_OFFSET_TABLE_"}
+
+
+def test_a_mac_has_neon_though_llvm_reports_no_features(monkeypatch):
+    monkeypatch.delenv(target.SETTING, raising=False)
+    monkeypatch.setattr("llvmlite.binding.get_process_triple", lambda: "arm64-apple-darwin24.0.0")
+    monkeypatch.setattr("llvmlite.binding.get_host_cpu_features", FeatureMap)
+    assert target.current.__wrapped__().has("neon")

@@ -108,6 +108,8 @@ def _rounded_product(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Valu
     native = {16: "llvm.x86.avx2.pmul.hr.sw", 32: "llvm.x86.avx512.pmul.hr.sw.512"}
     if target.current().has("ssse3"):
         native[8] = "llvm.x86.ssse3.pmul.hr.sw.128"
+    elif target.current().has("neon"):
+        native = {lanes: f"llvm.aarch64.neon.sqrdmulh.v{lanes}i16" for lanes in (4, 8)}
     if a.type.count in native:
         return call(builder, native[a.type.count], a.type, a, b)
     wide = ir.VectorType(I32, a.type.count)
