@@ -3,12 +3,13 @@ VENV ?= .venv
 RUN = $(VENV)/bin/python -m
 PYTEST = $(RUN) pytest -n auto --dist worksteal
 BACKEND_SUITE = $(PYTEST) -m 'not emulated' tests/backends/test_backends.py
+FOREIGN = UV=$(VENV)/bin/uv .ci/foreign-python
 # Where there is a GPU, the current Python is used as it is.
 GPU_RUN = PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m
 # Without bytecode, every process that a test starts would parse the whole package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-builds test-cuda lint test-gpu bench bench-gpu gpu-kit
+.PHONY: demo test test-builds test-cuda test-windows test-arm lint test-gpu bench bench-gpu gpu-kit
 
 demo: $(VENV)/base
 	$(RUN) resizecli resize sample_data/ -s 320 -o out/small/ --overwrite
@@ -29,6 +30,13 @@ test-builds: $(VENV)/dev
 
 test-cuda: $(VENV)/dev
 	$(PYTEST) --no-skips -m 'emulated or needs_cupy'
+
+# Under Wine and qemu. The first run of each installs them, and needs root or sudo.
+test-windows: $(VENV)/bin/uv
+	$(FOREIGN) windows -m pytest -p no:cacheprovider tests/test_windows.py
+
+test-arm: $(VENV)/bin/uv
+	$(FOREIGN) arm -m pytest --timeout 1800 -m 'not emulated' tests/backends/test_backends.py tests/backends/cpu/test_kernels.py
 
 lint: $(VENV)/dev
 	$(RUN) ruff check .
@@ -60,6 +68,9 @@ bench: $(VENV)/dev $(VENV)/bench .peers/ready
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/bin/uv: | $(VENV)/bin/python
+	$(RUN) pip install --quiet uv
 
 $(VENV)/base: pyproject.toml | $(VENV)/bin/python
 	$(RUN) pip install --quiet --editable .

@@ -18,7 +18,10 @@ assert sys.platform == "win32"
 
 _kernel, _security = (ctypes.WinDLL(name, use_last_error=True) for name in ("kernel32", "advapi32"))
 _kernel.CreateFileW.restype = ctypes.c_ssize_t
-_READ_AND_WRITE, _SHARE_ALL, _CREATE_NEW, _NORMAL, _ACCESS_LIST = 0xC0000000, 7, 1, 0x80, 4
+_READ_AND_WRITE, _READ_ATTRIBUTES, _SHARE_ALL = 0xC0000000, 0x80, 7
+_CREATE_NEW, _OPEN_EXISTING, _NORMAL, _FOLDERS_TOO = 1, 3, 0x80, 0x2000000
+_ACCESS_LIST = 4
+_TICKS_TO_1970 = 116444736 * 10**9
 _DEVICE = re.compile(r"(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[0-9¹²³])(?= *(\.|$))", re.IGNORECASE)
 
 
@@ -56,6 +59,17 @@ def islink(path: str) -> bool:
     with suppress(OSError, ValueError):
         return bool(os.readlink(path))
     return False
+
+
+def stat(path: str) -> os.stat_result:
+    """As on other systems, `st_ctime_ns` is the time of the last change. Python gives the time of creation."""
+    status, times = os.stat(path), (ctypes.c_int64 * 5)()  # FILE_BASIC_INFO
+    handle = _kernel.CreateFileW(path, _READ_ATTRIBUTES, _SHARE_ALL, None, _OPEN_EXISTING, _FOLDERS_TOO, None)
+    if handle != -1:
+        _kernel.GetFileInformationByHandleEx(wintypes.HANDLE(handle), 0, times, ctypes.sizeof(times))
+        _kernel.CloseHandle(wintypes.HANDLE(handle))
+    changed = 100 * (times[3] - _TICKS_TO_1970) if times[3] else status.st_ctime_ns  # FAT does not record it.
+    return os.stat_result(status, {"st_mtime_ns": status.st_mtime_ns, "st_ctime_ns": changed})
 
 
 def allowed_name(name: str) -> str:

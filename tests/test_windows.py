@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,16 @@ def test_a_list_of_files_is_read_as_windows_saves_it(encoding):
     Path("list.txt").write_bytes(f"in{os.sep}été.jpg\r\n".encode(encoding))
     run("resize -s 20 -o out --files-from list.txt")
     assert list(tree("out")) == ["été.jpg"]
+
+
+def test_an_edit_that_keeps_size_and_time_is_noticed():
+    picture("in/a.ppm")
+    run("resize in -s 20 -o out")
+    before = os.stat("in/a.ppm")
+    time.sleep(0.02)  # Times of files may advance only every 16 ms.
+    picture("in/a.ppm", seed=1)
+    os.utime("in/a.ppm", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert statuses("resize in -s 20 -o out") == {"out/a.ppm": "written"}
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif"])
@@ -106,6 +117,26 @@ def test_sources_may_be_on_another_drive():
     for status in ("written", "skipped"):
         assert statuses("resize -s 20 -o out --include coffee.*", photos) == {"out/coffee.jpg": status}
     assert "outside --root" in run("resize -s 20 -o out --root .", photos / "coffee.jpg", status=1).stderr
+
+
+@only_windows
+def test_an_in_place_journal_is_heeded_though_a_line_is_damaged():
+    picture("in/猫.jpg")
+    run("resize in -s 50% --in-place")
+    with open("in/.resizecli-in-place", "ab") as journal:
+        journal.write(b"2\t\xff\xfe\n")
+    assert statuses("resize in -s 50% --in-place") == {"in/猫.jpg": "skipped"}
+
+
+@only_windows
+def test_the_other_commands_take_backslashes():
+    pictures("in", 3, ".png")
+    run("blend in\\000.png in\\001.png --mask in\\002.png -o out\\blend.png")
+    run("fuse in\\*.png -o out\\fused.png")
+    run("resize in\\ --stack -s 50% -o out\\stack.tif")
+    assert list(tree("out")) == ["blend.png", "fused.png", "stack.tif"]
+    assert "out/blend.png" in spawn("info out\\*.png")[0]
+    assert "cpu" in spawn("devices")[0]
 
 
 @only_windows

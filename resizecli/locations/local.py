@@ -13,9 +13,9 @@ from resizecli.locations.base import Location
 
 # A path that is compared, taken apart or stored has only / for a separator. These keep it so.
 if sys.platform == "win32":
-    from resizecli.windows import abspath, as_typed, fsdecode, islink, join, normpath, realpath, relpath, slashed
+    from resizecli.windows import abspath, as_typed, fsdecode, islink, join, normpath, realpath, relpath, slashed, stat
 else:
-    from os import fsdecode  # noqa: F401
+    from os import fsdecode, stat  # noqa: F401
     from os.path import abspath, islink, join, normpath, realpath, relpath  # noqa: F401
 
     as_typed = slashed = str
@@ -44,7 +44,7 @@ class LocalFile(Location):
         return open(self.path, "rb", buffering=-1 if buffered else 0)
 
     def stamped(self) -> Self:
-        return type(self)(self.path, os.stat(self.path))
+        return type(self)(self.path, stat(self.path))
 
     def absolute(self) -> Self:
         moved = copy(self)
@@ -103,7 +103,7 @@ _KINDS = {S_IFREG: LocalFile, S_IFDIR: LocalFolder}
 
 def at(path: str) -> LocalFile:
     """Find the file or folder at a path, through any link."""
-    status = os.stat(path)
+    status = stat(path)
     return _KINDS.get(S_IFMT(status.st_mode), LocalStream)(path, status)
 
 

@@ -126,7 +126,7 @@ class OutputsBuilder(ScheduleBuilder):
         """Find the journal's line for an output that is up to date by sizes and times. Empty if it is not."""
         assert self.journal is not None
         try:
-            status = os.stat(path)
+            status = local.stat(path)
         except OSError:
             return ""
         name = name_of(self.journal.root, path)

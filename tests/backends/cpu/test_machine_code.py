@@ -11,8 +11,8 @@ import time
 
 import numpy as np
 import pytest
-from llvmlite.binding import FeatureMap
 from click.testing import CliRunner
+from llvmlite.binding import FeatureMap
 
 import resizecli
 from resizecli.api import arrays
