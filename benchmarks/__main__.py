@@ -11,7 +11,19 @@ from pathlib import Path
 import click
 import llvmlite.binding as llvm
 
-from benchmarks import arrays, compactness, folders, growth, host_time, large, page, publishing, streaming, sweep
+from benchmarks import (
+    arrays,
+    compactness,
+    folders,
+    growth,
+    host_time,
+    large,
+    oblique,
+    page,
+    publishing,
+    streaming,
+    sweep,
+)
 from benchmarks.inputs import PHOTO_FOLDER, Inputs
 from benchmarks.timing import Section
 from resizecli.backends.cpu import describe, target
@@ -46,6 +58,7 @@ ROWS = {
     "fresh": lambda _: host_time.cpu(),
     "planes": arrays.planes,
     "volumes": arrays.volumes_and_pyramids,
+    "oblique": oblique.oblique,
     "sweep": sweep.sweep,
     "formats": sweep.formats,
     "compactness": compactness.compactness,

@@ -7,6 +7,7 @@ from resizecli.errors import DeviceError, RequestError, ResizeError
 
 if TYPE_CHECKING:
     from resizecli.api.pyramids import Pyramid, blend, fuse, gaussian_pyramid, laplacian_pyramid, reconstruct
+    from resizecli.api.regridding import regrid
     from resizecli.api.resizing import crop, resize
     from resizecli.api.warming import warm
 
@@ -22,6 +23,7 @@ __all__ = [
     "gaussian_pyramid",
     "laplacian_pyramid",
     "reconstruct",
+    "regrid",
     "resize",
     "warm",
 ]
@@ -31,7 +33,7 @@ def __getattr__(name: str) -> Any:
     """Import the functions on first use, so that `--help` loads no array library."""
     if name not in __all__:
         raise AttributeError(f"module 'resizecli' has no attribute {name!r}")
-    module = {"resize": "resizing", "crop": "resizing", "warm": "warming"}.get(name, "pyramids")
+    module = {"resize": "resizing", "crop": "resizing", "warm": "warming", "regrid": "regridding"}.get(name, "pyramids")
     globals()[name] = getattr(import_module(f"resizecli.api.{module}"), name)
     return globals()[name]
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from resizecli.errors import RequestError
-from resizecli.ops.resize.parsing import Box, Fill, Range, parse_gravity, parse_margin
+from resizecli.ops.resize.parsing import Box, Fill, Range, parse_gravity, parse_margin, parse_range
 from resizecli.ops.resize.requests import DTYPES, Resize, StageKeywords, stages_for
 from resizecli.ops.resize.stretch import Edges
 
@@ -26,6 +26,7 @@ _NOT_PASSED_ON = {
     "range",
     "spacing",
     "spacing_unit",
+    "onto",
     "full_decode",
     "stages",
 }
@@ -38,6 +39,8 @@ def resize_from(**options: Any) -> Resize:
     for name, parse in (("gravity", parse_gravity), ("margin", parse_margin)):
         if options.get(name) is not None:
             options[name] = parse(str(options[name]))
+    if isinstance(options.get("filter"), tuple | list):  # One for each axis, in NumPy's order.
+        options["filter"] = ",".join(map(str, options["filter"][::-1]))
     return Resize(stages=stages_for(options), **{name: options[name] for name in options.keys() - STAGES})
 
 
@@ -137,8 +140,8 @@ def dtype(value: DTypeLike | None, arrays: list[Any]) -> str | None:
 def value_range(value: Any) -> Range | None:
     if value is None:
         return None
-    if isinstance(value, str) and value == "auto":
-        return "auto"
+    if isinstance(value, str) and (value == "auto" or "%" in value):
+        return parse_range(value)
     if not _is_sequence(value) or len(value) != 2:
-        raise RequestError(f"`range` is {value!r}", hint="give (lo, hi), or 'auto'")
+        raise RequestError(f"`range` is {value!r}", hint="give (lo, hi), 'auto', or percentiles as in '0.5%:99.5%'")
     return float(value[0]), float(value[1])

@@ -57,7 +57,7 @@ def resize(
     pixels: Array | Sequence[Array],
     shape: Sequence[int] | Sequence[Sequence[int]],
     *,
-    filter: str | None = None,
+    filter: str | Sequence[str] | None = None,
     down_filter: str | None = None,
     up_filter: str | None = None,
     cubic_a: float | None = None,
@@ -98,7 +98,7 @@ def resize(
         if stages:
             keywords.refuse_unknown("resize", stages.keys() - keywords.STAGES)
         options = _resizing(
-            filter=filter,
+            filter=tuple(filter) if isinstance(filter, list) else filter,
             down_filter=down_filter,
             up_filter=up_filter,
             cubic_a=cubic_a,

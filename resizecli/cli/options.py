@@ -17,7 +17,7 @@ from resizecli.errors import RequestError
 from resizecli.formats.catalog import PICTURE_FORMATS, format_for_suffix, split_suffix, suffix_for
 from resizecli.formats.options import Policy, ReadOptions, WriteOptions
 from resizecli.machine import parse_bytes
-from resizecli.ops.resize.parsing import parse_spacing, rgba_of
+from resizecli.ops.resize.parsing import parse_orientation, parse_positions, parse_spacing, rgba_of
 
 if TYPE_CHECKING:
     from resizecli.batch.commands.base import Command
@@ -131,6 +131,10 @@ reading = combine(
            help="Use the stored orientation, not EXIF's."),
     option("--page", group=READING, type=_INDEX, metavar="N", help="Take one page or frame, from 0."),
     option("--series", group=READING, type=_INDEX, metavar="N", help="Take one series, from 0."),
+    option("--select", group=READING, type=Parsed(parse_positions, "t=N,c=N"),
+           help="Take one position on these axes, from 0."),
+    option("--reorient", group=READING, type=Parsed(parse_orientation, "RAS"),
+           help="Permute and flip the voxel axes to run toward these sides. Nothing moves in world space."),
     option("--axes", group=READING, type=Parsed(str.upper, "AXES"), help="Override the file's axes, as in ZCYX."),
     option("--stack", group=READING, is_flag=True, help="Read a folder of slices as one volume."),
     option("--source-spacing", group=READING, type=Parsed(parse_spacing, "X[xYxZ]"),

@@ -1,6 +1,7 @@
 """The `resize` and `crop` commands."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -24,6 +25,25 @@ Builder = Callable[[Resize, Region | None], Request]  # Completes a request, wit
 GEOMETRY, FINISHING, FILTERING, VALUES = "Geometry", "Finishing", "Filtering", "Values"
 _TABLE = click.Path(exists=True, dir_okay=False)
 _FILTER = Choice(requests.FILTERS)
+
+_GEOMETRIES = ("sizes", "spacing", "roi", "rois", "crop", "trim", "trim_tolerance", "margin", "reorient")
+_NOT_WITH_REFERENCE = (
+    *_GEOMETRIES,
+    "fit",
+    "no_enlarge",
+    "gravity",
+    "gravities",
+    "like",
+    "coords",
+    "border",
+    "rounding",
+)
+
+
+class _Filters(Choice):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return ",".join([Choice.convert(self, name.strip(), param, ctx) for name in value.split(",")])
+
 
 _sizing = combine(
     option("-s", "--size", "sizes", group=EVERYDAY, multiple=True, type=Parsed(Size.parse, "SIZE"),
@@ -49,13 +69,15 @@ _resampling = combine(
            help="Pad every side with --fill, inside the size asked for."),
     option("--crop", group=GEOMETRY, type=Parsed(Box.parse, "WxH[+X+Y]"), help="Crop after resizing."),
     option("--spacing", group=GEOMETRY, type=Parsed(requests.parse_spacing, "X[xYxZ]"),
-           help="Instead of -s: a voxel size, as in 1mm or 0.5x0.5x2um.  [default unit: the file's]"),
+           help="Instead of -s: an exact voxel size, as in 1mm or 0.5x0.5x2um. --fit fill keeps the extent instead.  "
+                "[default unit: the file's]"),
     option("--normalized", group=GEOMETRY, is_flag=True, help="The table holds fractions of the picture's sides."),
     option("--fill", group=GEOMETRY, type=Parsed(requests.parse_fill, "VALUE"),
            help="For what lies outside the picture: a number, one for each channel, or a colour.  "
                 "[default: --background if given, or no-data, or 0]"),
-    option("--filter", group=FILTERING, type=_FILTER, metavar="NAME",
-           help=f"{', '.join(NAMES)}.  [default: lanczos; linear for measurements, such as scans and heights]"),
+    option("--filter", group=FILTERING, type=_Filters(requests.FILTERS), metavar="NAME",
+           help=f"{', '.join(NAMES)}; or one for each axis, as in cubic,cubic,nearest.  "
+                "[default: lanczos; linear for measurements, such as scans and heights]"),
     option("--labels", group=FILTERING, is_flag=True, help="For masks: keep ids and the palette, and invent no value."),
     option("--like", group=FILTERING, type=Choice(requests.LIKES), metavar="NAME",
            help=f"Reproduce another library: {', '.join(requests.LIKES)}."),
@@ -77,7 +99,7 @@ _resampling = combine(
     option("--dtype", group=VALUES, type=Choice(requests.DTYPES), metavar="TYPE",
            help="Change the type and keep the values: uint8, int16, float32 and so on."),
     option("--range", group=VALUES, type=Parsed(requests.parse_range, "LO:HI|auto"),
-           help="Map this span of values to the type's full span."),
+           help="Map this span of values to the type's full span. 0.5%:99.5% gives it as percentiles."),
     option("--clip", group=VALUES, is_flag=True, help="Hold results between the source's least and greatest values."),
 )  # fmt: skip
 
@@ -94,12 +116,16 @@ _resampling = combine(
         ("Product pictures, trimmed and padded, each within 200 kB",
          "resizecli resize in/ --trim -s 1600 --fit contain --margin 5% --background white --max-bytes 200k -o shop/"),
         ("A volume, to 1 mm voxels", "resizecli resize scan.nii.gz --spacing 1 -o iso.nii.gz"),
+        ("Each mask, onto the grid of its scan",
+         "resizecli resize masks/ --reference 'ct/{stem}.nii.gz' --labels -o aligned/"),
     ],
 )  # fmt: skip
 @_sizing
 @options.writing(several_formats=True)
 @options.max_bytes
 @_resampling
+@option("--reference", group=GEOMETRY, type=click.Path(readable=False), metavar="FILE",
+        help="Instead of -s: resample onto this file's grid, in world space. It may be a template.")  # fmt: skip
 @option("--roi", group=GEOMETRY, type=Parsed(Region.parse, "X0,Y0:X1,Y1"),
         help="Resize this region, in fractional pixel edges. A reversed pair flips.")  # fmt: skip
 @option("--rois", group=GEOMETRY, type=_TABLE, metavar="TABLE", help="A region for each file, from CSV or COCO JSON.")
@@ -110,7 +136,11 @@ def resize(**flags: Any) -> None:
 
     SOURCE is a file, a folder or - for standard input. Sizes are width first.
     """
-    if not any(flags[name] for name in ("sizes", "spacing", "roi", "rois", "crop", "trim", "trim_tolerance", "margin")):
+    if flags["reference"]:
+        if other := next(filter(flags.get, _NOT_WITH_REFERENCE), None):
+            flag = "--size" if other == "sizes" else "--" + other.replace("_", "-")
+            raise RequestError(f"--reference decides the whole grid, so {flag} cannot apply", "leave one of them out")
+    elif not any(map(flags.get, (*_GEOMETRIES, "select"))) and not re.search(r"\{[ztc][:}]", flags["output"] or ""):
         raise RequestError("no size is given", "pass -s, as in -s 800, -s 800x600 or -s 50%; -s 100% only converts")
     if flags["roi"] and flags["rois"]:
         raise RequestError("--roi and --rois both give the region", "give one of them")
@@ -158,7 +188,7 @@ def _crop(flags: Mapping[str, Any], resize: Resize, region: Region | None) -> Cr
 
 def _fill(flags: Mapping[str, Any], crops: bool) -> Any:
     """--background stands in for --fill, but only where something may be padded: a plain resize stays plain."""
-    pads = flags["fit"] == "contain" or crops or any(map(flags.get, ("margin", "crop", "border", "like")))
+    pads = flags["fit"] == "contain" or crops or any(map(flags.get, ("reference", "margin", "crop", "border", "like")))
     return flags["background"] if flags["fill"] is None and pads else flags["fill"]
 
 
@@ -177,6 +207,10 @@ def _execute(flags: Mapping[str, Any], table: str | None, build: Builder, crops:
         exceptions = read_gravities(flags["gravities"], flags["normalized"])
         sized |= {file: _sized({**flags, "gravity": gravity}, crops) for file, gravity in exceptions.items()}
     command = ResizeCommand(read=options.read_options(flags), write=options.write_options(flags))
+    if flags.get("reference"):
+        from resizecli.batch.commands.regrid_spec import RegridCommand
+
+        command = RegridCommand(read=command.read, write=command.write, reference=flags["reference"])
     if table is None:
         whole = {file: [it._replace(request=build(it.request, None)) for it in each] for file, each in sized.items()}
         options.execute(command, flags, whole if len(whole) > 1 else whole[EVERY_OTHER])

@@ -80,7 +80,11 @@ def open_source(source: Location, options: ReadOptions) -> Reader:
         if options.page is not None or options.series is not None or options.axes or options.source_spacing:
             from resizecli.formats.selection import select
 
-            return select(reader, options)
+            reader = select(reader, options)
+        if options.select or options.reorient:
+            from resizecli.formats import turning
+
+            reader = turning.apply(reader, options)
     except BaseException:
         reader.close()
         raise
@@ -164,13 +168,15 @@ def layout_of(header: Header, reader: Reader | None = None) -> Layout:
 def result_header(header: Header, outline: Outline) -> Header:
     """The header of a result: upright, and with its grid where the operation put it."""
     grid, metadata = header.grid, header.metadata
-    if grid:
+    if outline.grid:
+        grid = outline.grid
+    elif grid:
         grid = grid.upright(header.orientation, header.shape[-2], header.shape[-3]).moved(outline.scale, outline.offset)
     if header.transposed and metadata.dpi:
         metadata = replace(metadata, dpi=(metadata.dpi[1], metadata.dpi[0]))
     if header.transposed and metadata.aspect:
         metadata = replace(metadata, aspect=1 / metadata.aspect)
-    if metadata.xmp and _has_positions(metadata.xmp):
+    if metadata.xmp and outline.scale and _has_positions(metadata.xmp):
         from resizecli.formats.metadata import positions
 
         sizes = header.shape[-2:-4:-1], outline.shape[-2:-4:-1]

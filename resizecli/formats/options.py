@@ -13,6 +13,8 @@ class ReadOptions:
     axes: str | None = None
     page: int | None = None
     series: int | None = None
+    select: tuple[tuple[str, int], ...] | None = None  # Axes by letter, each with the one position to take.
+    reorient: str | None = None  # The sides that x, y and z are to run toward, as in RAS.
     stack: bool = False  # The source is a folder of slices.
     slices: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # Globs: those to include, and those to exclude.
     source_spacing: tuple[float, ...] | None = None

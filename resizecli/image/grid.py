@@ -1,5 +1,6 @@
 """Where samples lie in physical space."""
 
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +66,12 @@ class Grid(NamedTuple):
         for axis, (factor, shift) in enumerate(zip(scale, offset, strict=True)):
             to_source[axis, axis], to_source[axis, 3] = 1 / factor, (0.5 - shift) / factor - 0.5
         return Grid.of(np.array(self.affine) @ to_source, self.unit, self.known)
+
+
+def closest_axes(directions: np.ndarray) -> tuple[int, ...]:
+    """For each row of a 3 x 3 matrix, a column of its own, chosen so that these are the largest in their columns."""
+    cosines = abs(directions) / np.linalg.norm(directions, axis=0)
+    return max(permutations(range(3)), key=lambda order: cosines[range(3), order].sum())
 
 
 def is_invertible(affine: np.ndarray) -> bool:

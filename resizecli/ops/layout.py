@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from resizecli.image.grid import TRANSPOSING
+from resizecli.image.grid import TRANSPOSING, Grid
 
 
 class Layout(NamedTuple):
@@ -60,3 +60,4 @@ class Outline(NamedTuple):
     notes: tuple[str, ...] = ()  # For the user, each said once a run.
     nodata: float | None = None  # The result's. None leaves it as the source declares it.
     filter: str = ""  # For the user: what samples the axes that are resized.
+    grid: Grid | None = None  # The result's, where the request states it. At an angle, there is no scale or offset.

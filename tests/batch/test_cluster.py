@@ -194,6 +194,19 @@ def test_a_gzipped_scan_goes_to_one_worker_and_not_out_in_blocks(staffed):
     assert tree("spread") == tree("local")
 
 
+def test_a_worker_finds_the_reference_of_each_source(staffed):
+    for name, shape in (("a", (8, 8, 8)), ("ref/a", (5, 6, 7))):
+        Path("ref").mkdir(exist_ok=True)
+        np.save(f"{name}.npy", np.arange(np.prod(shape), dtype=np.uint16).reshape(shape))
+        run(f"resize {name}.npy --source-spacing {10 / shape[0]} -s 100% -o {name}.nii")
+    regrid = "resize a.nii --reference ref/{stem}.nii"
+    run(f"{regrid} -o local.zarr")
+
+    spawn(f"{regrid} -o spread.zarr {staffed.flags()}")
+
+    assert tree("spread.zarr") == tree("local.zarr")
+
+
 def test_a_blend_finds_all_its_inputs(staffed):
     pictures(".", 3, ".png")
     blend = "blend 000.png 001.png --mask 002.png"

@@ -72,6 +72,13 @@ def test_naming_a_former_default_does_not_repeat_old_work_in_place(parse):
     assert old <= keys.Keys(command).of_version_1(request)
 
 
+@pytest.mark.parametrize("command", ["resize a.nii", "crop a.nii --box 9x9"])
+@pytest.mark.parametrize("now", ["1.5 --fit fill --filter lanczos --metadata safe", "1.5x1.5x1.5mm"])
+def test_a_spacing_of_the_former_meaning_is_not_done_again_in_place(parse, command, now):
+    before, after = (parse(f"{command} --spacing {spacing}") for spacing in ("1.5", now))
+    assert keys.Keys(before[0]).of_version_1(before[1]) & keys.Keys(after[0]).of_version_1(after[1])
+
+
 SPELLINGS = [
     ["-s 50%", "-s 50.0%", "-s 50%x50%", "-s 50%x", "-s 50% --fit inside", "-s 50%!", "-s 50% --filter lanczos3"],
     ["-s 50%x25%", "-s 50%x25% --fit fill"],
@@ -109,7 +116,7 @@ def test_every_flag_reaches_a_field():
 
     records = [Selection, Settings, ReadOptions, WriteOptions]
     read_by_name = {"quiet", "verbose", "sizes", "rois", "boxes", "normalized", "a"}
-    read_by_name |= {"trim", "trim_tolerance", "sharpen", "gravities", "format"}
+    read_by_name |= {"trim", "trim_tolerance", "sharpen", "gravities", "format", "reference"}
     own = {"resize": [Resize], "crop": [Resize, Crop], "pyramid": [PyramidRequest], "blend": [PyramidRequest]}
     commands = {kind.__name__.removesuffix("Command").lower(): [kind] for kind in Command.__subclasses__()}
     for name in ("resize", "crop", "pyramid", "reconstruct", "blend", "info"):

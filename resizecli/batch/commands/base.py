@@ -28,6 +28,10 @@ class Command:
         """Whether a result has several files even under a plain name. The schedule then reads headers to name them."""
         return False
 
+    def companion(self) -> str | None:
+        """A template for one more input of each source. Requests carry its path, and it may be a source itself."""
+        return None
+
     def inputs(self, source: str) -> Sequence[str]:
         """Other files that the results depend on. No output may replace one, and a change to one redoes the work."""
         return ()

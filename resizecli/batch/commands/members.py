@@ -100,11 +100,11 @@ def _images(
 
 def _labels(handler: Handler, members: Members, path: str, image: _Image, request: NamedRequest) -> _Image:
     command, cut, wanted = handler.command, cast(Plan, ()), image.reader.headers[0]
-    handler = replace(
-        command, read=replace(command.read, nodata=None, labels=True), write=command.write.for_labels()
-    ).handler()
+    select = tuple(each for each in command.read.select or () if each[0] != "C")  # Labels serve every channel.
+    read = replace(command.read, nodata=None, labels=True, select=select)
+    handler = replace(command, read=read, write=command.write.for_labels()).handler()
     if request.request:
-        request = NamedRequest(_for_labels(request.request))
+        request = NamedRequest(_for_labels(request.request), companion=request.companion)
     stored = handler.open(locate(os.path.join(members.root, path)), request)
     reader, own = _alone(stored), stored.headers[0]
     tables, shape = {}, list(own.shape)

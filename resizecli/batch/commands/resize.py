@@ -28,6 +28,7 @@ from resizecli.ops.resize.routine import Scene
 from resizecli.ops.routine import Routine, together
 
 SQUARED_NOTE = "its pixels are not square, so the size is of the picture as displayed, and the result's are square"
+_SLICED = frozenset(ResizeCommand.part_fields)
 
 
 class Resizer(Handler[ResizeCommand, Reader]):
@@ -52,26 +53,30 @@ class Resizer(Handler[ResizeCommand, Reader]):
             scenes.append(Scene(asked, layout))
             sources.append(header)
         result = Result([OutputFile(format, [])], _Rendering(()), 0)
-        describe = partial(self._describe, sources, notes)
+        describe = partial(self._describe, sources, notes, fields & _SLICED)
         describe(result, tuple(scenes))
         if len(reader.reductions) > 1 and layout.nodata is None and layout.default_filter() == "lanczos":
-            result.may_cascade = cascade.is_plain(asked)
+            result.may_cascade = cascade.is_plain(asked) and _SLICED.isdisjoint(fields)
         if scaling.stages and scaling.stages[0].chooses:
             result.revise, result.unchanged = describe, False
             result.memory *= 2  # A trimmed picture may fill more of its box than the whole one.
         return result
 
-    def _describe(self, sources: list[Header], notes: list[str], result: Result, scenes: tuple[Scene, ...]) -> None:
-        """Make the result that of these scenes, one for each of the source's pictures."""
-        (file,), outlines = result.files, list(map(routine.outline, scenes))
+    def _describe(
+        self, sources: list[Header], notes: list[str], sliced: frozenset[str], result: Result, scenes: tuple[Scene, ...]
+    ) -> None:
+        """Make the result that of these scenes, one for each of the source's pictures. `sliced` are axes' fields."""
+        file, outlines = result.files[0], list(map(routine.outline, scenes))
         file.headers = list(map(files.result_header, sources, outlines))
         file.check_pixels(self.command.read.max_pixels)
-        files.check(file.format, file.headers, self.command.write)
         file.scale, file.offset = outlines[0].scale, outlines[0].offset
         file.notes = notes + [note for outline in outlines for note in outline.notes] + [Detail(outlines[0].filter)]
         result.compute, result.memory = _Rendering(scenes), 2 * pixel_bytes(file.headers)
         result.max_reduction = min(outline.max_reduction for outline in outlines)
-        result.unchanged = file.scale[0] == 1 and all(map(routine.keeps_every_pixel, scenes))
+        result.unchanged = file.scale[:1] == (1,) and all(map(routine.keeps_every_pixel, scenes))
+        if sliced:
+            import_module(f"{__package__}.slices").split(result, sliced)
+        files.check(file.format, file.headers, self.command.write)
 
     def outline_for_naming(self, reader: Reader, request: NamedRequest, format: str, fields: frozenset[str]) -> Result:
         result = self.outline(reader, request, format, fields)

@@ -17,6 +17,7 @@ class ResizeCommand(Command):
     """`resize` and `crop`, which differ only in their requests."""
 
     handler_name = "resize.Resizer"
+    part_fields = ("z", "t", "c")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,7 @@ from resizecli.batch.schedule.claims import Claims
 from resizecli.batch.schedule.earlier import EarlierOutputs
 from resizecli.batch.schedule.job import EVERY_OTHER, Job, NamedRequest, Output
 from resizecli.batch.schedule.keys import Keys
+from resizecli.batch.schedule.naming import Template
 from resizecli.batch.schedule.sources import IMAGE_SUFFIXES, Finder, Found, Source
 from resizecli.batch.settings import Selection, Settings
 from resizecli.errors import ResizeError
@@ -44,6 +45,7 @@ class ScheduleBuilder(ABC):
         self.schedule, self.keys, self.earlier = Schedule(), Keys(command), EarlierOutputs(journal)
         self.in_shard = True  # Of the source in hand.
         self.inputs: dict[str, tuple[Location, ...]] = {}  # The other inputs of each source that has any.
+        self._companion = Template.of_input(text) if (text := command.companion()) else None
         self._table = requests if isinstance(requests, Mapping) else {}
         self._unmatched = set(self._table) - {EVERY_OTHER}
         self.table_sources: list[Source] = []  # Every source of a run that has a table, with or without rows.
@@ -68,7 +70,7 @@ class ScheduleBuilder(ABC):
         common = None if isinstance(self.requests, Mapping) else [self._keyed(self.requests)]
         finder = Finder(selection, command.read.stack, command.source_suffixes or IMAGE_SUFFIXES, self.earlier)
         found: Iterable[Found] = finder.find()
-        if command.read.stack or type(command).inputs is not Command.inputs:
+        if self._companion or command.read.stack or type(command).inputs is not Command.inputs:
             found = self._with_inputs(found)
 
         position = -1
@@ -84,6 +86,9 @@ class ScheduleBuilder(ABC):
                 position += 1
                 self.in_shard = position % shares == share
             for requests in jobs:
+                if self._companion:
+                    path = os.path.join(os.getcwd(), self._companion.beside(source))
+                    requests = self._keyed([request._replace(companion=path) for request, _ in requests])
                 self.add(source, requests)
 
         if self._unmatched and share == 0 and not (selection.include or selection.exclude):
@@ -146,12 +151,14 @@ class ScheduleBuilder(ABC):
         for source in found:
             try:
                 if isinstance(source, Source):
-                    self._note_inputs(source.location)
+                    self._note_inputs(source.location, [self._companion.beside(source)] if self._companion else [])
                 checked.append(source)
             except (OSError, ResizeError) as error:
                 assert isinstance(source, Source)
                 checked.append(Outcome.failure(source.location.path, None, error))
         others = {os.path.normpath(each.path) for inputs in self.inputs.values() for each in inputs}
+        if self._companion:
+            return checked
         return [
             source
             for source in checked
@@ -160,8 +167,8 @@ class ScheduleBuilder(ABC):
             or os.path.normpath(source.location.path) not in others
         ]
 
-    def _note_inputs(self, source: Location) -> None:
-        paths = self.command.inputs(source.path)
+    def _note_inputs(self, source: Location, more: list[str]) -> None:
+        paths = [*self.command.inputs(source.path), *more]
         for path in paths:
             refuse_url(path)
         # If one is missing, the command says so when it opens the source.

@@ -14,6 +14,7 @@ from resizecli.batch.schedule.keys import hash_of
 from resizecli.batch.schedule.sources import Source
 from resizecli.batch.settings import Selection, Settings
 from resizecli.errors import RequestError
+from resizecli.locations import local
 from resizecli.locations.local import LocalFile, as_prefix, prefix_of
 
 _DONE_OTHERWISE = "it was already resized in place like this, with other options; -s 100% applies only those"
@@ -76,7 +77,8 @@ class InPlaceBuilder(ScheduleBuilder):
         self._version_1: dict[str, set[str]] = {}
 
     def key(self, request: NamedRequest) -> str:
-        return hash_of(f"{self.keys.work(request)}{self.settings.metadata_given}")
+        companion = local.whole(request.companion) if request.companion else None
+        return hash_of(f"{self.keys.work(request)}{self.settings.metadata_given}{companion.stamp if companion else ''}")
 
     def add(self, source: Source, requests: Keyed) -> None:
         file = source.location

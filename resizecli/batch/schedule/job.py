@@ -16,6 +16,7 @@ class NamedRequest(NamedTuple):
     fields: Mapping[str, str] = {}  # For templates: size, index, name.
     page: int | None = None  # Requests for different pages go to different jobs.
     source_size: tuple[int, int] | None = None  # The width and height that a table says the source has.
+    companion: str = ""  # The absolute path that `Command.companion` gives for this source.
 
 
 class Output(NamedTuple):

@@ -35,7 +35,8 @@ def _options_of(it: Any) -> Spelled:
         case ReadOptions():  # `max_pixels` changes no result.
             return {"labels": it.labels or None, "orient": _unless(True, it.orient), "axes": it.axes, "page": it.page,
                     "series": it.series, "stack": it.stack or None, "slices": _unless(((), ()), it.slices),
-                    "source_spacing": it.source_spacing, "source_unit": it.source_unit, "nodata": it.nodata}
+                    "source_spacing": it.source_spacing, "source_unit": it.source_unit, "nodata": it.nodata,
+                    "select": it.select, "reorient": it.reorient}
         case WriteOptions():
             return {"quality": it.quality, "qualities": it.qualities or None, "max_bytes": it.max_bytes,
                     "lossless": it.lossless or None, "progressive": it.progressive or None,
@@ -53,7 +54,7 @@ def _options_of(it: Any) -> Spelled:
                     "full_decode": it.full_decode or None, "labels": it.labels or None,
                     "margin": it.margin, "stages": it.stages or None,
                     "linear_light": it.linear_light or None, "dtype": it.dtype, "range": it.range,
-                    "clip": it.clip or None, "spacing_unit": it.spacing_unit}
+                    "clip": it.clip or None, "spacing_unit": it.spacing_unit, "onto": it.onto}
         case Crop():
             return {"box": it.box, "corners": it.corners, "region": it.region, "gravity": it.gravity,
                     "overhang": it.overhang, "fill": it.fill, "canvas": it.canvas, "resize": it.resize}
@@ -72,7 +73,7 @@ def _options_of(it: Any) -> Spelled:
     own = vars(it).get  # A command.
     return {"read": it.read, "write": it.write, "request": own("request"), "preview": own("preview"),
             "gains": own("gains") or None, "b": own("b"), "mask": own("mask"),
-            "others": own("others"), "by": _unless("exposure", own("by"))}
+            "reference": own("reference"), "others": own("others"), "by": _unless("exposure", own("by"))}
 # fmt: on
 
 
@@ -91,7 +92,8 @@ _spell_inner: Callable[[Any, bool], Spelled] = lru_cache(maxsize=64)(spell)
 
 def _drop_defaults(given: Spelled) -> None:
     for name in given.keys() & {"filter", "down_filter", "up_filter", "border"}:
-        given[name] = ALIASES.get(given[name], given[name])
+        each = [ALIASES.get(one, one) for one in given[name].split(",")]
+        given[name] = ",".join(each if len(set(each)) > 1 else each[:1])
     if "stages" in given:
         given["stages"] = tuple((stage.name, *stage.values) for stage in given["stages"])
     defaults: Spelled = {"margin": (0, False), "overhang": "error", "gravity": "centre"}
@@ -165,7 +167,8 @@ class Keys:
         from hashlib import blake2b  # It would add 2 ms to every start.
 
         commands, requests = [self._as_typed], [named.request and spell(named.request, canonical=False)]
-        if self.step(named):
+        requests += (spaced := _former_spacings(requests[0] or {}))
+        if spaced or self.step(named):
             plain_write = {name: value for name, value in self._as_typed["write"].items() if name != "metadata"}
             commands += [{**self._as_typed, "write": write} for write in (plain_write, {})]
         if isinstance(named.request, Resize) and (size := (canonical := spell(named.request)).get("size")):
@@ -177,6 +180,22 @@ class Keys:
                     requests.append({**canonical, "size": spell(Size.parse(typed), canonical=False)})
         texts = (f"{_text(one, repr)}{_text(other, repr)}{named.page}" for one in commands for other in requests)
         return {blake2b(text.encode("utf-8", "surrogateescape")).hexdigest()[:20] for text in texts}
+
+
+def _former_spacings(request: Spelled) -> list[Spelled]:
+    """The ways in which a request with --spacing may have been typed, before it gained the options of its upgrade.
+
+    Its result then only came near that spacing, and would now be resampled a second time.
+    """
+    if "resize" in request:
+        return [{**request, "resize": each} for each in _former_spacings(request["resize"])]
+    steps = request.get("spacing", ())
+    spellings = [steps[:1] * count for count in (1, 2, 3)] if len(set(steps)) == 1 else [steps] * bool(steps)
+    return [
+        {name: value for name, value in request.items() if name not in (*added, "spacing_unit")} | {"spacing": each}
+        for added in ((), ("fit",), ("filter",), ("fit", "filter"))
+        for each in spellings
+    ]
 
 
 def _only_geometry(request: Spelled) -> Spelled:

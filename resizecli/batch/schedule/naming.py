@@ -14,9 +14,9 @@ from resizecli.formats.catalog import FOLDER_SUFFIXES, format_for_suffix, split_
 from resizecli.locations import refuse_url
 from resizecli.locations.local import as_prefix
 
-FIELDS = ("dir", "stem", "file", "ext", "size", "width", "height", "index", "name", "level")
+FIELDS = ("dir", "stem", "file", "ext", "size", "width", "height", "index", "name", "level", "z", "t", "c")
 _ALWAYS = frozenset({"dir", "stem", "file", "ext", "width", "height"})
-_FROM_HEADERS = frozenset({"width", "height", "level"})
+_FROM_HEADERS = frozenset({"width", "height", "level", "z", "t", "c"})
 _PRINTF = re.compile(r"%(s|d|0\dd)(?![A-Za-z0-9])")
 _TOKEN = re.compile(r"(\{\{|\}\}|\{\w*(?::0?\d)?\}|[{}])")
 
@@ -42,6 +42,24 @@ class Template:
                 self._pattern += _escape(token[0] if self.fields and token in ("{{", "}}") else token)
         self.root = as_prefix(_tidy(os.path.dirname(self._pattern[:start].format())))
         self._pattern = self._pattern.replace(".{ext}", "{suffix}")  # A source may have no suffix.
+
+    @classmethod
+    def of_input(cls, text: str) -> "Template":
+        """For a file that goes with each source. The name of a file that exists is taken as it is."""
+        refuse_url(text)
+        template = cls(text)
+        if template.fields and os.path.lexists(text):
+            template._pattern, template.fields = _escape(text), frozenset()
+        elif not os.path.lexists(text):
+            hint = "name a file, or use {dir}, {stem}, {file} and {ext} of each source, as in 'ct/{stem}.nii.gz'"
+            if wrong := [*template.unknown, *sorted(template.fields - {"dir", "stem", "file", "ext"})]:
+                raise RequestError(f"{{{wrong[0]}}} in {text} is not a field of a source", hint)
+            if not template.fields:
+                raise RequestError(f"{text} does not exist", hint)
+        return template
+
+    def beside(self, source: Source) -> str:
+        return source.stem.join(self.around_stem(source.place.folder, source.suffix, {"file": "\0" + source.suffix}))
 
     def around_stem(self, folder: str, suffix: str, fields: Mapping[str, str]) -> list[str]:
         """Return the path in pieces, for a source's stem to join. Sources of one folder and suffix share them."""
@@ -98,7 +116,7 @@ class Destination:
             self._fix_suffix(out, suffix)
         elif not template.fields:
             template = Template(os.path.join(_escape(out), mirror))
-        elif re.search(r"\{(stem|file|name|index|level)", last):
+        elif re.search(r"\{(stem|file|name|index|level|[ztc][:}])", last):
             template = template if "{ext}" in last else Template(out + ".{ext}")
         else:
             rest = [name for name in mirror.split("/") if name.strip("{}") not in template.fields]

@@ -163,7 +163,10 @@ def _grid(found: Any, notes: list[str]) -> Grid | None:
 
 
 def _record(found: Any, grid: Grid | None) -> NiftiRecord:
-    to_qform = found.get_qform() @ np.linalg.inv(grid.affine) if grid and found["qform_code"] else None
+    to_qform = None
+    # Forms that differ only by their rounding are one, or that rounding would show in an exact spacing.
+    if grid and found["qform_code"] and not np.allclose(found.get_qform(), grid.affine, rtol=1e-6, atol=1e-6):
+        to_qform = found.get_qform() @ np.linalg.inv(grid.affine)
     return NiftiRecord(
         **{name: found[name].item() for name in (*_KEPT, *_SLICE_TIMING, "qform_code", "sform_code")},
         intent_name=found["intent_name"].item().decode("latin-1"),

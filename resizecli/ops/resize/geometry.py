@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from resizecli.errors import RequestError
 from resizecli.ops.layout import Layout
 from resizecli.ops.resize.parsing import MAX_LENGTH, Gravity, Margin
-from resizecli.ops.resize.requests import Box, Crop, Region, Resize, Size
+from resizecli.ops.resize.requests import Box, Crop, Onto, Region, Resize, Size
 from resizecli.sampling.presets import Preset
 
 _NAMES, _EXTENTS = "xyz", ("wide", "high", "deep")
@@ -64,6 +64,8 @@ def lay_out(crop: Crop | None, resize: Resize, preset: Preset, layout: Layout, h
         _fit(axes, resize.size, resize, preset, layout)
     elif resize.spacing:
         _space(axes, resize.spacing, resize, layout)
+    elif resize.onto:
+        _place_on_grid(axes, resize.onto)
     if resize.margin and not resize.size:
         _pad(axes, _margin_width(resize.margin, [axis.total for axis in axes[:2]]))
     if resize.crop:
@@ -230,6 +232,8 @@ def _space(axes: list[Axis], targets: tuple[float, ...], resize: Resize, layout:
     known = list(layout.spacing)
     if layout.transposed:
         known[:2] = known[1], known[0]
+    # Other libraries, and other rules for coordinates, can only stretch one extent onto another.
+    keeps_extent = resize.fit == "fill" or resize.like or resize.coords not in (None, "half-pixel")
     if len(targets) == 1:
         targets *= 3 if len(axes) == 3 and axes[2].length > 1 else 2
     for name, axis, spacing, target in zip(_NAMES, axes, known, targets, strict=False):
@@ -249,6 +253,39 @@ def _space(axes: list[Axis], targets: tuple[float, ...], resize: Resize, layout:
         axis.resampled = True
         # Files hold spacing in float32, which would leave a half just short.
         axis.scale_to(_whole(abs(axis.hi - axis.lo) * float(f"{factor:.7g}")))
+        reached = axis.total / abs(axis.hi - axis.lo)
+        if not (keeps_extent or math.isclose(reached, factor, rel_tol=1e-6 if reached == 1 else 2**-25)):
+            centre, half = (axis.lo + axis.hi) / 2, (axis.hi - axis.lo) / 2 * reached / factor
+            axis.lo, axis.hi = centre - half, centre + half
+
+
+def _place_on_grid(axes: list[Axis], onto: Onto) -> None:
+    """The outputs whose centres lie in the source are sampled, and the others are fill."""
+    for i, (axis, total) in enumerate(zip(axes, onto.lengths, strict=True)):
+        axis.resampled = True
+        axis.scale_to(total)
+        if onto.oblique:  # No table will be made, but the choice of a filter rests on the factor.
+            axis.hi = total * (onto.footprint(i) or 1)
+            continue
+        *slopes, origin = onto.matrix[i]
+        middle = origin + 0.5 + sum(slope * (n - 1) / 2 for slope, n in zip(slopes, onto.lengths, strict=False))
+        lo, hi = (_snapped(middle + side * slopes[i] * total / 2) for side in (-1, 1))
+        step = (hi - lo) / total or slopes[i]
+        at_start, at_end = ((edge - lo) / step - 0.5 for edge in (0, axis.length))
+        ends = (math.ceil(at_start), math.ceil(at_end)) if step > 0 else (at_end // 1 + 1, at_start // 1 + 1)
+        first, stop = (int(min(max(end, 0), total)) for end in ends)
+        if first >= stop:
+            axis.lo, axis.hi, axis.rows = lo, lo + total * step, range(0)
+            continue
+        axis.lo, axis.hi = lo + first * step, lo + stop * step
+        axis.scale_to(stop - first)
+        axis.frame(-first, total)
+
+
+def _snapped(edge: float) -> float:
+    """Files round their grids, so an edge that is very near a simple fraction is taken to be on it."""
+    simple = round(edge * 4) / 4
+    return simple if abs(edge - simple) < 2e-4 + 1e-6 * abs(edge) else edge
 
 
 def _crop_result(axes: list[Axis], box: Box, gravity: Gravity | None, preset: Preset, pads: bool) -> None:

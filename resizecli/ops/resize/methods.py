@@ -3,6 +3,7 @@
 import numpy as np
 
 from resizecli.backends.plan import Precision
+from resizecli.errors import RequestError
 from resizecli.ops.resize.requests import ALIASES, Resize
 from resizecli.sampling.coordinates import Span
 from resizecli.sampling.presets import Preset
@@ -22,8 +23,12 @@ def methods_for(
     recipe = "float64" if preset.passes == "pillow" and source == np.uint16 else preset.nearest
     centres = "exact" if precision == "float64" or fixed_point else preset.centres
     methods = []
-    for span in spans:
-        name = _filter(resize, preset, span, spans)
+    named = (resize.filter or preset.filter).split(",")
+    if 1 < len(named) < len(spans):
+        hint = "give one for each of x, y and z, as in cubic,cubic,nearest"
+        raise RequestError(f"there are 2 filters, {resize.filter}, but 3 axes are resampled", hint=hint)
+    for span, given in zip(spans, named * 3, strict=False):
+        name = _filter(resize, preset, given, span, spans)
         own_grid = name == "nearest" and not resize.roi and preset.nearest_coords
         coords = resize.coords or own_grid or preset.coords
         rounding = resize.rounding or preset.rounding or ("floor" if coords == "asymmetric" else "half-up")
@@ -36,11 +41,11 @@ def methods_for(
     return methods
 
 
-def _filter(resize: Resize, preset: Preset, span: Span, spans: list[Span]) -> str:
+def _filter(resize: Resize, preset: Preset, given: str, span: Span, spans: list[Span]) -> str:
     if resize.labels:
         return "nearest"
     shrinks = span.outputs < abs(span.hi - span.lo)
-    name = (resize.down_filter if shrinks else resize.up_filter) or resize.filter or preset.filter
+    name = (resize.down_filter if shrinks else resize.up_filter) or given
     name = ALIASES.get(name, name)
     if not preset.stand_ins:
         return name

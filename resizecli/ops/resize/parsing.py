@@ -3,14 +3,14 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
 from resizecli.errors import RequestError
 
 MAX_LENGTH = 2**31 - 1  # Tables index with 32 bits.
 
 Fill = tuple[float, ...] | str  # One number, one for each channel, or a colour's name.
-Range = tuple[float, float] | Literal["auto"]
+Range = tuple[float, float] | str  # Two values, "auto", or percentiles as in "0.5%:99.5%".
 Gravity = str | tuple[float, float]  # One of GRAVITIES, or a focal point as fractions of the width and the height.
 Margin = tuple[float, bool]  # A width, and whether it is a percentage.
 
@@ -223,10 +223,31 @@ def rgba_of(name: str) -> tuple[int, ...]:
 def parse_range(text: str) -> Range:
     if text.lower() == "auto":
         return "auto"
-    ends = _numbers(text, ":")
+    in_percent = re.fullmatch(rf"{_NUMBER}%:{_NUMBER}%", _plain(text))
+    ends = _numbers(text.replace("%", "") if in_percent else text, ":")
     if len(ends) != 2:
-        raise RequestError(f"cannot read {text!r} as a range", hint="write LO:HI, such as 0:4095, or auto")
-    return ends[0], ends[1]
+        hint = "write LO:HI, such as 0:4095; two percentiles, such as 0.5%:99.5%; or auto"
+        raise RequestError(f"cannot read {text!r} as a range", hint=hint)
+    if in_percent and (max(ends) > 100 or ends[0] == ends[1]):
+        raise RequestError(f"{text} is no range of percentiles", hint="give two different ones, from 0% to 100%")
+    return "{}%:{}%".format(*ends) if in_percent else (ends[0], ends[1])
+
+
+def parse_orientation(text: str) -> str:
+    letters = text.strip().upper()
+    if sorted(letters.translate(str.maketrans("LPI", "RAS"))) != sorted("RAS"):
+        hint = "name the sides that x, y and z run toward, with R or L, A or P, and S or I, as in RAS or LPS"
+        raise RequestError(f"cannot read {text!r} as an orientation", hint=hint)
+    return letters
+
+
+def parse_positions(text: str) -> tuple[tuple[str, int], ...]:
+    """Axes by their capital letters, each with an index."""
+    parts = "".join(text.split()).upper().split(",")
+    if not all(re.fullmatch(r"[A-WZ]=\d{1,18}", part) for part in parts) or len({p[0] for p in parts}) < len(parts):
+        hint = "give each axis once, with a position from 0, as in t=3,c=0; for x and y, use crop"
+        raise RequestError(f"cannot read {text!r} as positions", hint=hint)
+    return tuple(sorted((part[0], int(part[2:])) for part in parts))
 
 
 def parse_spacing(text: str) -> tuple[tuple[float, ...], str | None]:

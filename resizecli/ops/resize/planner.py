@@ -71,6 +71,8 @@ def plan(request: Request, layout: Layout, reduction: int = 1, extrema: values.E
     job = _resolve(request, layout)
     if job.layout != layout:
         return channels.widen(layout, job.layout), *plan(request, job.layout, reduction, extrema)
+    if job.resize.onto and job.resize.onto.oblique:
+        return _at_an_angle(job, extrema)
     flips = placement.FLIPS[layout.orientation]
     parts: list[placement.AxisTables] = []
     for axis, span, method, flipped in zip(job.axes, job.spans, job.methods, flips, strict=False):
@@ -114,6 +116,27 @@ def _converting(
         return *_filled(before, job, source), *_sums(tables, job, dtype, job.nodata)
     converted = values.conversion(resize, layout, Convert(dtype, scale, offset, nodata=(math.nan, new)), working)
     return *_filled(before, job, source), *_sums(tables, job, working, job.nodata and (old, math.nan)), *converted
+
+
+def _at_an_angle(job: _Resolved, extrema: values.Extrema | None) -> Plan:
+    """Values are converted first, since the fill is of the result's type."""
+    from resizecli.ops.resize import onto  # Only another grid needs it.
+
+    resize, layout, dtype, nodata = job.resize, job.layout, job.outline.dtype, job.nodata
+    assert resize.onto
+    filters, steps = any(method.filter != "nearest" for method in job.methods), Plan()
+    white = values.full_span(dtype if resize.range else layout.dtype)[1]
+    if dtype != layout.dtype or values.is_mapped(resize, layout):
+        working = channels.summing_type(layout.dtype, dtype) if filters else dtype
+        convert = Convert(working, *values.mapping(resize, layout, extrema), nodata=nodata or NAN_STAYS)
+        steps, bounds = values.conversion(resize, layout, convert, layout.dtype), values.bounds(resize, layout, None)
+        if not filters or _with_fill(bounds, job) != bounds:
+            steps = _clipped(steps, job, working, bounds)
+        layout, nodata = layout._replace(dtype=working), nodata and (nodata[1], nodata[1])
+    fill = np.zeros(layout.shape[CHANNELS], dtype) if job.fill is None else job.fill
+    steps += onto.steps(resize, layout, job.methods, dtype, fill, nodata, white)
+    bounds = _with_fill(values.bounds(resize, job.layout, extrema), job)
+    return _clipped(steps, job, dtype, bounds) if filters else steps
 
 
 def _clipped(steps: Plan, job: _Resolved, dtype: np.dtype, bounds: values.Extrema) -> Plan:
@@ -193,6 +216,8 @@ def _resolve(request: Request, layout: Layout) -> _Resolved:
     if layout.origin != "array" and not resize.like:
         resamples_depth = len(axes) == 3 and axes[2].resampled and axes[2].length > 1
         preset = preset._replace(filter=layout.default_filter(resamples_depth))
+    if (oblique := bool(resize.onto and resize.onto.oblique)) and preset.filter == "lanczos":
+        preset = preset._replace(filter="cubic")
     dtype, nodata = values.result_type(resize, layout), values.nodata_for(resize, layout)
     precision = _precision(resize, preset, layout, dtype)
     spans = [Span(len(axis.window), axis.scaled, axis.lo, axis.hi) for axis in axes]
@@ -205,7 +230,10 @@ def _resolve(request: Request, layout: Layout) -> _Resolved:
     methods += [_COPY] * (len(axes) - len(resampled))
     if crop or resize.roi:
         overhang.check(layout, axes, spans, methods)
-    if _is_wide_integer(dtype) and not all(map(copies, spans, methods)):
+    if oblique:
+        _check_oblique(resize, methods)
+    filters = any(it.filter != "nearest" for it in methods) if oblique else not all(map(copies, spans, methods))
+    if filters and _is_wide_integer(dtype):
         raise RequestError(
             f"{dtype} values cannot be filtered without losing precision",
             hint="pass --labels or --filter nearest to copy them, or --dtype float64 to filter them",
@@ -219,18 +247,31 @@ def _resolve(request: Request, layout: Layout) -> _Resolved:
     for position, axis in zip((X, Y, layout.depth_axis or 0), axes, strict=False):
         shape[position] = axis.total
     scale, offset = zip(*map(_movement, axes, spans, methods), strict=True)
-    needs_extrema = values.maps_by_extrema(resize, layout) or (resize.clip and not all(map(copies, spans, methods)))
+    needs_extrema = values.maps_by_extrema(resize, layout) or (resize.clip and filters)
     if resize.size and len(axes) == 3 and not axes[2].resampled and axes[2].total > 1:
         notes.append(DEPTH_NOTE)
     if nodata and str(nodata[0]) != str(nodata[1]):
         notes.append(f"the no-data value {nodata[0]:.10g} is {nodata[1]:.10g} in the result")
-    reduction = 1 if crop or needs_extrema or nodata else max_reduction(resize, layout, spans, methods)
+    reduction = 1 if crop or oblique or needs_extrema or nodata else max_reduction(resize, layout, spans, methods)
     names = " and ".join({method.filter: None for method in methods[: len(resampled)]})
     promise = Outline(
         tuple(shape), dtype, scale, offset, reduction, needs_extrema, tuple(notes), nodata[1] if nodata else None, names
     )
+    if resize.onto:
+        promise = promise._replace(
+            grid=resize.onto.grid, scale=() if oblique else scale, offset=() if oblique else offset
+        )
     fills = values.fill_for(fill, resize, layout, nodata)
     return _Resolved(layout, resize, preset, axes, spans, methods, precision, fills, nodata, promise)
+
+
+def _check_oblique(resize: Resize, methods: list[Method]) -> None:
+    others = {method.filter for method in methods} - {"nearest", "linear", "cubic"}
+    if others or resize.linear_light:
+        raise RequestError(
+            f"the grids are at an angle, where {min(others, default='--linear-light')} cannot be used",
+            hint="use nearest, linear or cubic" if others else "leave it out",
+        )
 
 
 def _for_labels(resize: Resize) -> Resize:

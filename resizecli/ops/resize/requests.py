@@ -56,6 +56,13 @@ _CHOICES = {
 def _check_choices(request: "Request") -> None:
     for name, value in vars(request).items():
         if value is not None and name in _CHOICES and value not in _CHOICES[name]:
+            if (
+                name == "filter"
+                and isinstance(value, str)
+                and value.count(",") < 3
+                and {*value.split(",")} <= {*FILTERS}
+            ):
+                continue
             raise RequestError(f"unknown {name} {value!r}", hint=f"choose from {', '.join(_CHOICES[name])}")
 
 
@@ -66,6 +73,19 @@ class Stage(NamedTuple):
     values: tuple[float, ...] = ()
     chooses: bool = False  # It comes first, and decides from the whole source, exactly decoded, what the result shows.
     resizes: bool = False  # Its choice may change the size of the result.
+
+
+class Onto(NamedTuple):
+    """Another grid. The source's axes are already in the order that lies nearest to its own."""
+
+    lengths: tuple[int, ...]
+    matrix: tuple[tuple[float, ...], ...]  # 3 x 4, from the index of one of its samples to the source's.
+    oblique: bool
+    grid: Any = None  # As the result is to state it.
+
+    def footprint(self, axis: int) -> float:
+        """How far one of its samples extends along this axis of the source."""
+        return math.hypot(*(slope for slope, n in zip(self.matrix[axis], self.lengths, strict=False) if n > 1))
 
 
 class StageKeywords(TypedDict, total=False):
@@ -79,6 +99,8 @@ class StageKeywords(TypedDict, total=False):
 def stages_for(options: Mapping[str, Any]) -> tuple[Stage, ...]:
     """The stages that these flags or keywords ask for, in the order in which they run."""
     stages = []
+    if isinstance(span := options.get("range"), str) and "%" in span:
+        stages.append(Stage("percentiles", tuple(map(float, span.replace("%", "").split(":"))), chooses=True))
     if (tolerance := options.get("trim_tolerance")) is not None or options.get("trim"):
         hint = "give a percentage from 0 to below 100, such as 10"
         values = _values("--trim-tolerance", 5 if tolerance is None else tolerance, [(0, 99.99)], hint)
@@ -112,6 +134,7 @@ class Resize:
     size: Size | None = None
     spacing: tuple[float, ...] | None = None
     spacing_unit: str | None = None  # None is the file's own.
+    onto: Onto | None = None  # Instead of a size, and of all other geometry.
     fit: str | None = None
     gravity: Gravity | None = None
     margin: Margin | None = None
@@ -119,7 +142,7 @@ class Resize:
     no_enlarge: bool = False
     crop: Box | None = None
     roi: Region | None = None
-    filter: str | None = None
+    filter: str | None = None  # One name, or one for each axis with commas between them.
     down_filter: str | None = None
     up_filter: str | None = None
     cubic_a: float | None = None
@@ -167,7 +190,7 @@ class Resize:
             self._check_labels()
 
     def _check_labels(self) -> None:
-        for name in (self.filter, self.down_filter, self.up_filter):
+        for name in (*(self.filter or "nearest").split(","), self.down_filter, self.up_filter):
             if name not in (None, "nearest"):
                 raise RequestError(
                     f"--labels samples with nearest, but the filter is {name}, which would invent values",

@@ -52,7 +52,9 @@ class Stretch(NamedTuple):
 
 def stretch_for(options: Resize, layout: Layout) -> Stretch | None:
     """For arrays like this one in all but their lengths; None if the options ask for more than a stretch."""
-    if options != Resize(fit="fill", **{name: getattr(options, name) for name in _ALLOWED}):
+    if options != Resize(fit="fill", **{name: getattr(options, name) for name in _ALLOWED}) or "," in str(
+        options.filter
+    ):
         return None
     rank = len(layout.shape) - 1
     request, small = (

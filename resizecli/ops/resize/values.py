@@ -77,7 +77,7 @@ def is_mapped(resize: Resize, layout: Layout) -> bool:
 
 def maps_by_extrema(resize: Resize, layout: Layout) -> bool:
     if resize.range or resize.dtype is None or (resize.dtype == layout.dtype and not layout.calibration):
-        return resize.range == "auto"
+        return isinstance(resize.range, str)
     (least, greatest), (low, high) = _real(limits(layout.dtype), layout.calibration), _room(resize, layout)
     return least < low or greatest > high
 
@@ -91,7 +91,7 @@ def mapping(resize: Resize, layout: Layout, extrema: Extrema | None) -> tuple[fl
         extrema = _real(extrema, layout.calibration)
         if not resize.range:
             _check_room(extrema, resize, layout)
-    span = extrema if resize.range == "auto" else resize.range
+    span = extrema if isinstance(resize.range, str) else resize.range
     if resize.range is None or span is None:
         return slope, intercept
     black, white = full_span(dtype)
