@@ -1,4 +1,4 @@
-"""One line of a journal. docs/files.md gives the format."""
+"""One line of a journal. docs/journal.md gives the format."""
 
 import json
 import re
