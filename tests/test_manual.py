@@ -10,8 +10,10 @@ import sys
 from pathlib import Path
 from urllib.parse import unquote
 
+import nibabel
 import numpy as np
 import pytest
+import tifffile
 from click.testing import CliRunner
 from PIL import ExifTags, Image
 
@@ -206,3 +208,49 @@ def test_pyramids():
     assert detail("smoothed.png", eye) < 0.8 * detail(cat, eye)
     assert size_of("blend.jpg") == size_of(coffee)
     assert detail("sharp.jpg") > max(map(detail, (SAMPLES / "focus").iterdir()))
+
+
+def test_medical_scans():
+    affine = nibabel.affines.from_matvec(np.diag([-0.75, -0.75, 3]), (20, 30, -9))
+    mask = np.zeros((40, 40, 6), np.uint8)
+    mask[24:36, 22:34, 2:4] = 3  # Toward the patient's left and back.
+    volumes = {"scans": np.where(mask, 40, -900).astype(np.int16), "masks": mask}
+    for folder, voxels in volumes.items():
+        os.mkdir(folder)
+        image = nibabel.Nifti1Image(voxels, affine)
+        image.header.set_xyzt_units("mm")
+        image.to_filename(f"{folder}/a.nii.gz")
+    os.symlink("ct-masks", "predictions")
+
+    follow("docs/guides/scans.md")
+
+    scan, moved, fixed, native = (nibabel.load(f"{name}/a.nii.gz") for name in ("ct", "ct-masks", "fixed", "native"))
+    assert np.array_equal(scan.affine[:3, :3], 1.5 * np.eye(3)) and np.array_equal(scan.affine, moved.affine)
+    assert np.array_equal(scan.get_fdata() > -430, moved.get_fdata() == 3)
+    assert (fixed.shape, fixed.dataobj[0, 0, 0]) == ((96, 96, 64), -1000)
+    assert np.array_equal(native.dataobj, mask) and np.array_equal(native.affine, affine)
+    middle = Image.open("slices/a/006.png")
+    assert middle.getbbox() == (12, 11, 18, 17) and middle.getpixel((15, 14)) == pytest.approx(127.5, abs=0.5)
+
+
+def test_microscopy():
+    zarr = pytest.importorskip("zarr")
+    cells = np.random.default_rng(0).integers(0, 4096, (4, 2, 40, 40), dtype=np.uint16)
+    description = {"axes": "ZCYX", "spacing": 1, "unit": "um"}
+    tifffile.imwrite("cells.tif", cells, imagej=True, resolution=(4, 4), metadata=description)
+    os.mkdir("slices"), shutil.copy(ROOT / "tests/faults/aperio-j2k.svs", "slide.svs")
+    for z in range(1, 12):
+        tifffile.imwrite(f"slices/z{z}.tif", np.full((32, 64), 100 * z, np.uint16))
+
+    follow("docs/guides/microscopy.md")
+
+    assert tifffile.imread("half.tif").shape == (4, 2, 20, 20)
+    for name, shape in {"cubic.ome.tif": (8, 2, 20, 20), "stack.ome.tif": (22, 16, 32)}.items():
+        with tifffile.TiffFile(name) as stack:
+            assert (stack.series[0].shape, stack.series[0].dtype) == (shape, np.uint16)
+            assert re.findall(r'PhysicalSize[XYZ]="([\d.]+)"', stack.ome_metadata) == ["0.5"] * 3
+    assert (np.diff(tifffile.imread("stack.ome.tif")[:, 0, 0].astype(int)) > 0).all()
+    assert sizes("planes") == {f"0{z}.png": (40, 40) for z in range(4)}
+    assert zarr.open_group("cells.ome.zarr")["1"].shape == (2, 4, 20, 20)
+    with tifffile.TiffFile("slide.ome.tif") as slide:
+        assert [level.shape[0] for level in slide.series[0].levels[:3]] == [512, 256, 128]
