@@ -93,6 +93,22 @@ class Inputs:
 
         return self._folder("scans", count, ".nii.gz", write)
 
+    def dicom(self, count: int) -> Path:
+        """That scan as folders of uncompressed slices, each with the header of a real CT."""
+        import pydicom  # The tests import this module, and may lack it.
+
+        def write(_: int, path: Path) -> None:
+            voxels = np.asarray(nibabel.load(self.scans(1) / "000000.nii.gz").dataobj).T
+            made = pydicom.dcmread(Path(pydicom.__file__).parent / "data/test_files/CT_small.dcm")
+            del made.PixelPaddingValue
+            path.mkdir()
+            for at, plane in enumerate(voxels):
+                made.set_pixel_data((plane + 1024).astype(np.uint16), "MONOCHROME2", 12)
+                made.PixelSpacing, made.ImagePositionPatient = [0.8, 0.8], [0, 0, 2 * at]
+                made.save_as(path / f"IM{at * 37 % len(voxels):04}")
+
+        return self._folder("dicom", count, "", write)
+
     def enlarged(self, name: str, height: int, width: int, **saving: object) -> Path:
         import pyvips  # The tests import this module, and may lack it.
 

@@ -94,11 +94,11 @@ def memory(inputs: Inputs) -> Section:
     return _joined([_thumbnail(f"100 MP {each.suffix} into 1000", each, 1000, out, charted=False) for each in sources])
 
 
-def scans(inputs: Inputs) -> Section:
-    source, out = inputs.scans(6), inputs.scratch / "out"
+def scans(inputs: Inputs, label: str = "scans") -> Section:
+    source, out = inputs.scans(6) if label == "scans" else inputs.dicom(4), inputs.scratch / "out"
     ours = [RESIZECLI, "resize", source, "--spacing", "1.5mm", "--filter", "linear", "--device", "cpu", "-q", "-o", out]
     theirs = [find_spec("SimpleITK") and sys.executable, SCRIPTS / "scans.py", source, out, 1.5]
-    return _race("scans", out, {OURS: ours, "SimpleITK": theirs})
+    return _race(label, out, {OURS: ours, "SimpleITK": theirs})
 
 
 def fusion(inputs: Inputs) -> Section:

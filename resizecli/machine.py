@@ -10,6 +10,14 @@ from functools import cache
 _UNITS = "BKMGT"
 
 
+def cache_folder() -> str:
+    if chosen := os.environ.get("RESIZECLI_CACHE_DIR"):
+        return chosen
+    import platformdirs
+
+    return platformdirs.user_cache_dir("resizecli")
+
+
 def cpu_count(root: str = "") -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min([count, *_cpu_quotas(root)])

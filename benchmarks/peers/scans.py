@@ -1,4 +1,4 @@
-"""scans.py SOURCE OUT SPACING: resample a folder of scans with SimpleITK, with a process for each core."""
+"""scans.py SOURCE OUT SPACING: resample a folder of scans or series with SimpleITK, with a process for each core."""
 
 import multiprocessing
 import os
@@ -10,7 +10,9 @@ source, out, spacing = sys.argv[1], sys.argv[2], float(sys.argv[3])
 
 
 def resample(name: str) -> None:
-    image = sitk.ReadImage(f"{source}/{name}")
+    path = f"{source}/{name}"
+    image = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(path) if os.path.isdir(path) else path)
+    name = name.removesuffix(".nii.gz") + ".nii.gz"
     size = [round(length * step / spacing) for length, step in zip(image.GetSize(), image.GetSpacing(), strict=True)]
     grid = image.GetOrigin(), [spacing] * 3, image.GetDirection()
     sitk.WriteImage(sitk.Resample(image, size, sitk.Transform(), sitk.sitkLinear, *grid), f"{out}/{name}")

@@ -85,6 +85,9 @@ FORMATS = {row.name: row for row in (
     # These have their mark far in, after bytes that may look like the start of any format below.
     Format("mrc", "MRC", (".mrc", ".mrcs"), "voxels.mrc", rb"(?!.{344}n\+1).{208}MAP[ \0][D\x11\0]",
            reads_regions=True, writes_regions=True, colors=None, volumes=True, raw_suffixes=(".mrc", ".mrcs")),
+    Format("dicom", "DICOM", (".dcm", ".dicom", ".ima"), "dicom.reader",
+           rb".{128}DICM|\x08\0[\0\x05\x08]\0(UL|CS|[^\0]\0\0\0)", extra="dicom", writable=False, reads_regions=True,
+           colors=None, volumes=True, gathers="dicom.series", by_content=True, result_suffix=".nii.gz"),
     Format("gif", "GIF", (".gif",), "gif", rb"GIF8[79]a",
            dtypes=_EIGHT, colors=("gray", "rgb", "palette"), frames=True, carries=("xmp", "aspect", "text"),
            quantises=True, max_side=65535),

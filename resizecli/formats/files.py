@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
@@ -126,8 +127,20 @@ def _open_folder(folder: Location, options: ReadOptions) -> Reader:
     for row in FOLDER_FORMATS:
         if not folder.listing().keys().isdisjoint(row.markers):
             return module_of(row.name).open_reader(folder, options)
+    for row in (row for row in PICTURE_FORMATS if row.by_content):  # An option may name the folder of a series.
+        inside = map(folder.child, sorted(name for name in folder.listing() if name[0] != "."))
+        if own := [file for file in inside if file.is_file and _format_of(file) is row]:
+            found = [*import_module(f"resizecli.formats.{row.gathers}").gather(own)]
+            if len(series := [each for each in found if each not in own] or found) != 1:
+                raise FormatError(f"this folder holds {len(series)} {row.title} series", "give a folder that holds one")
+            return _open(series[0], options)
     known = " or ".join(row.title for row in FOLDER_FORMATS)
     raise FormatError(f"this folder is no {known} store", "pass --stack to read its slices as one volume")
+
+
+def _format_of(file: Location) -> Format | None:
+    with closing(Content(source=file)) as content:
+        return recognise(content.head)
 
 
 def _check_size(header: Header, max_pixels: int) -> None:

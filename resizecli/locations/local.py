@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy
 from stat import S_IFDIR, S_IFMT, S_IFREG
 from typing import Any, BinaryIO, Self
@@ -114,6 +114,11 @@ def whole(path: str) -> LocalFile | None:
         return found.stamped() if found.is_folder else found
     except OSError:
         return None
+
+
+def files_of(source: Location) -> Sequence[Location]:
+    """The members of a FileSet, or else the source itself."""
+    return getattr(source, "members", (source,))
 
 
 def as_prefix(folder: str) -> str:

@@ -20,10 +20,6 @@ class FileSet(Location):
         self.size, self.modified = sum(each.size for each in members), max(each.modified for each in members)
 
     @property
-    def files_read(self) -> Sequence[Location]:
-        return self.members
-
-    @property
     def stamp(self) -> str:
         return xxh3_64_hexdigest(" ".join([each.stamp for each in self.members]).encode())
 

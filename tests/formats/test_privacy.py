@@ -11,8 +11,10 @@ from base64 import b64decode
 from contextlib import suppress
 from pathlib import Path
 
+import mrcfile
 import nibabel
 import numpy as np
+import pydicom
 import pytest
 import tifffile
 import zarr
@@ -32,6 +34,7 @@ LISTED = {
     *(f"iptc{number}" for number in (55, 60, 62, 63, 80, 110, 116)),
     *("xmprights", "xmplicensorurl", "pngAuthor", "pngCopyright", "pngSource", "pngDisclaimer"),
     *("omename", "omedate", "omechannel", "omefluor", "zarrname", "zarrchannel", "niftiintent"),
+    *("nrrdsegment", "samp"),
 }
 EXIF_TEXT = (0x10D, 0x10E, 0x10F, 0x110, 0x11D, 0x131, 0x132, 0x13B, 0x13C, 0x8298, *range(0x9C9B, 0x9CA0), 0xC000)
 PHOTO_TEXT = (0x9003, 0x9004, 0x9010, 0x9011, 0x9012, 0x927C, 0x9286, 0x9290, 0x9291, 0x9292, 0xA004, 0xA420)
@@ -141,9 +144,40 @@ def make_zarr(path):
     group.create_array("0", shape=(2, 16, 16), dtype="u1", attributes={"b": mark("b")})
 
 
+def make_nrrd(path):
+    lines = [f"{name}: {mark(name[:4])}" for name in ("content", "# a comment", "sample units")]
+    lines += [f"{name}:={mark('pair')}" for name in ("patient", "modality", "DWMRI_b-value", mark("key"))]
+    lines += [f"{name}: " + f'"{mark(name[-6:].strip())}" ' * 3 for name in ("labels", "units", "space units")]
+    lines += [f"Segment0_Name:={mark('nrrdsegment')}", f"kinds: domain domain {mark('kind')}", "space dimension: 3"]
+    lines += ["type: uchar", "dimension: 3", "sizes: 16 16 4", "space directions: (1,0,0) (0,1,0) (0,0,1)"]
+    path.write_bytes("\n".join(["NRRD0005", *lines, "encoding: raw\n\n"]).encode() + bytes(1024))
+
+
+def make_metaimage(path):
+    lines = [f"{name} = {mark(name[:4])}" for name in ("Comment", "Name", "Modality", "DistanceUnits", mark("key"))]
+    lines += ["NDims = 3", "DimSize = 16 16 4", "ElementType = MET_UCHAR", "ElementDataFile = LOCAL\n"]
+    path.write_bytes("\n".join(lines).encode() + bytes(1024))
+
+
+def make_mrc(path):
+    with mrcfile.new(path, np.zeros((4, 16, 16), "i2")) as made:
+        made.add_label(mark("label"))
+        made.set_extended_header(np.frombuffer(mark("extended").encode(), "V1"))
+
+
+def make_dicom(path):
+    made = pydicom.dcmread(Path(pydicom.__file__).parent / "data/test_files/MR_small.dcm")
+    for element in made:
+        if element.VR in ("PN", "LO", "SH", "LT", "ST"):
+            element.value = mark("dicom")
+    made.PixelRepresentation = 0
+    made.save_as(path)
+
+
 SOURCES = {
     "a.jpg": make_jpeg, "a.png": make_png, "a.tif": make_tiff, "imagej.tif": make_imagej, "a.ome.tif": make_ome,
-    "shaped.tif": make_shaped, "a.nii": make_nifti, "a.ome.zarr": make_zarr,
+    "shaped.tif": make_shaped, "a.nii": make_nifti, "a.ome.zarr": make_zarr, "a.nrrd": make_nrrd,
+    "a.mha": make_metaimage, "a.mrc": make_mrc, "a.dcm": make_dicom,
 } | {f"a.{name}": make_by_our_writer for name in ("webp", "avif", "heic", "jxl", "gif", "pnm")}  # fmt: skip
 
 
@@ -167,7 +201,7 @@ def marks_in(folder):
 def test_only_listed_fields_reach_a_result(name, policy):
     SOURCES[name](Path(name))
     is_flat = len(decode(name).header.shape) == 3
-    suffixes = ["tif", "ome.tif", "nii.gz", "ome.zarr", "npy"]
+    suffixes = ["tif", "ome.tif", "nii.gz", "ome.zarr", "npy", "nrrd", "mhd"] + ["mrc"] * (name != "a.ome.tif")
     suffixes += ["jpg", "png", "webp", "avif", "heic", "jxl", "gif", "bmp", "ppm"] * is_flat
     common = f"{name} --metadata {policy} -o"
     run(f"resize -s 100% {common} out/same/")
@@ -179,7 +213,9 @@ def test_only_listed_fields_reach_a_result(name, policy):
 
     found = marks_in("out")
 
-    if policy == "all":  # Or the search would prove nothing.
+    if name == "a.dcm":
+        assert not found
+    elif policy == "all":  # Or the search would prove nothing.
         assert found - LISTED or name in ("a.ome.zarr", "shaped.tif")
     else:
         assert found <= (LISTED if policy == "safe" else set())

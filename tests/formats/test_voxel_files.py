@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import itertools
+import os
 from pathlib import Path
 
 import mrcfile
@@ -13,7 +14,7 @@ import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
 from tests.formats.test_mutations import ARRAYS, faults_in, read_all
-from tests.shell import run
+from tests.shell import run, statuses, tree
 from tests.volumes import halved, load, noise
 
 SUFFIXES = ("nrrd", "nhdr", "mha", "mhd", "nii.gz")
@@ -181,6 +182,64 @@ def test_mrc_with_its_axes_in_another_order_and_stacks():
     expected = [[0, 1, 0, 0], [0, 0, 2, 0], [3, 0, 0, -6], [0, 0, 0, 1]]
     np.testing.assert_allclose([load(path)[0][0].grid.affine for path in ("a.mrc", "out/a.mrc")], [expected] * 2)
     assert load("out/a.mrcs")[0][0].axes == "IYXS"
+
+
+@pytest.mark.parametrize("name", ["../other.raw", "{here}/other.raw", "link.raw"])
+def test_a_header_may_not_point_outside_its_folder(name):
+    scan("in/good.mhd")
+    Path("other.raw").write_bytes(VOXELS.tobytes())
+    os.symlink("../other.raw", "in/link.raw")
+    name = name.format(here=os.getcwd())
+    Path("in/a.mhd").write_text(Path("in/good.mhd").read_text().replace("good.raw", name))
+    nrrd("in/b.nhdr", f"data file: {name}", data=b"")
+
+    assert run("resize in -s 50% -o out/", status=1).stderr.count("outside the header's folder") == 2
+    assert set(tree("out")) == {"good.mhd", "good.raw"}
+
+
+def test_a_data_file_is_an_input_and_an_output():
+    scan("in/a.mhd")
+    scan("in/b.nhdr")
+    names = ["out/a.mhd", "out/a.raw", "out/b.nhdr", "out/b.raw.gz"]
+    command = "resize in -s 50% -o out/ --prune"
+    assert statuses(command, "-n") == dict.fromkeys(names, "planned")
+    assert "passed over" not in run(command).stderr
+    assert statuses(command) == dict.fromkeys(names, "skipped")
+
+    Path("in/a.raw").write_bytes(VOXELS[::-1].tobytes())
+    os.remove("out/b.raw.gz")
+    assert statuses(command) == dict.fromkeys(names, "written")
+
+    Path("out/a.raw").write_bytes(b"somebody's own")
+    assert "out/a.raw exists" in run(command, status=1).stderr
+    os.remove("in/b.nhdr")
+    run(command, "--overwrite")
+    assert set(tree("out")) == {"a.mhd", "a.raw"}
+    assert "is the input in/a.raw" in run("resize in/a.mhd -s 50% -o in/a.MHD", status=2).stderr
+    assert "--in-place cannot" in run("resize in -s 50% --in-place", status=1).stderr
+
+
+def test_a_failure_leaves_the_old_pair_and_never_a_mixed_one(monkeypatch):
+    scan("a.mha")
+    run("resize a.mha -s 50% -o out/b.mhd")
+    before, rename = tree("out"), os.replace
+    Path("cut.mha").write_bytes(Path("a.mha").read_bytes()[:-9])
+    assert "cut short" in run("resize cut.mha -s 75% -o out/b.mhd", status=1).stderr
+    assert tree("out") == before
+
+    monkeypatch.setattr(os, "replace", lambda old, new: rename(old, "missing/" * new.endswith(".mhd") + new))
+    run("resize a.mha -s 75% -o out/b.mhd", status=1)
+    assert set(tree("out")) == {"b.raw"}
+
+
+def test_sidecars_that_stay_behind_are_named():
+    scan("in/dwi.nii.gz")
+    for suffix in "bval", "bvec":
+        Path(f"in/dwi.{suffix}").write_text("0")
+    assert "does not turn the gradient" in run("resize in/dwi.nii.gz -s 4 --reorient RAS -o a.nii").stderr
+    assert (
+        "in/dwi.nii.gz: the sidecars beside it were left behind: .bval, .bvec" in run("resize in -s 4 -o out/").stderr
+    )
 
 
 @pytest.mark.parametrize("name", ["a.nrrd", "b.nrrd", "a.mha", "b.mha", "a.mrc"])

@@ -16,6 +16,7 @@ from xxhash import xxh3_128
 from resizecli.backends.cpu import target
 from resizecli.backends.cpu.specs import KernelSpec
 from resizecli.errors import DeviceError
+from resizecli.machine import cache_folder
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -104,14 +105,6 @@ def preload_during(work: Callable[[], None]) -> None:
     loader.start()
     work()
     loader.join()
-
-
-def cache_folder() -> str:
-    if chosen := os.environ.get("RESIZECLI_CACHE_DIR"):
-        return chosen
-    import platformdirs
-
-    return platformdirs.user_cache_dir("resizecli")
 
 
 @functools.cache

@@ -17,9 +17,10 @@ from resizecli.batch.schedule.earlier import EarlierOutputs
 from resizecli.batch.schedule.job import EVERY_OTHER, Job, NamedRequest, Output
 from resizecli.batch.schedule.keys import Keys
 from resizecli.batch.schedule.naming import Template
-from resizecli.batch.schedule.sources import IMAGE_SUFFIXES, Finder, Found, Source
+from resizecli.batch.schedule.sources import IMAGE_SUFFIXES, Finder, Found, Source, with_its_data
 from resizecli.batch.settings import Selection, Settings
 from resizecli.errors import ResizeError
+from resizecli.formats.catalog import SCAN_SUFFIXES
 from resizecli.locations import Location, local, refuse_url
 
 # For every source, or from a table: by the source's relative path.
@@ -101,6 +102,8 @@ class ScheduleBuilder(ABC):
             )
         schedule.passed_over = +finder.passed_over
         self.finish(selection)
+        for job in [job for job in schedule.jobs if job.source.path.endswith(SCAN_SUFFIXES)]:
+            schedule.notes += [(job.source.path, note) for note in self._sidecar_notes(job)]
         if not self.settings.dry_run:
             self.claims.sweep()
             for journal in schedule.journals:
@@ -111,6 +114,12 @@ class ScheduleBuilder(ABC):
         if self.settings.dry_run:  # What only writing needs is a quarter of a job's memory.
             outputs, origin = [Output(*output[:3]) for output in outputs], ""
         self.schedule.jobs.append(Job(source, tuple(outputs), root, self.inputs.get(source.path, ()), origin))
+
+    def _sidecar_notes(self, job: Job) -> Iterable[str]:
+        from resizecli.batch.schedule.sidecars import notes_about  # Only scans need it.
+
+        is_mirrored = job.root is not None and not self.settings.in_place
+        return notes_about(job.source.path, is_mirrored, bool(self.command.read.reorient))
 
     def _keyed(self, requests: Sequence[NamedRequest]) -> Keyed:
         return [(request, self.key(request)) for request in requests]
@@ -172,7 +181,7 @@ class ScheduleBuilder(ABC):
         for path in paths:
             refuse_url(path)
         # If one is missing, the command says so when it opens the source.
-        self.inputs[source.path] = tuple(filter(None, map(local.whole, paths)))
+        self.inputs[source.path] = tuple(map(with_its_data, filter(None, map(local.whole, paths))))
         self.claims.inputs += self.inputs[source.path]
         if self.command.read.stack and source.is_folder:
             with suppress(OSError):  # Reading the stack will report it.

@@ -10,7 +10,7 @@ from resizecli.batch.output import temporaries
 from resizecli.batch.schedule.job import NamedRequest
 from resizecli.errors import RequestError
 from resizecli.locations import Location, local
-from resizecli.locations.local import LocalFile
+from resizecli.locations.local import LocalFile, files_of
 
 Claim = tuple[str, str, NamedRequest]  # The output's path, the source's path and the request.
 
@@ -96,12 +96,12 @@ class Claims:
 
     @cached_property
     def _inputs_by_identity(self) -> dict[object, Location]:
-        return {file.identity: file for each in self.inputs for file in getattr(each, "members", [each])}
+        return {file.identity: file for each in self.inputs for file in files_of(each)}
 
     @cached_property
     def _inputs_by_size_and_time(self) -> dict[tuple[int, int, str], list[Location]]:
         found: dict[tuple[int, int, str], list[Location]] = {}
-        for each in (file for source in self.inputs for file in getattr(source, "members", [source])):
+        for each in (file for source in self.inputs for file in files_of(source)):
             found.setdefault((each.size, each.modified, _fold(each.path.rpartition("/")[2])), []).append(each)
         return found
 

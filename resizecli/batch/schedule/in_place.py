@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from resizecli.batch.commands.base import Command
+from resizecli.batch.events import Outcome
 from resizecli.batch.output.journal import IN_PLACE_NAME, Journal
 from resizecli.batch.output.records import UNKNOWN, Record, version_1_digest
 from resizecli.batch.schedule.builder import Keyed, Requests, ScheduleBuilder
@@ -83,6 +84,10 @@ class InPlaceBuilder(ScheduleBuilder):
     def add(self, source: Source, requests: Keyed) -> None:
         file = source.location
         if not (isinstance(file, LocalFile) and file.is_file):
+            if file.is_file:
+                error = RequestError("--in-place cannot replace the files of this source as one", "pass -o instead")
+                self.schedule.failures += [Outcome.failure(file.path, None, error)] * self.in_shard
+                return
             raise RequestError(f"--in-place replaces only files, and {file.path} is not one", "pass -o instead")
         path = file.resolved() if os.path.islink(file.path) else file.path
         request, key = requests[0]

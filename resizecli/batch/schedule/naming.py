@@ -10,7 +10,7 @@ from resizecli.batch.commands.base import Command, OutputFile
 from resizecli.batch.output.delivery import is_stream
 from resizecli.batch.schedule.sources import IMAGE_SUFFIXES, Source
 from resizecli.errors import RequestError
-from resizecli.formats.catalog import FOLDER_SUFFIXES, format_for_suffix, split_suffix, suffix_for
+from resizecli.formats.catalog import FOLDER_SUFFIXES, data_path, format_for_suffix, split_suffix, suffix_for
 from resizecli.locations import refuse_url
 from resizecli.locations.local import as_prefix
 
@@ -131,9 +131,10 @@ class Destination:
     def kind(self, source_suffix: str) -> tuple[str, str | None]:
         """For a source with this suffix, return what {ext} stands for, with its dot, and the results' format."""
         if source_suffix not in self._kinds:
-            own = self._format_of(source_suffix)
-            suffix = self._suffix or self._command.default_suffix or source_suffix
-            if own and own == self._format and self._command.default_suffix is None and "ext" in self.template.fields:
+            own, row = self._format_of(source_suffix), format_for_suffix(source_suffix)
+            suffix = self._suffix or self._command.default_suffix or (row and row.result_suffix) or source_suffix
+            is_alike = own and own == self._format and not data_path(source_suffix)
+            if is_alike and self._command.default_suffix is None and "ext" in self.template.fields:
                 suffix = source_suffix  # --format jpeg leaves .JPG and .jpeg as they are.
             elif not suffix and self._command.read.stack:
                 suffix = ".tif"
@@ -142,6 +143,10 @@ class Destination:
             format = self._format_of(self._spelled or suffix)
             self._kinds[source_suffix] = source_suffix if tells_apart else suffix, format
         return self._kinds[source_suffix]
+
+    def ending(self, source_suffix: str) -> str:
+        """The suffix that a result's name ends in."""
+        return self._spelled or self.kind(source_suffix)[0]
 
     def describe(self, folder: str, suffix: str, fields: Mapping[str, str]) -> str:
         """Put in words all that decides the names of a result, but for the source's stem and header."""

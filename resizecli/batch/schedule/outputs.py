@@ -25,7 +25,7 @@ from resizecli.batch.schedule.naming import Destination
 from resizecli.batch.schedule.sources import Place, Source
 from resizecli.batch.settings import Selection, Settings
 from resizecli.errors import RequestError, ResizeError
-from resizecli.formats.catalog import format_for_suffix
+from resizecli.formats.catalog import data_path, format_for_suffix
 from resizecli.locations import Location, local
 from resizecli.locations.local import LocalFile
 from resizecli.ops.resize.requests import Crop
@@ -40,6 +40,7 @@ class _Naming(NamedTuple):
     format: str | None
     around_stem: list[str]  # The output's path in pieces, for a stem to join.
     destination: Destination
+    by_headers: bool  # Its result's files are named from the source's header, or are several.
 
 
 class OutputsBuilder(ScheduleBuilder):
@@ -73,12 +74,12 @@ class OutputsBuilder(ScheduleBuilder):
         stamp = location.stamp
         if self.inputs:
             stamp += " ".join(each.stamp for each in self.inputs[location.path])
-        if self.destination.needs_headers:
+        if namings[0].by_headers:
             self._add_by_headers(source, namings, stamp)
             return
 
         outputs, needed = [], False
-        for request, key, quick_text, format, around_stem, _ in namings:
+        for request, key, quick_text, format, around_stem, _, _ in namings:
             path = stem.join(around_stem)
             if self.claims.claim(path, location.path, request) and self.in_shard:
                 quick = hash_of(f"{quick_text}{stem}/{stamp}")
@@ -110,16 +111,17 @@ class OutputsBuilder(ScheduleBuilder):
         common = f"{self._from_root(place)}\0{suffix}\0{self.settings.keep_times}\0"
         namings = self._namings[suffix] = []
         row = format_for_suffix(suffix)
+        by_headers = any(each.needs_headers or data_path(each.ending(suffix)) for each in self.destinations)
         for (request, key), destination in product(self._requests, self.destinations):
             new_suffix, format = destination.kind(suffix)
             if _names_a_filter(request) and not (row and row.dtypes == ("uint8",)):
                 key = hash_of(key + "filter")  # Only for 8-bit pictures is the default filter known without a header.
             pieces, names, fields = [], "", {**request.fields, "file": "\0" + suffix}
-            if destination.needs_headers:  # Such outputs are found by their quick key, so it stands for their names.
+            if by_headers:  # Such outputs are found by their quick key, so it stands for their names.
                 names = destination.describe(place.folder, new_suffix, request.fields)
             else:
                 pieces = destination.template.around_stem(place.folder, new_suffix, fields)
-            namings.append(_Naming(request, key, key + names + common, format, pieces, destination))
+            namings.append(_Naming(request, key, key + names + common, format, pieces, destination, by_headers))
         return namings
 
     def _quick_line(self, path: str, quick: str) -> str:
@@ -251,14 +253,16 @@ class OutputsBuilder(ScheduleBuilder):
             return
         outputs = []
         for paths, indices in self._name_from_headers(source, namings):
-            request, key, _, format, _, _ = namings[indices[0]]
+            request, key, _, format, *_ = namings[indices[0]]
+            every = (*paths, *filter(None, map(data_path, paths)))
             if len(set(paths)) < len(paths):
                 clash = max(paths, key=paths.count)
                 raise RequestError(f"two files of {origin} would be written to {clash}", "choose another name")
-            quick = ",".join(f"{quicks[index]}/{len(paths)}" for index in indices)
-            claimed = [self.claims.claim(path, origin, request) for path in paths]
-            output = Output(request, paths if all(claimed) and self.in_shard else (), format, key, quick)
-            outputs.append(self._examine(source, output))
+            quick = ",".join(f"{quicks[index]}/{len(every)}" for index in indices)
+            claimed = [self.claims.claim(path, origin, request) for path in every]
+            output = Output(request, every if all(claimed) and self.in_shard else (), format, key, quick)
+            output = self._examine(source, output)
+            outputs.append(output._replace(paths=output.paths and paths))  # A header's data file goes with it.
             outputs += [Output(namings[index].request, (), format) for index in indices[1:]]
         if any(output.paths for output in outputs):
             self.add_job(source.location, outputs, self.destination.root, self._origin(source))

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from glob import glob
@@ -20,7 +20,7 @@ from resizecli.errors import RequestError, ResizeError
 from resizecli.formats.catalog import FOLDER_SUFFIXES, PICTURE_FORMATS, Format, format_for_suffix, split_suffix
 from resizecli.locations import Location, Piped, local, locate, refuse_url
 from resizecli.locations.globs import Globs
-from resizecli.locations.local import as_prefix, prefix_of
+from resizecli.locations.local import as_prefix, files_of, prefix_of
 
 IMAGE_SUFFIXES = frozenset(suffix for row in PICTURE_FORMATS for suffix in row.suffixes)
 _GATHERED = frozenset(suffix for row in PICTURE_FORMATS if row.gathers for suffix in row.suffixes)
@@ -230,8 +230,8 @@ class Finder:
             files = list({file.path: file for file in files}.values())
             chosen = [file for file in files if self._is_wanted(place.folder + os.path.basename(file.path))]
             files, folder, taken = chosen or files, prefix_of(files[0].path), set[str]()
-            for location in import_module(f"resizecli.formats.{row.gathers}").gather(files):
-                taken.update(file.path for file in getattr(location, "members", [location]))
+            for location in _gathered(row, files):
+                taken.update(file.path for file in files_of(location))
                 where, name = place, os.path.basename(location.path)
                 if prefix_of(location.path) != folder:  # It is named after its folder, and stands in for it.
                     where = Place(prefix_of(place.folder[:-1]), prefix_of(place.real[:-1]), place.base)
@@ -313,6 +313,16 @@ class Finder:
             if relative.split("/")[0] != ".." and not os.path.isabs(relative):
                 return as_prefix(relative)
         raise RequestError(f"it is outside --root {root}", "give a --root that holds every source")
+
+
+def with_its_data(file: Location) -> Location:
+    """A file that an option names, with any data file that its header names."""
+    row = format_for_suffix(split_suffix(file.path)[1])
+    return next(iter(_gathered(row, [file]))) if row and row.gathers and not row.by_content else file
+
+
+def _gathered(row: Format, files: list[Location]) -> Iterable[Location]:
+    return import_module(f"resizecli.formats.{row.gathers}").gather(files)
 
 
 def _below(journals: list[Recorded], name: str) -> list[Recorded]:

@@ -10,7 +10,7 @@ from resizecli.batch.events import Outcome
 from resizecli.batch.schedule.job import Job, Output
 from resizecli.batch.worker import originals
 from resizecli.batch.worker.config import RunConfig
-from resizecli.batch.worker.state import JobState
+from resizecli.batch.worker.state import JobState, parts_of
 from resizecli.errors import RequestError
 from resizecli.formats.catalog import FORMATS
 from resizecli.machine import format_bytes
@@ -126,7 +126,7 @@ def dry_run(config: RunConfig, job: Job) -> list[Outcome]:
         return state
     with state.reader:
         measure(handler, config, state, state.reduction)
-        for file in _files(state):
+        for file in (part for each in _files(state) for part in parts_of(each)):
             notes = (*state.reader.notes, *file.notes)  # Finding extras would read the whole file.
             geometry, orientation = state.geometry(file), state.reader.headers[0].orientation
             state.outcomes.append(Outcome(job.source.path, file.path, "planned", None, geometry, notes, orientation))

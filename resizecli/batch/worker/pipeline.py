@@ -19,7 +19,7 @@ from resizecli.batch.worker.batching import batches
 from resizecli.batch.worker.codecs import HostCodecs
 from resizecli.batch.worker.config import RunConfig
 from resizecli.batch.worker.link import Link
-from resizecli.batch.worker.state import JobState
+from resizecli.batch.worker.state import JobState, parts_of
 from resizecli.errors import DeviceError, ResizeError
 from resizecli.image.lazy import LazyArray
 from resizecli.ops.routine import run_together
@@ -184,7 +184,7 @@ def deliver(config: RunConfig, state: JobState, result: Result, device: str, lin
         else:
             warnings = ()
             target.write(file.encoded)
-        if file is result.files[-1]:
+        if file is parts[-1]:
             if error := source_changed(state):
                 raise error
             if config.settings.in_place:
@@ -196,7 +196,8 @@ def deliver(config: RunConfig, state: JobState, result: Result, device: str, lin
     try:
         if result.error:
             raise result.error
-        files = [state.pending(file, partial(encode, file)) for file in result.files]
+        parts = [part for file in result.files for part in parts_of(file)]
+        files = [state.pending(file, partial(encode, file)) for file in parts]
         link.add(delivery.deliver(state.job, state.due[result], files, config.settings, device))
         del state.due[result]
         if config.settings.in_place:  # After a crash, a replaced file must not be taken for one that is still due.

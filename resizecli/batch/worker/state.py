@@ -1,7 +1,7 @@
 """A job on its way through the pipeline."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from resizecli.backends.base import Array
@@ -9,7 +9,8 @@ from resizecli.batch.commands.handler import OutputFile, Result, displayed_size
 from resizecli.batch.events import Geometry, Outcome
 from resizecli.batch.output.delivery import PendingFile
 from resizecli.batch.schedule.job import Job, Output
-from resizecli.formats.catalog import FORMATS
+from resizecli.formats.catalog import FORMATS, data_path
+from resizecli.formats.options import WriteOptions
 from resizecli.formats.reader import Reader
 
 
@@ -35,5 +36,24 @@ class JobState:
         reader = self.reader
         notes = *reader.notes, *file.notes, *(f"the result leaves out {extra}" for extra in file.left_out(reader))
         row, orientation = FORMATS[file.format], reader.headers[0].orientation
-        is_manifest = not (row.pictures or row.pyramids)
+        is_manifest = not (row.pictures or row.pyramids) or data_path(file.path) is not None
         return PendingFile(file.path, row.is_folder, encode, self.geometry(file), orientation, notes, is_manifest)
+
+
+def parts_of(file: OutputFile) -> list[OutputFile]:
+    """The files on the disk, in the order of writing: itself, or a data file and then the header that names it."""
+    if not (path := data_path(file.path)):
+        return [file]
+    from resizecli.formats.common.detached import Detached
+
+    target: Any = Detached(path[path.rfind("/") + 1 :])
+
+    def encode_data(_: OutputFile, stream: Any, options: WriteOptions) -> Sequence[str]:
+        target.stream = stream
+        return file.encode(file, target, options)
+
+    def encode_header(_: OutputFile, stream: Any, options: WriteOptions) -> Sequence[str]:
+        stream.write(target.header)
+        return ()
+
+    return [replace(file, path=path, encode=encode_data), replace(file, encode=encode_header)]

@@ -35,10 +35,8 @@ _COLOR_TYPES = {3: 128, 4: 2304}
 _SPACE_UNITS, _TIME_UNITS = {1: "m", 2: "mm", 3: "µm"}, {8: "s", 16: "ms", 24: "µs", 32: "Hz", 40: "ppm", 48: "rad/s"}
 _KEPT = ("intent_code", "intent_p1", "intent_p2", "intent_p3", "dim_info", "toffset")
 _SLICE_TIMING = ("slice_start", "slice_end", "slice_code", "slice_duration")
-_LEVELS = {None: 1, "deflate": 1, "fast": 1, "best": 9, "none": 0} | {str(level): level for level in range(10)}
 _ALIGNED = 2
 _LABEL_INTENTS, _CIFTI_INTENTS = (1002, 1003), range(3000, 3100)
-_MOST_INFLATION = 1032  # Deflate cannot compress by more.
 
 
 class NiftiReader(RegionReader):
@@ -68,7 +66,7 @@ class NiftiReader(RegionReader):
         self._array = RawArray(stream, offset, shape, stored)
         if not self._gzipped:
             self._array.check_size()
-        elif self._array.end > size * _MOST_INFLATION:
+        elif self._array.end > size * gzipped.MOST_INFLATION:
             raise truncated(size, self._array.end)
         grid = _grid(found, self.notes)
         description = found["descrip"].item().partition(b"\0")[0].decode(errors="replace")
@@ -199,7 +197,7 @@ def check(headers: Sequence[Header], options: WriteOptions) -> None:
     header = headers[0]
     if header.dtype == np.float16:
         raise FormatError("NIfTI cannot hold float16", "pass --dtype float32")
-    if options.compression not in _LEVELS:
+    if options.compression not in gzipped.LEVELS:
         raise FormatError(
             f"NIfTI has no compression {options.compression!r}", "give fast, best or 0 to 9, with .nii.gz"
         )
@@ -265,6 +263,8 @@ def _set_grid(made: Any, grid: Grid, own: NiftiRecord, from_nifti: bool) -> None
         qform_code, sform_code = codes if any(codes) else (_ALIGNED, _ALIGNED)
         made.set_qform(np.array(own.to_qform or np.eye(4)) @ affine, qform_code)
         made.set_sform(affine, sform_code)
+        if not any(codes) and not np.allclose(made.get_qform(), affine, atol=1e-3 * abs(affine[:3, :3]).max()):
+            made["qform_code"] = 0  # It cannot hold a shear, such as a tilted gantry's.
     else:  # A source that states no position gives a result that states none.
         made["pixdim"][1:4] = np.linalg.norm(affine[:3, :3], axis=0)
     # Slice timing holds only while the slices are the ones that were acquired.
@@ -292,7 +292,7 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
     if options.suffix.endswith(".gz"):
         rows = max(1, (1 << 20) // (header.shape[-2] * header.shape[-1] * header.dtype.itemsize))
         parts = map(bytes_of, pieces.bands(picture, rows))
-        gzipped.write(target, itertools.chain([memoryview(block)], parts), _LEVELS[options.compression])
+        gzipped.write(target, itertools.chain([memoryview(block)], parts), gzipped.LEVELS[options.compression])
     else:
         target.write(block)
         target.seek(pieces.write_raw(picture, target, target.tell()))
