@@ -62,7 +62,7 @@ bench: $(VENV)/dev $(VENV)/bench .peers/ready
 	$(PYTHON) -m venv .peers/simd
 	-CC="cc -mavx2" .peers/simd/bin/pip install --quiet --no-binary pillow-simd pillow-simd numpy
 	$(PYTHON) -m venv .peers/torch
-	-.peers/torch/bin/pip install --quiet torch numpy
+	-.peers/torch/bin/pip install --quiet torch torchvision numpy
 	-npm install --silent --prefix .peers sharp
 	touch $@
 

@@ -3,9 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from resizecli.errors import DeviceError, RequestError, ResizeError
+from resizecli.errors import DeviceError, FormatError, RequestError, ResizeError
 
 if TYPE_CHECKING:
+    from resizecli.api.folders import resize_files
+    from resizecli.api.loading import load
     from resizecli.api.pyramids import Pyramid, blend, fuse, gaussian_pyramid, laplacian_pyramid, reconstruct
     from resizecli.api.regridding import regrid
     from resizecli.api.resizing import crop, resize
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "DeviceError",
+    "FormatError",
     "Pyramid",
     "RequestError",
     "ResizeError",
@@ -22,19 +25,28 @@ __all__ = [
     "fuse",
     "gaussian_pyramid",
     "laplacian_pyramid",
+    "load",
     "reconstruct",
     "regrid",
     "resize",
+    "resize_files",
     "warm",
 ]
+_MODULES = {
+    "resize": "resizing",
+    "crop": "resizing",
+    "load": "loading",
+    "resize_files": "folders",
+    "regrid": "regridding",
+    "warm": "warming",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Import the functions on first use, so that `--help` loads no array library."""
     if name not in __all__:
         raise AttributeError(f"module 'resizecli' has no attribute {name!r}")
-    module = {"resize": "resizing", "crop": "resizing", "warm": "warming", "regrid": "regridding"}.get(name, "pyramids")
-    globals()[name] = getattr(import_module(f"resizecli.api.{module}"), name)
+    globals()[name] = getattr(import_module(f"resizecli.api.{_MODULES.get(name, 'pyramids')}"), name)
     return globals()[name]
 
 

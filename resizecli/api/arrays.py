@@ -1,7 +1,6 @@
 """What every function of the Python API does with its arguments: arrays in and out, and the choice of device."""
 
 import re
-import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
@@ -9,17 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from resizecli.api.exchange import borrow, is_foreign, on_gpu
 from resizecli.backends import open_backend
 from resizecli.backends.base import Backend
 from resizecli.errors import RequestError
 from resizecli.machine import cpu_count
 
 Array = Any  # NumPy's or CuPy's.
-
-
-def on_gpu(array: Array) -> bool:
-    cupy = sys.modules.get("cupy")  # Whoever has a CuPy array has imported CuPy.
-    return cupy is not None and isinstance(array, cupy.ndarray)
 
 
 def device_of(array: Array) -> AbstractContextManager[Any]:
@@ -29,7 +24,10 @@ def device_of(array: Array) -> AbstractContextManager[Any]:
 
 def as_array(pixels: Any) -> Array:
     """A NumPy or CuPy array of numbers, without a copy where there need be none."""
-    array = pixels if on_gpu(pixels) else np.asarray(pixels)
+    if type(pixels) is np.ndarray or on_gpu(pixels):
+        array = pixels
+    else:
+        array = borrow(pixels) if is_foreign(pixels) else np.asarray(pixels)
     if array.dtype.kind not in "buif" or array.dtype.itemsize > 8:
         raise RequestError(f"pixels of type {array.dtype} are not supported", hint="pass integers or floats")
     if not array.size:
@@ -43,7 +41,7 @@ def with_channels(array: Array, spatial: int) -> Array:
         raise RequestError(
             f"an array of shape {array.shape} has {array.ndim} axes, but {spatial} spatial axes allow "
             f"only {spatial}, or {spatial + 1} with channels",
-            hint="pass a batch as a list, and give a volume three lengths",
+            hint="pass a batch as a list, or name its axes with `layout`; give a volume three lengths",
         )
     return array if array.ndim > spatial else array[..., None]
 
@@ -63,7 +61,8 @@ def backend_for(
         return open_backend(device)
     if any(map(on_gpu, arrays)):
         raise RequestError(
-            "device is 'cpu', but the pixels are on a GPU", hint="leave device out, or pass pixels.get()"
+            "device is 'cpu', but the pixels are on a GPU",
+            hint="leave device out, or bring the pixels to the CPU first",
         )
     if threads is None:
         threads = cpu_count()
@@ -87,13 +86,13 @@ def deliver(backend: Backend, results: Sequence[Array], sources: Sequence[Array]
         for i, result in zip(for_host, backend.download([results[i] for i in for_host]), strict=True):
             delivered[i] = result
     for i, (result, source) in enumerate(zip(delivered, sources, strict=True)):
-        if _aliases(result, source):
+        if aliases(result, source):
             with device_of(result):
                 delivered[i] = result.copy()
     return delivered
 
 
-def _aliases(result: Array, source: Array) -> bool:
+def aliases(result: Array, source: Array) -> bool:
     return result.data.mem is source.data.mem if on_gpu(source) else np.may_share_memory(result, source)
 
 
@@ -105,10 +104,10 @@ class python_notation:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, RequestError):
-            raise RequestError(_keywords(error.message), error.hint and _keywords(error.hint)) from None
+            raise RequestError(in_keywords(error.message), error.hint and in_keywords(error.hint)) from None
 
 
-def _keywords(text: str) -> str:
+def in_keywords(text: str) -> str:
     text = re.sub(
         r"--(color|coords|overhang|dtype|filter|fit|range) (?!(?:is|runs|would)\b)([a-z][\w-]*)", r"\1='\2'", text
     )

@@ -1,9 +1,8 @@
 """Keyword arguments, in NumPy's order, become the parts of a request, which are x first."""
 
-import dataclasses
 import math
 import operator
-from collections.abc import Set
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -15,42 +14,95 @@ from resizecli.ops.resize.parsing import Box, Fill, Range, parse_gravity, parse_
 from resizecli.ops.resize.requests import DTYPES, Resize, StageKeywords, stages_for
 from resizecli.ops.resize.stretch import Edges
 
-# `crop` passes these on to the resize that follows it: every option but those that it sets itself or that need a file.
-_NOT_PASSED_ON = {
-    "size",
-    "crop",
-    "roi",
-    "fill",
-    "premultiply",
-    "dtype",
-    "range",
-    "spacing",
-    "spacing_unit",
-    "onto",
-    "full_decode",
-    "stages",
-}
-SAMPLING = {field.name for field in dataclasses.fields(Resize)} - _NOT_PASSED_ON
-STAGES = StageKeywords.__optional_keys__
+
+class SamplingKeywords(StageKeywords, total=False):
+    """What `resize`, `crop` and `load` all take. Each mirrors the flag of that name."""
+
+    filter: str | Sequence[str] | None
+    down_filter: str | None
+    up_filter: str | None
+    cubic_a: float | None
+    antialias: bool | None
+    coords: str | None
+    rounding: str | None
+    border: str | None
+    fill: float | Sequence[float] | str | None
+    fit: str
+    gravity: str | None
+    margin: int | str | None
+    no_enlarge: bool
+    like: str | None
+    labels: bool
+    linear_light: bool
+    color: str | None
+    dtype: Any  # NumPy's name for a type, or PyTorch's or JAX's.
+    range: Sequence[float] | str | None
+    clip: bool
+    nodata: float | None
+    out_layout: str | None
+    device: str | None
+    threads: int | None
+
+
+class ArrayKeywords(SamplingKeywords, total=False):
+    alpha: bool
+    layout: str | None
+
+
+class ResizeKeywords(ArrayKeywords, total=False):
+    roi: Sequence[Any] | None
+    crop: Sequence[int] | None
+
+
+class CropKeywords(ArrayKeywords, total=False):
+    shape: Sequence[int] | Sequence[Sequence[int]] | None
+    overhang: str | None
+    at: Sequence[int] | None
+
+
+class LoadKeywords(SamplingKeywords, total=False):
+    roi: Sequence[Any] | None
+    crop: Sequence[int] | None
+    full_decode: bool
+    orient: bool
+    page: int | None
+    series: int | None
+    axes: str | None
+    max_pixels: int
+    srgb: bool
+    background: str
+
+
+def hashable(options: dict[str, Any], arrays: list[Any]) -> dict[str, Any]:
+    """Put the values that can be written in several ways into the form that `resize_from` takes."""
+    for name, value in options.items():
+        if name in _READERS:
+            options[name] = _READERS[name](value)
+    if "dtype" in options:
+        options["dtype"] = dtype(options["dtype"], arrays)
+    return options
 
 
 def resize_from(**options: Any) -> Resize:
     """`gravity` and `margin` are written as on the command line, and the keywords of stages become stages."""
+    given = {name: options[name] for name in options.keys() & Resize.__annotations__.keys()}
     for name, parse in (("gravity", parse_gravity), ("margin", parse_margin)):
-        if options.get(name) is not None:
-            options[name] = parse(str(options[name]))
-    if isinstance(options.get("filter"), tuple | list):  # One for each axis, in NumPy's order.
-        options["filter"] = ",".join(map(str, options["filter"][::-1]))
-    return Resize(stages=stages_for(options), **{name: options[name] for name in options.keys() - STAGES})
+        if given.get(name) is not None:
+            given[name] = parse(str(given[name]))
+    if isinstance(given.get("filter"), tuple | list):  # One for each axis, in NumPy's order.
+        given["filter"] = ",".join(map(str, given["filter"][::-1]))
+    return Resize(**given, stages=stages_for(options))
 
 
-def refuse_unknown(function: str, names: Set[str]) -> None:
-    if names:
-        raise TypeError(f"{function}() got an unexpected keyword argument {min(names)!r}")
+def refuse_unknown(function: str, given: Mapping[str, Any], known: frozenset[str]) -> None:
+    if not known.issuperset(given):
+        raise TypeError(f"{function}() got an unexpected keyword argument {min(given.keys() - known)!r}")
 
 
 def each(name: str, value: Any, depth: int, count: int) -> list[Any]:
     """A value for each of `count` arrays, from one for all, which is nested `depth` deep, or from a list of them."""
+    if value is None or (type(value) is tuple and value and type(value[0]) is int):  # The commonest, kept quick.
+        return [value] * count
     inner = value
     for _ in range(depth):
         if not _is_sequence(inner) or not len(inner):
@@ -133,8 +185,8 @@ def dtype(value: DTypeLike | None, arrays: list[Any]) -> str | None:
     try:
         name = np.dtype(value).name
     except TypeError:
-        return str(value)  # The request refuses it, and lists the choices.
-    return None if name not in DTYPES and all(array.dtype.name == name for array in arrays) else name
+        name = str(value).removeprefix("torch.")  # The request refuses any other, and lists the choices.
+    return None if name not in DTYPES and arrays and all(array.dtype.name == name for array in arrays) else name
 
 
 def value_range(value: Any) -> Range | None:
@@ -145,3 +197,12 @@ def value_range(value: Any) -> Range | None:
     if not _is_sequence(value) or len(value) != 2:
         raise RequestError(f"`range` is {value!r}", hint="give (lo, hi), 'auto', or percentiles as in '0.5%:99.5%'")
     return float(value[0]), float(value[1])
+
+
+def _as_tuple(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(np.ravel(value).tolist()) if isinstance(value, list) else value
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {"fill": fill, "nodata": nodata, "range": value_range}
+_READERS |= dict.fromkeys(("mean", "std", "sharpen", "filter"), _as_tuple)

@@ -1,5 +1,6 @@
 """`warm`."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ def warm(*dtypes: Any) -> None:
             for channels in (1, 2, 3, 4):
                 picture = np.zeros((80, 80, channels), name)
                 resizing.resize(picture, (9, 9), alpha=channels % 2 == 0, device="cpu")
+                for layout, floats in product(("HWC", "CHW"), ("float32", "float16")) if channels % 2 else ():
+                    resizing.resize(picture, (9, 9), mean=0, dtype=floats, out_layout=layout, device="cpu")
                 pyramids.reconstruct(pyramids.laplacian_pyramid(picture, levels=3, device="cpu"), device="cpu")
                 for by in FUSIONS if channels % 2 else ():
                     pyramids.fuse([picture], by, device="cpu")

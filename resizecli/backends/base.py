@@ -8,10 +8,11 @@ import numpy as np
 from resizecli.backends.plan import Plan, Shape
 
 Array = Any  # The back end's own kind: NumPy's or CuPy's, in native byte order.
+ChannelMaps = tuple[tuple[float, float, float, float], ...]  # For each channel: scale, offset, and the result's bounds.
 
 
 class Backend(Protocol):
-    """Every call takes a batch, whose members may differ in shape, type and plan. Only `per_pixel` changes one."""
+    """Every call takes a batch, whose members may differ in shape, type and plan. Inputs are not changed."""
 
     name: str  # As `--device` spells it.
 
@@ -29,6 +30,12 @@ class Backend(Protocol):
 
     def zeros(self, shape: Shape, dtype: np.dtype) -> Array:
         """A new array."""
+
+    def empty(self, shape: Shape, dtype: np.dtype) -> Array:
+        """A new array, whose values are not set."""
+
+    def store(self, arrays: Sequence[Array], outs: Sequence[Array], maps: Sequence[ChannelMaps | None]) -> None:
+        """Write each array into one of its shape, through its maps if it has any. Both may have any strides."""
 
     def per_pixel(self, name: str, form: Any, arrays: Sequence[Array]) -> Array:
         """Run this kernel of `pixels.py` with its `Form`. It changes the first array, which is returned."""

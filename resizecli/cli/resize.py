@@ -100,6 +100,9 @@ _resampling = combine(
            help="Change the type and keep the values: uint8, int16, float32 and so on."),
     option("--range", group=VALUES, type=Parsed(requests.parse_range, "LO:HI|auto"),
            help="Map this span of values to the type's full span. 0.5%:99.5% gives it as percentiles."),
+    option("--mean", group=VALUES, metavar="M[,M,M]",
+           help="Write floats: scale values to 0 to 1, and subtract this, for all channels or for each."),
+    option("--std", group=VALUES, metavar="S[,S,S]", help="Then divide by this, as torchvision's Normalize does."),
     option("--clip", group=VALUES, is_flag=True, help="Hold results between the source's least and greatest values."),
 )  # fmt: skip
 

@@ -17,7 +17,7 @@ from resizecli.formats.reader import Reader
 from resizecli.formats.records import NpyRecord
 from resizecli.image.header import Header, Picture
 from resizecli.image.lazy import Region, Shape
-from resizecli.image.samples import plain_color, sample_type
+from resizecli.image.samples import looks_channels_first, plain_color, sample_type
 from resizecli.locations import Location
 
 
@@ -64,7 +64,16 @@ class NpyReader(RegionReader):
 
 def open_reader(source: Location, options: ReadOptions) -> Reader:
     with stream_for_reader(source) as stream:
-        return NpyReader(stream)
+        reader = NpyReader(stream)
+    header = reader.headers[0]
+    shape = header.shape[: len(header.stored_axes or "")]
+    if len(shape) in (3, 4) and looks_channels_first(shape) and not options.axes:
+        planar, others = ("CYX", "ZYX or YXC") if len(shape) == 3 else ("CZYX", "ZYXC")
+        reader.doubt = FormatError(
+            f"an array of shape {shape} looks channels-first, and .npy does not name its axes",
+            f"pass --axes {planar} if it is, or else the right axes, such as {others}",
+        )
+    return reader
 
 
 def check(headers: Sequence[Header], options: WriteOptions) -> None:

@@ -33,6 +33,7 @@ class Reader(ABC):
     headers: list[Header]
     notes: list[str]  # Warnings for the user, such as faulty metadata.
     dialect: str | None = None  # A variety of the format that users know by name, such as ImageJ's TIFF.
+    doubt: Exception | None = None  # Why its axes are too uncertain for a command to take it as a source.
     reductions: tuple[int, ...] = (1,)  # Divisors of X and Y, rounded up, at which decoding is cheaper.
     has_levels: bool = False  # It may store lower resolutions, which then stand in for `reductions`.
     decodes_without_imports: bool = False  # If so, another thread may import during `read`.

@@ -46,7 +46,7 @@ class Selection(Reader):
         self._reader, self._views, self._left_out = reader, views, left_out
         self.format, self.notes, self.streams = reader.format, reader.notes, reader.streams
         self.is_sequential = reader.is_sequential
-        self.dialect, self.members = reader.dialect, reader.members
+        self.dialect, self.members, self.doubt = reader.dialect, reader.members, reader.doubt
         self.headers = [view.header for view in views]
         if all(view.is_as_stored for view in views):
             self.reductions = reader.reductions

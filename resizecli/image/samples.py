@@ -41,6 +41,11 @@ def plain_color(samples: int) -> Color:
     return "gray" if samples == 1 else "rgb" if samples == 3 else "data"
 
 
+def looks_channels_first(shape: tuple[int, ...]) -> bool:
+    """Whether an array that names no axes more likely has its channels on its first axis than on its last."""
+    return shape[0] <= 4 and shape[-1] > 16
+
+
 def sample_type(dtype: np.dtype) -> np.dtype:
     """The type that pixels of this stored type have: in native byte order, with booleans as bytes."""
     if dtype.kind not in "biuf" or dtype.itemsize > 8:

@@ -116,7 +116,7 @@ def test_every_flag_reaches_a_field():
 
     records = [Selection, Settings, ReadOptions, WriteOptions]
     read_by_name = {"quiet", "verbose", "sizes", "rois", "boxes", "normalized", "a"}
-    read_by_name |= {"trim", "trim_tolerance", "sharpen", "gravities", "format", "reference"}
+    read_by_name |= {"trim", "trim_tolerance", "sharpen", "gravities", "format", "reference", "mean", "std"}
     own = {"resize": [Resize], "crop": [Resize, Crop], "pyramid": [PyramidRequest], "blend": [PyramidRequest]}
     commands = {kind.__name__.removesuffix("Command").lower(): [kind] for kind in Command.__subclasses__()}
     for name in ("resize", "crop", "pyramid", "reconstruct", "blend", "info"):

@@ -76,6 +76,14 @@ class CpuBackend:
     def zeros(self, shape: Shape, dtype: np.dtype) -> np.ndarray:
         return np.zeros(shape, dtype)
 
+    def empty(self, shape: Shape, dtype: np.dtype) -> np.ndarray:
+        return np.empty(shape, dtype)
+
+    def store(self, arrays: Sequence[np.ndarray], outs: Sequence[np.ndarray], maps: Sequence[Any]) -> None:
+        from resizecli.backends.cpu.stores import store  # Only tensors need it.
+
+        store(arrays, outs, maps, self.threads)
+
     def per_pixel(self, name: str, form: Any, arrays: Sequence[np.ndarray]) -> np.ndarray:
         from resizecli.backends.cpu.per_pixel import run  # Only pyramids need it.
 

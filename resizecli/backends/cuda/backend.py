@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from resizecli.backends.base import Array
+from resizecli.backends.base import Array, ChannelMaps
 from resizecli.backends.cuda.descriptors import divide_up
 from resizecli.backends.cuda.gpu import Gpu
 from resizecli.backends.cuda.huffman import Scan, check_scans
@@ -34,6 +34,7 @@ class CudaBackend:
         self.name, self.index, self.cupy = f"cuda:{index}", index, cupy
         self._gpu = Gpu(cupy, index)
         self._program = functools.lru_cache(PROGRAMS_KEPT)(self._make_program)
+        self._columns = functools.lru_cache(PROGRAMS_KEPT)(lambda _place, maps: self.upload([*np.array(maps, float).T]))
 
     def bind_thread(self) -> None:
         """Make this GPU the calling thread's own. Call it first in each new thread.
@@ -68,6 +69,20 @@ class CudaBackend:
     def zeros(self, shape: Shape, dtype: np.dtype) -> Array:
         with self._current():
             return self.cupy.zeros(shape, dtype)
+
+    def empty(self, shape: Shape, dtype: np.dtype) -> Array:
+        with self._current():
+            return self.cupy.empty(shape, dtype)
+
+    def store(self, arrays: Sequence[Array], outs: Sequence[Array], maps: Sequence[ChannelMaps | None]) -> None:
+        no_alpha, no_nodata = np.int64(0), [np.float64(np.nan)] * 4
+        with self._current():
+            for array, out, each in zip(arrays, outs, maps, strict=True):
+                if each is None:
+                    out[...] = array
+                else:
+                    scales, offsets, lows, highs = self._columns(self._gpu.place(), each)
+                    self._gpu.pointwise("convert")(array, scales, offsets, no_alpha, lows, highs, *no_nodata, out)
 
     def per_pixel(self, name: str, form: Any, arrays: Sequence[Array]) -> Array:
         with self._current():

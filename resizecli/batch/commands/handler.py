@@ -112,7 +112,11 @@ class Handler(ABC, Generic[C, R]):
     def open(self, source: Location, request: NamedRequest) -> R:
         """Read headers only. `request` is the job's first."""
         options = self.command.read if request.page is None else replace(self.command.read, page=request.page)
-        return cast(R, files.open_source(source, options))
+        reader = files.open_source(source, options)
+        if reader.doubt:
+            reader.close()
+            raise reader.doubt
+        return cast(R, reader)
 
     @abstractmethod
     def outline(self, reader: R, request: NamedRequest, format: str, fields: frozenset[str]) -> Result:

@@ -21,6 +21,7 @@ from resizecli.formats.reader import Reader
 from resizecli.formats.records import NpyRecord
 from resizecli.image.calibration import uncalibrated
 from resizecli.image.header import Header
+from resizecli.locations import Location
 from resizecli.ops.layout import Layout
 from resizecli.ops.resize import routine
 from resizecli.ops.resize.requests import scaling_of
@@ -33,6 +34,14 @@ _SLICED = frozenset(ResizeCommand.part_fields)
 
 class Resizer(Handler[ResizeCommand, Reader]):
     uses_gpu_codecs = True
+
+    def open(self, source: Location, request: NamedRequest) -> Reader:
+        reader = super().open(source, request)
+        if scaling_of(request.request).normalizes:  # Its results are no longer colours, so those are converted first.
+            from resizecli.formats.fitted import as_numbers
+
+            return as_numbers(reader, self.command.write, normalized=True)
+        return reader
 
     def outline(self, reader: Reader, request: NamedRequest, format: str, fields: frozenset[str]) -> Result:
         if request.source_size:

@@ -4,7 +4,7 @@ A request that is impossible for any picture raises RequestError as it is made.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypedDict
 
@@ -94,6 +94,8 @@ class StageKeywords(TypedDict, total=False):
     trim: bool
     trim_tolerance: float | None
     sharpen: float | tuple[float, float] | None
+    mean: float | Iterable[float] | None
+    std: float | Iterable[float] | None
 
 
 def stages_for(options: Mapping[str, Any]) -> tuple[Stage, ...]:
@@ -111,7 +113,21 @@ def stages_for(options: Mapping[str, Any]) -> tuple[Stage, ...]:
         hint = "give an amount from 0 to 20, such as 0.5, and perhaps a sigma from 0.1 to 50 pixels"
         amount, sigma, *_ = *_values("--sharpen", sharpen, [(0, 20), (0.1, 50)], hint), 0.6
         stages += [Stage("sharpen", (amount, sigma))] if amount else []
+    if options.get("mean") is not None or options.get("std") is not None:
+        stages.append(_normalizing(options.get("mean"), options.get("std"), options.get("dtype")))
     return tuple(stages)
+
+
+def _normalizing(mean: Any, std: Any, dtype: str | None) -> Stage:
+    if dtype and not dtype.startswith("float"):
+        raise RequestError(f"--mean and --std give floats, but the type is {dtype}", hint="pass --dtype float32")
+    hint, most = "give one number{}, or one for each channel, for values that run from 0 to 1", 4096
+    means = _values("--mean", 0 if mean is None else mean, [(-1e30, 1e30)] * most, hint.format(""))
+    deviations = _values("--std", 1 if std is None else std, [(1e-30, 1e30)] * most, hint.format(" above 0"))
+    count = max(len(means), len(deviations))
+    if {len(means), len(deviations)} - {1, count}:
+        raise RequestError(f"--mean has {len(means)} values, but --std has {len(deviations)}", hint.format(""))
+    return Stage("normalize", means * (count // len(means)) + deviations * (count // len(deviations)))
 
 
 def _values(flag: str, given: Any, limits: list[tuple[float, float]], hint: str) -> tuple[float, ...]:
@@ -188,6 +204,10 @@ class Resize:
                 )
         if self.labels:
             self._check_labels()
+
+    @property
+    def normalizes(self) -> bool:
+        return bool(self.stages) and self.stages[-1].name == "normalize"
 
     def _check_labels(self) -> None:
         for name in (*(self.filter or "nearest").split(","), self.down_filter, self.up_filter):

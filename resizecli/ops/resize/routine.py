@@ -4,6 +4,8 @@ Further operations are the request's `stages`. Each is a module of `ops`, which 
 
 - one that chooses has `choose(scene, array, *values)`, a routine that looks at the source and returns a new Scene;
 - any other has `finish(layout, array, *values)`, a routine that returns new pixels for the result, before padding.
+
+`normalize` is the exception. It takes the request apart, and its step follows all the rest.
 """
 
 from importlib import import_module
@@ -11,7 +13,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from resizecli.backends.base import Array
-from resizecli.backends.plan import CHANNELS, Gather, Plan, result_shape
+from resizecli.backends.plan import CHANNELS, Gather, Plan, Shape, result_shape
 from resizecli.errors import RequestError
 from resizecli.ops.layout import Layout, Outline
 from resizecli.ops.resize import placement, planner
@@ -32,14 +34,19 @@ class Scene(NamedTuple):
 def outline(scene: Scene) -> Outline:
     """The result of `render`, with its scale and offset from the whole source."""
     request, layout, _, origin = scene
+    if (scaling := scaling_of(request)).stages and scaling.normalizes:
+        plain, normalization = _module(scaling.stages[-1]).split(request, layout)
+        found = outline(scene._replace(request=plain))
+        normalization.maps(found.shape[CHANNELS], _has_alpha(found.shape, layout))  # It checks the channels.
+        return found._replace(dtype=normalization.dtype)
     found = planner.outline(request, layout)
     if scene.cut:
         x, y = (found.offset[i] - origin[i] * found.scale[i] for i in (0, 1))
         found = found._replace(offset=(x, y, *found.offset[2:]))
-    for stage in scaling_of(request).stages:
+    for stage in scaling.stages:
         if stage.chooses:  # It must see the same pixels, whatever sizes are asked for.
             found = found._replace(max_reduction=1)
-        elif layout.labels or layout.nodata is not None or scaling_of(request).labels:
+        elif layout.labels or layout.nodata is not None or scaling.labels:
             held = "labels" if layout.nodata is None else "a no-data value"
             raise RequestError(f"--{stage.name} would change {held}", hint=f"leave out --{stage.name}")
     return found
@@ -63,6 +70,10 @@ def render(scene: Scene, array: Array, reduction: int = 1) -> Routine[Array]:
     """Resize, run the stages that come after, and pad."""
     request, layout, cut, _ = scene
     scaling, promised, extrema = scaling_of(request), outline(scene), None
+    if scaling.stages and scaling.normalizes:
+        plain, normalization = _module(scaling.stages[-1]).split(request, layout)
+        array = yield from render(scene._replace(request=plain), array, reduction)
+        return (yield normalization.step(array, _has_alpha(promised.shape, layout)))
     if promised.needs_extrema:
         if cut:
             array, cut = (yield Call(cut, array)), ()
@@ -76,11 +87,10 @@ def render(scene: Scene, array: Array, reduction: int = 1) -> Routine[Array]:
     shape = (*frames, -(-height // reduction), -(-width // reduction), channels)
     for step in plan:
         shape = result_shape(step, shape)
-    alpha = shape[CHANNELS] % 2 == 0 if shape[CHANNELS] > channels else layout.alpha  # A fill may have added it.
     array = yield Call(cut + plan, array, kept=bool(plan))
     for stage in scaling.stages:
         if not stage.chooses:
-            result = Layout(shape, promised.dtype, layout.depth_axis, alpha)
+            result = Layout(shape, promised.dtype, layout.depth_axis, _has_alpha(shape, layout))
             array = yield from _module(stage).finish(result, array, *stage.values)
     return (yield Call(padding, array)) if padding else array
 
@@ -96,6 +106,11 @@ def keeps_every_pixel(scene: Scene) -> bool:
     upright = layout._replace(orientation=1)
     promised = planner.outline(request, upright)
     return promised.shape == upright.shape and not promised.needs_extrema and not planner.plan(request, upright)
+
+
+def _has_alpha(shape: Shape, source: Layout) -> bool:
+    """Of a result of this shape. A fill may have added it."""
+    return shape[CHANNELS] % 2 == 0 if shape[CHANNELS] > source.shape[CHANNELS] else source.alpha
 
 
 def _module(stage: Stage) -> ModuleType:

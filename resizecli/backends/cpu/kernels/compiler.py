@@ -51,9 +51,9 @@ def object_code(spec: KernelSpec) -> bytes:
     cpu, features = target.current()
     machine = llvm.Target.from_default_triple().create_target_machine(cpu=cpu, features=features, opt=3, jit=True)
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    # The kernels are unrolled and vectorised by hand, except those that share scalar code with CUDA.
+    # The kernels are unrolled and vectorised by hand, except for a few plain loops.
     tuning.slp_vectorization, tuning.loop_unrolling = False, module_name == "per_pixel"
-    tuning.loop_vectorization = module_name in ("formulas", "per_pixel")
+    tuning.loop_vectorization = module_name in ("formulas", "per_pixel", "stores")
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
     return bytes([len(signature)]) + machine.emit_object(module)
