@@ -23,6 +23,7 @@ class Settings(NamedTuple):
     in_place: bool = False
     discard_extras: bool = False  # With `in_place`: content that the result cannot carry may be lost.
     metadata_given: bool = False  # Whether --metadata was typed.
+    annotations: tuple[str, str] | None = None  # The COCO files of the sources and of the results.
     prune: bool = False
     keep_times: bool = False
     dry_run: bool = False

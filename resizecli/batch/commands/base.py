@@ -19,6 +19,7 @@ class Command:
     write: WriteOptions = field(default_factory=WriteOptions)
 
     handler_name: ClassVar[str]  # The module in this package, and the Handler in it, that do the work.
+    builder_name: ClassVar[str | None] = None  # Likewise in `schedule`, if its requests depend on each source.
     part_fields: ClassVar[tuple[str, ...]] = ()  # The template fields that its output files supply.
     default_suffix: ClassVar[str | None] = None  # Of outputs in a folder, without --format. None keeps the source's.
     source_suffixes: ClassVar[tuple[str, ...] | None] = None  # The files a folder gives. None: every format's.

@@ -63,6 +63,11 @@ class Claims:
             self._replaced.append(found)
         return found or None
 
+    def request_at(self, path: str) -> NamedRequest:
+        """Find the request that claimed a path."""
+        real = self._real(path)
+        return (self._claims.get(real) or self._claims[hash(_fold(real))])[2]
+
     def is_needed(self, file: LocalFile) -> bool:
         """Whether a file is an output or an input of this run."""
         real = self._real(file.path)

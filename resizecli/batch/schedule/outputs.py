@@ -49,7 +49,7 @@ class OutputsBuilder(ScheduleBuilder):
     ) -> None:
         """There is a destination for each --format, and they differ only in that."""
         self.destinations, self.destination, root = destinations, destinations[0], destinations[0].root
-        self.journal = None if root is None else Journal(root, check_all=settings.json)
+        self.journal = None if root is None else Journal(root, check_all=settings.json or bool(settings.annotations))
         super().__init__(command, requests, settings, Claims(), self.journal)
         if self.journal:
             self.journal.check_after_restart()
