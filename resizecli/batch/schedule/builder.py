@@ -88,7 +88,7 @@ class ScheduleBuilder(ABC):
                 self.in_shard = position % shares == share
             for requests in jobs:
                 if self._companion:
-                    path = os.path.join(os.getcwd(), self._companion.beside(source))
+                    path = local.join(os.getcwd(), self._companion.beside(source))
                     requests = self._keyed([request._replace(companion=path) for request, _ in requests])
                 self.add(source, requests)
 
@@ -133,7 +133,7 @@ class ScheduleBuilder(ABC):
         self.table_sources.append(source)
         names = [source.place.folder + source.stem + source.suffix]
         if source.place.base is None:
-            names.insert(0, os.path.normpath(source.location.path))
+            names.insert(0, local.normpath(source.location.path))
         matches = (self._composed.get(unicodedata.normalize("NFC", name), []) for name in names)
         matched = next(filter(None, matches), [])
         if not matched and EVERY_OTHER in self._table:
@@ -165,7 +165,7 @@ class ScheduleBuilder(ABC):
             except (OSError, ResizeError) as error:
                 assert isinstance(source, Source)
                 checked.append(Outcome.failure(source.location.path, None, error))
-        others = {os.path.normpath(each.path) for inputs in self.inputs.values() for each in inputs}
+        others = {local.normpath(each.path) for inputs in self.inputs.values() for each in inputs}
         if self._companion:
             return checked
         return [
@@ -173,7 +173,7 @@ class ScheduleBuilder(ABC):
             for source in checked
             if isinstance(source, Outcome)
             or source.place.base is None
-            or os.path.normpath(source.location.path) not in others
+            or local.normpath(source.location.path) not in others
         ]
 
     def _note_inputs(self, source: Location, more: list[str]) -> None:

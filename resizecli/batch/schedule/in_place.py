@@ -89,7 +89,7 @@ class InPlaceBuilder(ScheduleBuilder):
                 self.schedule.failures += [Outcome.failure(file.path, None, error)] * self.in_shard
                 return
             raise RequestError(f"--in-place replaces only files, and {file.path} is not one", "pass -o instead")
-        path = file.resolved() if os.path.islink(file.path) else file.path
+        path = file.resolved() if local.islink(file.path) else file.path
         request, key = requests[0]
         if not (self.claims.claim(path, file.path, request) and self.in_shard):
             return
@@ -132,7 +132,7 @@ class InPlaceBuilder(ScheduleBuilder):
         above = folder
         while above and above not in self._histories:
             unread.append(above)
-            above = prefix_of(above[:-1])
+            above = "" if above[:-1] == os.path.splitdrive(above)[0] else prefix_of(above[:-1])
         for each in reversed(unread):
             journal = self._journals[each] = Journal(each, IN_PLACE_NAME)
             own = [_History(journal)] if journal.exists else []

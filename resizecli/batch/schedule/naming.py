@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from typing import NoReturn
@@ -11,7 +12,7 @@ from resizecli.batch.output.delivery import is_stream
 from resizecli.batch.schedule.sources import IMAGE_SUFFIXES, Source
 from resizecli.errors import RequestError
 from resizecli.formats.catalog import FOLDER_SUFFIXES, data_path, format_for_suffix, split_suffix, suffix_for
-from resizecli.locations import refuse_url
+from resizecli.locations import local, refuse_url
 from resizecli.locations.local import as_prefix
 
 FIELDS = ("dir", "stem", "file", "ext", "size", "width", "height", "index", "name", "level", "z", "t", "c")
@@ -95,7 +96,7 @@ class Destination:
             raise RequestError("OUT is empty", "name a file or a folder, such as -o out/")
 
         refuse_url(out)
-        template = Template(out)
+        template = Template(out := local.as_typed(out))
         if (slip := _PRINTF.search(out)) and not any(slip[0] in source for source in named):
             raise RequestError(f"{slip[0]} in {out} is not a field", f"write -o '{_PRINTF.sub('{stem}', out)}'")
         if template.unknown and not os.path.lexists(out):
@@ -115,17 +116,17 @@ class Destination:
         elif suffix:
             self._fix_suffix(out, suffix)
         elif not template.fields:
-            template = Template(os.path.join(_escape(out), mirror))
+            template = Template(local.join(_escape(out), mirror))
         elif re.search(r"\{(stem|file|name|index|level|[ztc][:}])", last):
             template = template if "{ext}" in last else Template(out + ".{ext}")
         else:
             rest = [name for name in mirror.split("/") if name.strip("{}") not in template.fields]
-            template = Template(os.path.join(out, *rest))
+            template = Template(local.join(out, *rest))
 
         self.template = self._checked(template)
         self.root = template.root if template.fields else None
         self.needs_headers = bool(template.fields & _FROM_HEADERS) or command.names_parts()
-        if self.root and os.path.exists(self.root.rstrip("/") or "/") and not os.path.isdir(self.root):
+        if self.root and os.path.exists(local.without_slash(self.root)) and not os.path.isdir(self.root):
             raise RequestError(f"{self.root[:-1]} is a file, but results need a folder there", "choose another OUT")
 
     def kind(self, source_suffix: str) -> tuple[str, str | None]:
@@ -166,7 +167,7 @@ class Destination:
         if file.suffix is None:
             return path
         folder, name = os.path.split(path)
-        return os.path.join(folder, split_suffix(name)[0] + file.suffix)
+        return local.join(folder, split_suffix(name)[0] + file.suffix)
 
     def _format_of(self, suffix: str) -> str | None:
         row = format_for_suffix(suffix)
@@ -199,6 +200,10 @@ class Destination:
 def safe_name(text: str) -> str:
     """Turn a table's text into one component of a path."""
     name = re.sub(r"[/\\\x00-\x1f\x7f]", "_", unicodedata.normalize("NFC", text))
+    if sys.platform == "win32":
+        from resizecli.windows import allowed_name
+
+        name = allowed_name(name)
     return re.sub(r"^\.+", lambda dots: "_" * len(dots[0]), name) or "_"
 
 
@@ -208,7 +213,8 @@ def _is_store(path: str) -> bool:
 
 def _tidy(path: str) -> str:
     """Not normpath, which would change the meaning of ".." after a link."""
-    return "/" * path.startswith("/") + "/".join(name for name in path.split("/") if name not in ("", "."))
+    drive, path = os.path.splitdrive(path)
+    return drive + "/" * path.startswith("/") + "/".join(name for name in path.split("/") if name not in ("", "."))
 
 
 def _escape(text: str) -> str:
