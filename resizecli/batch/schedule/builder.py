@@ -1,7 +1,6 @@
 """Go through a run's sources and their requests. Subclasses say where results go, and which are up to date."""
 
 import os
-import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -50,9 +49,10 @@ class ScheduleBuilder(ABC):
         self._table = requests if isinstance(requests, Mapping) else {}
         self._unmatched = set(self._table) - {EVERY_OTHER}
         self.table_sources: list[Source] = []  # Every source of a run that has a table, with or without rows.
-        self._composed: dict[str, list[str]] = {}  # The table's names, by their composed form.
-        for name in self._table:
-            self._composed.setdefault(unicodedata.normalize("NFC", name), []).append(name)
+        if isinstance(requests, Mapping):
+            from resizecli.batch.schedule.names import TableNames  # Only a run with a table needs it.
+
+            self._names = TableNames(requests, command.read.labels)
 
     @abstractmethod
     def key(self, request: NamedRequest) -> str: ...
@@ -129,17 +129,16 @@ class ScheduleBuilder(ABC):
         return [self._keyed(self._table[EVERY_OTHER])]
 
     def _rows_of(self, source: Source) -> list[Keyed]:
-        """Find a source's rows in the table, by page. A Mac's file names are decomposed, and most tables' are not."""
+        """Find a source's rows in the table, by page."""
         self.table_sources.append(source)
         names = [source.place.folder + source.stem + source.suffix]
         if source.place.base is None:
             names.insert(0, local.normpath(source.location.path))
-        matches = (self._composed.get(unicodedata.normalize("NFC", name), []) for name in names)
-        matched = next(filter(None, matches), [])
+        matched = self._names.of(source.location.path, names)
         if not matched and EVERY_OTHER in self._table:
             return self._unlisted
         pages: dict[int | None, list[NamedRequest]] = {}
-        for name in [name for name in matched if name in names] or matched[:1]:
+        for name in matched:
             self._unmatched.discard(name)
             for request in self._table[name]:
                 pages.setdefault(request.page, []).append(request)

@@ -15,7 +15,7 @@ from resizecli.formats.catalog import FOLDER_SUFFIXES, data_path, format_for_suf
 from resizecli.locations import local, refuse_url
 from resizecli.locations.local import as_prefix
 
-FIELDS = ("dir", "stem", "file", "ext", "size", "width", "height", "index", "name", "level", "z", "t", "c")
+FIELDS = ("dir", "stem", "file", "ext", "size", "width", "height", "index", "name", "level", "x", "y", "z", "t", "c")
 _ALWAYS = frozenset({"dir", "stem", "file", "ext", "width", "height"})
 _FROM_HEADERS = frozenset({"width", "height", "level", "z", "t", "c"})
 _PRINTF = re.compile(r"%(s|d|0\dd)(?![A-Za-z0-9])")
@@ -117,7 +117,7 @@ class Destination:
             self._fix_suffix(out, suffix)
         elif not template.fields:
             template = Template(local.join(_escape(out), mirror))
-        elif re.search(r"\{(stem|file|name|index|level|[ztc][:}])", last):
+        elif re.search(r"\{(stem|file|name|index|level|[xy][:}]|[ztc][:}])", last):
             template = template if "{ext}" in last else Template(out + ".{ext}")
         else:
             rest = [name for name in mirror.split("/") if name.strip("{}") not in template.fields]
@@ -125,7 +125,7 @@ class Destination:
 
         self.template = self._checked(template)
         self.root = template.root if template.fields else None
-        self.needs_headers = bool(template.fields & _FROM_HEADERS) or command.names_parts()
+        self.needs_headers = bool(template.fields.difference(offered) & _FROM_HEADERS) or command.names_parts()
         if self.root and os.path.exists(local.without_slash(self.root)) and not os.path.isdir(self.root):
             raise RequestError(f"{self.root[:-1]} is a file, but results need a folder there", "choose another OUT")
 
