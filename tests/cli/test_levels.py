@@ -254,6 +254,7 @@ def test_labels_on_another_grid_are_placed_by_their_position():
 def test_labels_are_not_lost_unasked():
     labelled()
     assert "leaves out label images" in run("resize a.zarr -s 50% -o a.tif").output
+    assert "leaves out label images" in run("resize a.zarr -s 50% --axes TZYX -o b.zarr").output
     run("resize a.zarr -s 50% -o b.zarr")
     os.rename("b.zarr/labels/cells", "b.zarr/labels/mine")
 

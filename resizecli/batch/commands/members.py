@@ -80,6 +80,8 @@ def _images(
     handler: Handler, reader: Reader, request: NamedRequest, prefix: str, groups: dict[str, Any]
 ) -> Iterator[_Image]:
     """The reader's own image comes first. The attributes of the groups that list them are added to `groups`."""
+    if handler.command.read.axes and reader.members and not reader.members.is_plate:
+        reader = _alone(reader)  # The axes that were given are the image's, and its labels may have others.
     members = reader.members
     groups |= {prefix + path: stated for path, stated in members.groups.items()} if members else {}
     if members and members.is_plate:
