@@ -39,6 +39,7 @@ class Reader(ABC):
     decodes_without_imports: bool = False  # If so, another thread may import during `read`.
     members: Members | None = None
     streams: bool = False  # Whether reading a region of `array` costs memory in proportion to the region.
+    is_shared: bool = False  # Other jobs read its other parts, so a large one is read by region even if it fits.
     is_sequential: bool = False  # Whether a fresh reader must decode all that lies before a region.
 
     @abstractmethod

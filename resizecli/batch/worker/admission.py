@@ -102,7 +102,8 @@ def _measure_large(handler: Handler, config: RunConfig, state: JobState, in_memo
     if not handler.streams or not (state.reader.streams or len(whole_files) < len([*_files(state)])):
         return Need(in_memory, False)
     in_blocks = all(result.block_bytes for result in state.due) and not (whole_files or state.reader.is_sequential)
-    if in_memory <= config.memory and not in_blocks:  # A small crop of a large file is best read by region even so.
+    if in_memory <= config.memory and not (in_blocks or state.reader.is_shared):
+        # A small crop of a large file is best read by region even so.
         read = bytes_read(handler, state)
         is_one_pass = len(state.outlined) == 1 and is_read_in_bands(state.reader)  # That is as quick, in less memory.
         if not read or (read > pixel_bytes(state.reader.headers) // 2 and not is_one_pass):
