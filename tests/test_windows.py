@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import resizecli
 from tests.shell import picture, pictures, records, run, size_of, spawn, start, statuses, tree
 
 only_windows = pytest.mark.skipif(sys.platform != "win32", reason="this needs Windows")
@@ -137,6 +138,13 @@ def test_the_other_commands_take_backslashes():
     assert list(tree("out")) == ["blend.png", "fused.png", "stack.tif"]
     assert "out/blend.png" in spawn("info out\\*.png")[0]
     assert "cpu" in spawn("devices")[0]
+
+
+@only_windows
+def test_python_may_give_path_objects():
+    picture("in/a/1.jpg")
+    (record,) = resizecli.resize_files(Path("in/a"), size="20", output=Path("out/b"), root=Path("in").absolute())
+    assert record["output"] == "out/b/a/1.jpg"
 
 
 @only_windows

@@ -6,6 +6,7 @@ from typing import BinaryIO, Self
 
 from xxhash import xxh3_64_hexdigest
 
+from resizecli.locations import local
 from resizecli.locations.base import Location
 
 
@@ -30,7 +31,7 @@ class FileSet(Location):
         return type(self)(self.path, [each.stamped() for each in self.members])
 
     def absolute(self) -> Self:
-        return type(self)(os.path.join(os.getcwd(), self.path), [each.absolute() for each in self.members])
+        return type(self)(local.join(os.getcwd(), self.path), [each.absolute() for each in self.members])
 
     def resolved(self) -> str:
         return self.members[0].resolved()

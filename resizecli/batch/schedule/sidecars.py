@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterator
 
 from resizecli.formats.catalog import split_suffix
+from resizecli.locations import local
 
 
 def notes_about(path: str, is_left_behind: bool, reorients: bool) -> Iterator[str]:
     folder, name = os.path.split(path)
-    stem = os.path.join(folder, split_suffix(name)[0])
+    stem = local.join(folder, split_suffix(name)[0])
     found = [suffix for suffix in (".bval", ".bvec", ".json") if os.path.isfile(stem + suffix)]
     if found and is_left_behind:
         yield f"the sidecars beside it were left behind: {', '.join(found)}"

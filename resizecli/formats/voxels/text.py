@@ -69,9 +69,9 @@ def data_file(source: Location, name: str) -> local.LocalFile:
         raise FormatError("its voxels are spread over a list of files, which is not read", "save it as one file")
     if not source.is_file:
         raise FormatError(f"its voxels are in {name}, which a pipe cannot bring", "name the header file instead")
-    path = os.path.join(os.path.dirname(source.path), name)
-    folders = (os.path.realpath(os.path.dirname(source.path)), os.path.dirname(source.resolved()))
-    if not os.path.realpath(path).startswith(tuple(os.path.join(folder, "") for folder in folders)):
+    path = local.join(os.path.dirname(source.path), name)
+    folders = (local.realpath(os.path.dirname(source.path)), os.path.dirname(source.resolved()))
+    if not local.realpath(path).startswith(tuple(local.join(folder, "") for folder in folders)):
         raise FormatError(
             f"its data file {name} is outside the header's folder",
             "move the data beside the header, and correct the name there",
