@@ -22,6 +22,7 @@ from benchmarks import (
     oblique,
     page,
     publishing,
+    shards,
     streaming,
     sweep,
 )
@@ -48,6 +49,7 @@ ROWS = {
     "machine": machine,
     **{job: partial(folders.folder, job) for job in folders.JOBS},
     "publishing": publishing.publishing,
+    "shards": shards.shards,
     "one-file": folders.one_file,
     "progressive": large.progressive,
     "slide": large.slide,

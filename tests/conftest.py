@@ -11,6 +11,7 @@ from resizecli.backends.cpu import ahead, machine_code
 from resizecli.backends.cuda.devices import open_device
 from resizecli.batch.runners import children, serving
 from resizecli.errors import DeviceError
+from resizecli.locations import services
 from tests import emulator as emulation
 from tests.outside import NOT_SHARED
 
@@ -88,6 +89,14 @@ def quick_compiling():
     with pytest.MonkeyPatch.context() as patch, machine_code.one_compiler():
         patch.setattr(ahead, "compile_for", None)
         patch.setattr(serving._ChannelLink, "say_compiling", None)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_network():
+    """No test can make a client for a URL, except while `servers.running` points every client at its own servers."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(services, "_clients", None)
         yield
 
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 from resizecli.batch.commands.base import Command
 from resizecli.batch.events import Event, Outcome
@@ -20,7 +21,7 @@ from resizecli.batch.schedule.outputs import OutputsBuilder
 from resizecli.batch.settings import Selection, Settings
 from resizecli.errors import RequestError, ResizeError
 from resizecli.formats.catalog import format_for_suffix
-from resizecli.locations import local
+from resizecli.locations import is_url, local, shown
 
 
 class Run:
@@ -38,7 +39,8 @@ class Run:
         else:
             formats = settings.formats or [None]
             destinations = [_destination(command, requests, selection, settings, numbered, each) for each in formats]
-            builder, fields = OutputsBuilder(command, requests, settings, destinations), destinations[0].template.fields
+            builder = _builder_for(settings.output or "")(command, requests, settings, destinations)
+            fields = destinations[0].template.fields
             if settings.output == "-":
                 command = replace(command, write=replace(command.write, suffix=destinations[0].kind("")[0]))
 
@@ -66,7 +68,7 @@ class Run:
         """Closing this stops the workers."""
         schedule, settings = self.schedule, self.settings
         failed = bool(schedule.failures)
-        with closing(choice.events(self._command, self._fields, settings, schedule.jobs)) as events:
+        with closing(self._work()) as events:
             for event in events:
                 if isinstance(event, list):
                     if settings.in_place and settings.dry_run:
@@ -81,6 +83,28 @@ class Run:
         if not settings.dry_run:
             for each in schedule.journals:
                 each.close(compact=pruned)
+
+    def _work(self) -> Generator[Event, None, None]:
+        """The modules for URLs and for shards are loaded only by a run that has some."""
+        jobs, settings = self.schedule.jobs, self.settings
+        runner = partial(choice.events, self._command, self._fields, settings)
+        if jobs and (self.schedule.has_urls or is_url(settings.output or "")):
+            from resizecli.batch.carriers.network import with_network
+
+            jobs = with_network(jobs, settings)
+        if self.schedule.shards:
+            from resizecli.batch.carriers import parts
+
+            return parts.events(runner, settings, jobs, self.schedule.shards)
+        return runner(jobs)
+
+
+def _builder_for(out: str) -> type[OutputsBuilder]:
+    if is_url(out):
+        from resizecli.batch.schedule.bucket import BucketBuilder  # Only a URL needs it.
+
+        return BucketBuilder
+    return OutputsBuilder
 
 
 def _if_replaceable(outcome: Outcome) -> Outcome:
@@ -114,6 +138,8 @@ def _destination(
 ) -> Destination:
     if settings.output is None:
         raise RequestError("no output is given", "pass -o with a file or a folder, or --in-place")
+    if shown(settings.output) != settings.output:
+        raise RequestError(f"OUT cannot have a query or a password, as {shown(settings.output)} has", "leave it out")
     if settings.output == "-" and not settings.dry_run:
         if sys.stdout.isatty():
             raise RequestError("standard output is a terminal", "redirect it, or give -o a file's name")
@@ -129,7 +155,7 @@ def _destination(
     destination = Destination(settings.output, format, command, offered, mirror, selection.sources)
     if len(settings.formats) > 1 and not destination.template.text.endswith("{ext}"):
         raise RequestError("each --format needs a name of its own", "make OUT a folder, or end its template in .{ext}")
-    if "-" in selection.sources and destination.kind("")[1] is None:
+    if "-" in selection.sources and not destination.packs("") and destination.kind("")[1] is None:
         raise RequestError("standard input has no suffix to give the output's format", "add --format png, or another")
     if settings.prune:
         _check_prune(selection, settings, destination)
@@ -137,6 +163,8 @@ def _destination(
 
 
 def _check_prune(selection: Selection, settings: Settings, destination: Destination) -> None:
+    if is_url(settings.output or ""):
+        raise RequestError("--prune deletes nothing in a bucket", "leave it out")
     if destination.root is None:
         raise RequestError("--prune goes by a journal, and one file has none", "make OUT a folder or a template")
     partial = {"--shard": settings.shard, "--files-from": selection.files_from, "--include": selection.include}

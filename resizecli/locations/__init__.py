@@ -1,25 +1,25 @@
 """Where sources are. A kind of location is a module here, and a line of `locate` or of a folder's `child`."""
 
 import os
-import re
 import sys
 from stat import S_ISFIFO
 
 from resizecli.errors import RequestError
 from resizecli.locations import local
-from resizecli.locations.base import Location
+from resizecli.locations.base import Location, is_url, shown
 from resizecli.locations.piped import Piped
 
-__all__ = ["Location", "Piped", "locate", "refuse_url"]
-
-_URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)  # One letter is a drive.
+__all__ = ["Location", "Piped", "is_url", "locate", "refuse_url", "shown"]
 
 
 def locate(name: str) -> Location:
     """Find what a user's name stands for. A pipe is read to its end. Raises OSError if nothing is there."""
     if name == "-":
         return Piped.read(name, sys.stdin.buffer)
-    refuse_url(name)
+    if is_url(name):
+        from resizecli.locations import remote  # Only a URL needs it.
+
+        return remote.at(name)
     location = local.at(name)
     if isinstance(location, local.LocalStream) and S_ISFIFO(os.stat(name).st_mode):
         with location.open() as pipe:
@@ -28,7 +28,5 @@ def locate(name: str) -> Location:
 
 
 def refuse_url(name: str) -> None:
-    if _URL.match(name):
-        raise RequestError(
-            f"{name} is a URL, and only local paths work", "copy the files, or mount the bucket as a folder"
-        )
+    if is_url(name):
+        raise RequestError(f"{shown(name)} is a URL, and only a local file works here", "copy it to this machine")

@@ -1,10 +1,12 @@
 """The interface of every kind of location."""
 
+import re
 from collections.abc import Hashable
 from typing import BinaryIO, Self
 
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
+_URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)  # One letter is a drive.
 _READ_BYTES = 1 << 18  # Small enough to be hashed from the processor's cache.
 
 
@@ -21,6 +23,7 @@ class Location:
 
     is_folder = False
     is_file = False  # A regular one.
+    cheap_bytes = 1 << 62  # Beyond this many bytes of pixels, even a small source is read by region.
 
     @property
     def stamp(self) -> str:
@@ -30,6 +33,10 @@ class Location:
     def open(self, buffered: bool = True) -> BinaryIO:
         """Open a seekable stream of the content."""
         raise NotImplementedError
+
+    def open_in_order(self) -> BinaryIO:
+        """Open a seekable stream that will be read from start to end."""
+        return self.open()
 
     def listing(self) -> dict[str, bool]:
         """List a folder: each name, and whether it is a folder itself."""
@@ -65,3 +72,18 @@ class Location:
             while block := stream.read(_READ_BYTES):
                 total.update(block)
         return total.hexdigest()
+
+
+def is_url(name: str) -> bool:
+    return _URL.match(name) is not None
+
+
+def shown(name: str) -> str:
+    """Leave out any user and password, and put a short hash for any query, so that two URLs still differ."""
+    if not is_url(name):
+        return name
+    scheme, _, rest = name.partition("://")
+    is_web = scheme.lower() not in ("s3", "gs")
+    address, _, query = rest.partition("?") if is_web or re.search(r"\?.*=", rest) else (rest, "", "")
+    address = re.sub(r"^[^/]*@|^[^/@:]*:(?!\d+(/|$)).*?@", "", address.partition("#")[0] if is_web else address)
+    return f"{scheme}://{address}" + (f"?{xxh3_64_hexdigest(query.encode('utf-8', 'replace'))[:8]}" if query else "")

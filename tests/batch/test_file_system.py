@@ -169,9 +169,8 @@ def test_an_input_is_known_where_each_spelling_has_its_own_inode(monkeypatch):
 @pytest.mark.parametrize(
     "line",
     [
-        "resize in/000.jpg -s 9 -o s3://bucket/x.tif",
-        "resize in -s 9 -o gs://bucket/{stem}.png",
-        "resize s3://bucket/*.jpg -s 9 -o out",
+        "resize --files-from s3://bucket/list -s 9 -o out",
+        "resize s3://bucket/slices --stack -s 9 -o out",
         "pyramid in -o out --preview s3://bucket/",
     ],
 )

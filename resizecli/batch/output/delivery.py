@@ -29,7 +29,7 @@ class PendingFile(NamedTuple):
     is_folder: bool  # `encode` then takes a path to make, and otherwise an open file.
     encode: Callable[[BinaryIO | str], Sequence[str]]  # Returns warnings.
     geometry: Geometry
-    orientation: int  # The source's.
+    orientation: int | None  # The source's.
     notes: Sequence[str]
     is_manifest: bool = False
 
@@ -52,6 +52,11 @@ def deliver(job: Job, output: Output, files: Sequence[PendingFile], settings: Se
             access.check_replaceable(path)
         for file in files:
             path = file.path
+            if job.sink:
+                size, said = job.sink(file)
+                sizes.append(size)
+                warnings += said
+                continue
             if job.root is None and (path == "-" or is_stream(path)):
                 sizes.append(_into_stream(file, warnings))
                 continue
@@ -159,7 +164,7 @@ def _records(job: Job, output: Output, staged: list[_Staged], settings: Settings
     """Check that the targets may be replaced, and describe the new files. None are left if the work is already done."""
     assert job.root is not None
     keys = f"{output.keys},{output.step}" if output.step else output.keys
-    source = UNKNOWN if settings.in_place else _source_fingerprint(job, staged[0].file.geometry)
+    source = UNKNOWN if settings.in_place else source_fingerprint(job, staged[0].file.geometry)
     records = []
     for file, target, new in staged:
         name = journal.name_of(job.root, file.path)
@@ -185,7 +190,7 @@ def _records(job: Job, output: Output, staged: list[_Staged], settings: Settings
     return records
 
 
-def _source_fingerprint(job: Job, geometry: Geometry) -> str:
+def source_fingerprint(job: Job, geometry: Geometry) -> str:
     inputs = job.source, *job.inputs
     if job.source.known_digest and not job.inputs:  # Of the very bytes that were decoded.
         return fingerprint(inputs, by_content=True)
@@ -200,9 +205,9 @@ def _source_fingerprint(job: Job, geometry: Geometry) -> str:
 
 
 def _share_shown(geometry: Geometry) -> float:
-    """Estimate how much of the source a result shows."""
+    """Estimate how much of the source a result shows. A shard has no geometry, and is not read twice."""
     axes = zip(*geometry[:3], strict=False)
-    return prod(result / abs(scale * source) for source, result, scale in axes if scale)
+    return prod(result / abs(scale * source) for source, result, scale in axes if scale) if geometry[0] else 0
 
 
 def _is_part_of(old: LocalFile, new: LocalFile) -> bool:
@@ -221,12 +226,9 @@ def _is_part_of(old: LocalFile, new: LocalFile) -> bool:
 
 def _into_stream(file: PendingFile, warnings: list[str]) -> int:
     """Return the size. The file is finished first: encoders seek, and a failure must leave nothing in the pipe."""
-    import shutil  # With tempfile, it would add 3 ms to every start.
-    import tempfile
+    import shutil  # It would add 2 ms to every start.
 
-    name = temporaries.name_beside(os.path.join(tempfile.gettempdir(), ""))
-    with temporaries.create(name, private=True) as finished:
-        temporaries.remove(name)  # The open file lives on, and keeps the name that some encoders ask for.
+    with temporaries.unnamed() as finished:
         warnings += file.encode(finished)
         finished.seek(0)
         try:

@@ -72,7 +72,7 @@ class Record(NamedTuple):
         return json.loads(self.details)[4]
 
 
-def details_of(geometry: Geometry, orientation: int) -> str:
+def details_of(geometry: Geometry, orientation: int | None) -> str:
     return _compact((*geometry, orientation))
 
 

@@ -40,6 +40,19 @@ def create(name: str, private: bool = False) -> BinaryIO:
         return open(name, "xb+", buffering=8192, opener=opener)
 
 
+def unnamed(beside: str | None = None) -> BinaryIO:
+    """Create a file that is gone once it is closed: beside this path, or else in the system's temporary folder."""
+    file = create(name := name_beside(beside or system_folder()), private=True)
+    remove(name)  # The open file lives on, and keeps the name that some encoders ask for.
+    return file
+
+
+def system_folder() -> str:
+    import tempfile  # It would add 3 ms to every start.
+
+    return os.path.join(tempfile.gettempdir(), "")
+
+
 def make_folders(path: str) -> None:
     """Do as `os.makedirs`, whose recursion fails a thousand folders down."""
     missing = []

@@ -20,7 +20,7 @@ from resizecli.batch.schedule.sources import IMAGE_SUFFIXES, Finder, Found, Sour
 from resizecli.batch.settings import Selection, Settings
 from resizecli.errors import ResizeError
 from resizecli.formats.catalog import SCAN_SUFFIXES
-from resizecli.locations import Location, local, refuse_url
+from resizecli.locations import Location, local, refuse_url, shown
 
 # For every source, or from a table: by the source's relative path.
 Requests = Sequence[NamedRequest] | Mapping[str, Sequence[NamedRequest]]
@@ -34,10 +34,14 @@ class Schedule:
     up_to_date: list[tuple[str, str, str]] = field(default_factory=list)  # A source, an output and its journal line.
     notes: list[tuple[str, str]] = field(default_factory=list)  # A source, and a warning about it.
     passed_over: Counter[str] = field(default_factory=Counter)  # Files that walks did not take, by suffix.
+    shards: set[str] = field(default_factory=set)  # The sources of jobs that are tar shards.
+    has_urls: bool = False  # Among its sources.
     journals: list[Journal] = field(default_factory=list)  # Those that the run may write.
 
 
 class ScheduleBuilder(ABC):
+    other_suffixes: tuple[str, ...] = ()  # Of the files that a folder gives, beside pictures.
+
     def __init__(
         self, command: Command, requests: Requests, settings: Settings, claims: Claims, journal: Journal | None
     ) -> None:
@@ -70,6 +74,7 @@ class ScheduleBuilder(ABC):
         share, shares = self.settings.shard or (0, 1)
         common = None if isinstance(self.requests, Mapping) else [self._keyed(self.requests)]
         finder = Finder(selection, command.read.stack, command.source_suffixes or IMAGE_SUFFIXES, self.earlier)
+        finder.take_too(self.other_suffixes)
         found: Iterable[Found] = finder.find()
         if self._companion or command.read.stack or type(command).inputs is not Command.inputs:
             found = self._with_inputs(found)
@@ -95,12 +100,12 @@ class ScheduleBuilder(ABC):
         if self._unmatched and share == 0 and not (selection.include or selection.exclude):
             self._report_unmatched(selection)
         if position < 0 and not schedule.failures:
-            places = ", ".join([*selection.sources, selection.files_from or ""][:3]).removesuffix(", ")
+            places = ", ".join([*map(shown, selection.sources), selection.files_from or ""][:3]).removesuffix(", ")
             raise ResizeError(
                 f"no image was found in {places}",
                 "a folder gives the files whose suffix is a known format's, but not hidden ones or earlier outputs",
             )
-        schedule.passed_over = +finder.passed_over
+        schedule.passed_over, schedule.has_urls = +finder.passed_over, finder.has_urls
         self.finish(selection)
         for job in [job for job in schedule.jobs if job.source.path.endswith(SCAN_SUFFIXES)]:
             schedule.notes += [(job.source.path, note) for note in self._sidecar_notes(job)]

@@ -1,9 +1,10 @@
 """What a schedule is made of. Jobs are small and picklable."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from resizecli.batch.events import Outcome
+from resizecli.batch.settings import Settings
 from resizecli.locations import Location
 
 EVERY_OTHER = ""  # Among requests by source: those of the sources that are not listed.
@@ -40,6 +41,8 @@ class Job(NamedTuple):
     root: str | None = None  # The journal's folder, as a prefix of the paths. None: no journal.
     inputs: tuple[Location, ...] = ()  # The other files that its results depend on.
     origin: str = ""  # As in a journal's Record.
+    carrier: "Carrier | None" = None
+    sink: Callable[[Any], tuple[int, Sequence[str]]] | None = None  # Takes each PendingFile; gives size and warnings.
 
     @property
     def paths(self) -> list[str]:
@@ -48,3 +51,18 @@ class Job(NamedTuple):
     def failures(self, error: Exception) -> list[Outcome]:
         """Make a failure for each output that was to be written."""
         return [Outcome.failure(self.source.path, output.paths[0], error) for output in self.outputs if output.paths]
+
+
+Pipeline = Callable[[Sequence[Job], Any], None]  # Does plain jobs, and reports to a worker's Link.
+
+
+class Carrier:
+    """Stands between a job and the pipeline, where the source must be unpacked or fetched, or the results packed."""
+
+    def carry(self, jobs: Sequence[Job], pipeline: Pipeline, link: Any, settings: Settings) -> None:
+        """In a worker: do the jobs by giving plain ones to the pipeline, and add their outcomes to the link."""
+        raise NotImplementedError
+
+    def wants_more(self, files: int, size: int) -> bool:
+        """Whether a batch of this many files and bytes should grow, although it is large enough for plain jobs."""
+        return False

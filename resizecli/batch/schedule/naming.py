@@ -8,16 +8,18 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NoReturn
 
 from resizecli.batch.commands.base import Command, OutputFile
+from resizecli.batch.commands.specs import ResizeCommand
 from resizecli.batch.output.delivery import is_stream
 from resizecli.batch.schedule.sources import IMAGE_SUFFIXES, Source
 from resizecli.errors import RequestError
 from resizecli.formats.catalog import FOLDER_SUFFIXES, data_path, format_for_suffix, split_suffix, suffix_for
-from resizecli.locations import local, refuse_url
+from resizecli.locations import is_url, local, refuse_url
 from resizecli.locations.local import as_prefix
 
 FIELDS = ("dir", "stem", "file", "ext", "size", "width", "height", "index", "name", "level", "x", "y", "z", "t", "c")
 _ALWAYS = frozenset({"dir", "stem", "file", "ext", "width", "height"})
 _FROM_HEADERS = frozenset({"width", "height", "level", "z", "t", "c"})
+SHARD_SUFFIX = ".tar"
 _PRINTF = re.compile(r"%(s|d|0\dd)(?![A-Za-z0-9])")
 _TOKEN = re.compile(r"(\{\{|\}\}|\{\w*(?::0?\d)?\}|[{}])")
 
@@ -74,7 +76,7 @@ class Template:
 
 
 class Destination:
-    """`root` is the journal's folder as a prefix, and None where OUT is one file."""
+    """`root` is the journal's folder as a prefix, and None where OUT is one file or in a bucket."""
 
     def __init__(
         self,
@@ -87,6 +89,7 @@ class Destination:
     ) -> None:
         """`offered` are the requests' fields, `mirror` the template within a folder, and `named` the SOURCEs."""
         self._command, self._format = command, format
+        self._maps_shards = isinstance(command, ResizeCommand) and not command.read.stack
         self._kinds: dict[str, tuple[str, str | None]] = {}
         self._others: dict[str, Template] = {}
         self._suffix = None if format is None else suffix_for(format) or f".{format}"
@@ -95,20 +98,19 @@ class Destination:
         if not out:
             raise RequestError("OUT is empty", "name a file or a folder, such as -o out/")
 
-        refuse_url(out)
         template = Template(out := local.as_typed(out))
         if (slip := _PRINTF.search(out)) and not any(slip[0] in source for source in named):
             raise RequestError(f"{slip[0]} in {out} is not a field", f"write -o '{_PRINTF.sub('{stem}', out)}'")
         if template.unknown and not os.path.lexists(out):
             self._check_braces(template, named)
-        last = os.path.basename(out)
+        last = "" if is_url(out) and out.count("/") == 2 else os.path.basename(out)  # A bucket's name has no suffix.
         suffix = "" if os.path.isdir(out) and not _is_store(out) else split_suffix(last)[1]
         if last == "" and not template.fields and _is_store(out):
             template = Template(out := out.rstrip("/"))
             suffix = split_suffix(os.path.basename(out))[1]
 
         if out == "-" or (not suffix and is_stream(out)):
-            if format is None:
+            if format is None and not all(map(self.packs, named or [""])):
                 name = "standard output" if out == "-" else out
                 raise RequestError(f"{name} has no suffix to give the format", "add --format png, or another")
         elif "{" in suffix and template.fields:
@@ -124,13 +126,23 @@ class Destination:
             template = Template(local.join(out, *rest))
 
         self.template = self._checked(template)
-        self.root = template.root if template.fields else None
+        self.root = template.root if template.fields and not is_url(out) else None
         self.needs_headers = bool(template.fields.difference(offered) & _FROM_HEADERS) or command.names_parts()
         if self.root and os.path.exists(local.without_slash(self.root)) and not os.path.isdir(self.root):
             raise RequestError(f"{self.root[:-1]} is a file, but results need a folder there", "choose another OUT")
 
+    @property
+    def holds_shards(self) -> bool:
+        return self._maps_shards and not self.needs_headers and self._spelled.lower() in ("", SHARD_SUFFIX)
+
+    def packs(self, source_suffix: str) -> bool:
+        """Whether a source with this suffix is taken for a shard."""
+        return self._maps_shards and any(it.lower().endswith(SHARD_SUFFIX) for it in (source_suffix, self._spelled))
+
     def kind(self, source_suffix: str) -> tuple[str, str | None]:
         """For a source with this suffix, return what {ext} stands for, with its dot, and the results' format."""
+        if self.packs(source_suffix):
+            return source_suffix or SHARD_SUFFIX, None
         if source_suffix not in self._kinds:
             own, row = self._format_of(source_suffix), format_for_suffix(source_suffix)
             suffix = self._suffix or self._command.default_suffix or (row and row.result_suffix) or source_suffix
@@ -174,6 +186,9 @@ class Destination:
         return self._command.output_suffixes.get(suffix.lower()) or (row.name if row else None)
 
     def _fix_suffix(self, out: str, suffix: str) -> None:
+        if self.packs(suffix):  # --format is then that of its pictures.
+            self._spelled = suffix
+            return
         if self._format_of(suffix) is None:
             _refuse_suffix(out, suffix, [*IMAGE_SUFFIXES, *self._command.output_suffixes])
         if self._suffix and self._format_of(self._suffix) != self._format_of(suffix):
@@ -213,7 +228,7 @@ def _is_store(path: str) -> bool:
 
 def _tidy(path: str) -> str:
     """Not normpath, which would change the meaning of ".." after a link."""
-    drive, path = os.path.splitdrive(path)
+    drive, path = re.split("(?<=://)", path, maxsplit=1) if is_url(path) else os.path.splitdrive(path)
     return drive + "/" * path.startswith("/") + "/".join(name for name in path.split("/") if name not in ("", "."))
 
 

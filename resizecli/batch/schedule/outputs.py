@@ -21,11 +21,11 @@ from resizecli.batch.schedule.builder import Keyed, Requests, ScheduleBuilder
 from resizecli.batch.schedule.claims import Claims
 from resizecli.batch.schedule.job import NamedRequest, Output
 from resizecli.batch.schedule.keys import hash_of
-from resizecli.batch.schedule.naming import Destination
+from resizecli.batch.schedule.naming import SHARD_SUFFIX, Destination
 from resizecli.batch.schedule.sources import Place, Source
 from resizecli.batch.settings import Selection, Settings
 from resizecli.errors import RequestError, ResizeError
-from resizecli.formats.catalog import data_path, format_for_suffix
+from resizecli.formats.catalog import FOLDER_SUFFIXES, data_path, format_for_suffix, suffix_for
 from resizecli.locations import Location, local
 from resizecli.locations.local import LocalFile
 from resizecli.ops.resize.requests import Crop
@@ -39,6 +39,7 @@ class _Naming(NamedTuple):
     quick_text: str  # The start of the text that is hashed into a quick key.
     format: str | None
     around_stem: list[str]  # The output's path in pieces, for a stem to join.
+    is_shard: bool
     destination: Destination
     by_headers: bool  # Its result's files are named from the source's header, or are several.
 
@@ -54,6 +55,8 @@ class OutputsBuilder(ScheduleBuilder):
         if self.journal:
             self.journal.check_after_restart()
             self.schedule.journals.append(self.journal)
+        if self.destination.holds_shards and len(destinations) == 1 and not settings.annotations:
+            self.other_suffixes = (SHARD_SUFFIX,)
         self._can_skip = bool(self.journal and self.journal.exists and not settings.overwrite)
         self._under_make = "MAKELEVEL" in os.environ and not (settings.keep_times or settings.dry_run)
         self._place, self._requests = Place("", "\0"), Keyed()
@@ -79,7 +82,7 @@ class OutputsBuilder(ScheduleBuilder):
             return
 
         outputs, needed = [], False
-        for request, key, quick_text, format, around_stem, _, _ in namings:
+        for request, key, quick_text, format, around_stem, _, _, _ in namings:
             path = stem.join(around_stem)
             if self.claims.claim(path, location.path, request) and self.in_shard:
                 quick = hash_of(f"{quick_text}{stem}/{stamp}")
@@ -92,6 +95,8 @@ class OutputsBuilder(ScheduleBuilder):
                     needed = needed or bool(outputs[-1].paths)
         if needed:
             self.add_job(location, outputs, self.destination.root, self._origin(source))
+            if namings[0].is_shard:
+                self.schedule.shards.add(location.path)
 
     def finish(self, selection: Selection) -> None:
         if self.claims.clashes:
@@ -112,8 +117,11 @@ class OutputsBuilder(ScheduleBuilder):
         namings = self._namings[suffix] = []
         row = format_for_suffix(suffix)
         by_headers = any(each.needs_headers or data_path(each.ending(suffix)) for each in self.destinations)
+        if is_shard := self.destination.packs(suffix):
+            self._check_shard(suffix)
         for (request, key), destination in product(self._requests, self.destinations):
             new_suffix, format = destination.kind(suffix)
+            key = hash_of(f"{key}{self.settings.formats}") if is_shard else key  # Its name does not show the format.
             if _names_a_filter(request) and not (row and row.dtypes == ("uint8",)):
                 key = hash_of(key + "filter")  # Only for 8-bit pictures is the default filter known without a header.
             pieces, names, fields = [], "", {**request.fields, "file": "\0" + suffix}
@@ -121,8 +129,22 @@ class OutputsBuilder(ScheduleBuilder):
                 names = destination.describe(place.folder, new_suffix, request.fields)
             else:
                 pieces = destination.template.around_stem(place.folder, new_suffix, fields)
-            namings.append(_Naming(request, key, key + names + common, format, pieces, destination, by_headers))
+            namings.append(
+                _Naming(request, key, key + names + common, format, pieces, is_shard, destination, by_headers)
+            )
         return namings
+
+    def _check_shard(self, suffix: str) -> None:
+        if format_for_suffix(suffix):
+            raise RequestError(f"only a .tar source gives a .tar result, not a {suffix} file", "make OUT a folder")
+        if not self.destination.holds_shards:
+            hint = "make OUT a folder or a .tar, without fields such as {width}; --format converts its pictures"
+            raise RequestError(f"a .tar source gives a .tar result, which {self.settings.output} cannot name", hint)
+        if self.settings.annotations:
+            raise RequestError("--annotations does not reach the pictures in a shard", "unpack it first")
+        suffixes = [suffix_for(name) or "" for name in self.settings.formats]
+        if len(suffixes) > 1 or any(each in FOLDER_SUFFIXES or data_path(each) for each in suffixes):
+            raise RequestError("each picture of a shard must become one file", "give one --format, such as webp")
 
     def _quick_line(self, path: str, quick: str) -> str:
         """Find the journal's line for an output that is up to date by sizes and times. Empty if it is not."""

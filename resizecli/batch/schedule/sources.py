@@ -18,7 +18,7 @@ from resizecli.batch.schedule.earlier import EarlierOutputs, Recorded
 from resizecli.batch.settings import Selection
 from resizecli.errors import RequestError, ResizeError
 from resizecli.formats.catalog import FOLDER_SUFFIXES, PICTURE_FORMATS, Format, format_for_suffix, split_suffix
-from resizecli.locations import Location, Piped, local, locate, refuse_url
+from resizecli.locations import Location, Piped, is_url, local, locate, refuse_url, shown
 from resizecli.locations.globs import Globs
 from resizecli.locations.local import as_prefix, files_of, prefix_of
 
@@ -76,11 +76,15 @@ class Finder:
     ) -> None:
         self._selection, self._stack, self._suffixes, self._earlier = selection, stack, suffixes, earlier
         self._included, self._excluded = Globs(selection.include), Globs(selection.exclude)
-        self._place_of = cache(self._place)
+        self._place_of, self._remote_place = cache(self._place), cache(Place)
         self._single = set(suffixes) - _GATHERED  # A file with such a suffix is a source by itself.
         self._named: dict[Place, _Loose] = {}
         self._others: set[str] = set()  # Unknown suffixes whose first file was of no format that is found by content.
+        self.has_urls = False
         self.passed_over: Counter[str] = Counter()  # Files, by suffix.
+
+    def take_too(self, suffixes: Collection[str]) -> None:
+        self._single.update(suffixes)
 
     def find(self) -> Iterator[Found]:
         """Yield each source in order, or the failure to reach it."""
@@ -89,16 +93,42 @@ class Finder:
             raise RequestError("no SOURCE is given", "name a file or a folder, or pass --files-from")
         if [*selection.sources, selection.files_from].count("-") > 1:
             raise RequestError("standard input is asked for twice", "give - only once")
-        for name in (*selection.sources, selection.files_from or ""):
-            refuse_url(name)
+        refuse_url(selection.files_from or "")
+        listed = [] if selection.files_from is None else list(_listed(selection.files_from, selection.null))
+        remote = self._look_up([name for name in (*selection.sources, *listed) if "://" in name and is_url(name)])
         for name in map(local.as_typed, selection.sources):
+            if name in remote:
+                yield from remote[name]
+                continue
             is_pattern = re.search(r"[*?[]", name) and not os.path.lexists(name)
             yield from self._expand(name) if is_pattern else self._take(name)
-        if selection.files_from is not None:
-            for name in _listed(selection.files_from, selection.null):
-                yield from self._take("./-" if name == "-" else local.as_typed(name))
+        for name in listed:
+            yield from remote[name] if name in remote else self._take("./-" if name == "-" else local.as_typed(name))
         for place, loose in self._named.items():
             yield from self._gather(place, loose)
+
+    def _look_up(self, urls: list[str]) -> dict[str, list[Found]]:
+        """Find what each URL gives. They are all asked about at once."""
+        if not urls:
+            return {}
+        if self._stack:
+            raise RequestError(f"--stack reads local folders, and {shown(urls[0])} is a URL", "copy the slices here")
+        from resizecli.batch.schedule.urls import look_up  # Only a URL needs it.
+
+        self.has_urls, found = True, dict[str, list[Found]]()
+        for url, entries in look_up(urls, self._selection.root).items():
+            found[url] = [Outcome.failure(shown(url), None, entries)] if isinstance(entries, Exception) else []
+            for location, folder, name, is_named in () if isinstance(entries, Exception) else entries:
+                (stem, suffix), names = split_suffix(name), folder.split("/")
+                if not (is_named or suffix.lower() in self._single):
+                    self.passed_over[suffix.lower()] += 1
+                elif self._is_wanted(folder + name) and not any(
+                    each.lower() in _SYSTEM_FOLDERS or self._excluded.match("/".join(names[: depth + 1]))
+                    for depth, each in enumerate(names[:-1])
+                ):
+                    place = self._remote_place(folder, prefix_of(location.path), None if is_named else shown(url))
+                    found[url].append(Source(location, place, stem, suffix))
+        return found
 
     def _expand(self, pattern: str) -> Iterator[Found]:
         """Take what a pattern matches, but not what a walk would pass over."""

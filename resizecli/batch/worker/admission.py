@@ -78,7 +78,9 @@ def measure(handler: Handler, config: RunConfig, state: JobState, reduction: int
     source = pixel_bytes(state.reader.headers)
     results = sum(sorted(result.memory for result in state.due)[-RESULTS_AT_ONCE:])
     need, streams = 2 * source // reduction**2 + results, False  # A codec may hold a second copy.
-    if need > config.memory or (max(source, need // 4) > _LARGE and state.reader.streams):
+    if need > config.memory or (
+        state.reader.streams and max(source, need // 4) > min(_LARGE, state.job.source.cheap_bytes)
+    ):
         try:
             need, streams = _measure_large(handler, config, state, need)
         except Exception as error:

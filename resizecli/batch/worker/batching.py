@@ -14,7 +14,8 @@ def batches(jobs: Sequence[Job], most_bytes: int, most_files: int = 1 << 30, wor
     batch: list[Job] = []
     for job, cost in zip(jobs, costs, strict=True):
         room = most_bytes if workers == 1 else min(most_bytes, left // (4 * workers))
-        if batch and (size + cost > room or len(batch) == most_files):
+        is_full = size + cost > room or len(batch) == most_files
+        if batch and is_full and not (job.carrier and job.carrier.wants_more(len(batch), size + cost)):
             yield batch
             batch, left, size = [], left - size, 0
         batch.append(job)

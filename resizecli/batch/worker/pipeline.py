@@ -6,7 +6,8 @@ A file's fault becomes an outcome, and later stages pass over that file. A devic
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
+from operator import attrgetter
 from typing import Any
 
 from resizecli.backends.base import Array, Backend
@@ -36,17 +37,25 @@ class Worker:
 
     def run(self, jobs: Sequence[Job], link: Link) -> bool:
         """False if the run falls back and some jobs were too large for the device. Those have no outcome."""
-        self._all_fitted, flushed = True, time.monotonic()
+        self._all_fitted = True
         try:
             with self.codecs.current():
-                for group in batches(jobs, self.codecs.most_bytes, self.codecs.most_files):
-                    self._run_group(group, link)
-                    if time.monotonic() - flushed > HEARTBEAT:
-                        link.flush()
-                        flushed = time.monotonic()
+                for carrier, alike in groupby(jobs, attrgetter("carrier")):
+                    if carrier:
+                        carrier.carry(list(alike), self._run_plain, link, self.config.settings)
+                    else:
+                        self._run_plain(list(alike), link)
         except Exception as error:
             raise device_error(self.backend.name, error) from error.__cause__
         return self._all_fitted
+
+    def _run_plain(self, jobs: Sequence[Job], link: Link) -> None:
+        flushed = time.monotonic()
+        for group in batches(jobs, self.codecs.most_bytes, self.codecs.most_files):
+            self._run_group(group, link)
+            if time.monotonic() - flushed > HEARTBEAT:
+                link.flush()
+                flushed = time.monotonic()
 
     def _run_group(self, jobs: Sequence[Job], link: Link) -> None:
         states = []

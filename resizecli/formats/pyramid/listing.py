@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 
 from resizecli.formats.catalog import split_suffix
 from resizecli.formats.common.documents import typed, wrong
-from resizecli.locations import local
+from resizecli.locations import local, refuse_url
 
 MANIFEST = "manifest"  # Its value of {level}.
 
@@ -30,6 +30,7 @@ class _Manifest(NamedTuple):
 
 def level_paths(path: str) -> list[str]:
     """The paths of the files that the manifest at this path lists. None if it is faulty, as opening it will say."""
+    refuse_url(path)
     with open(path, "rb") as stream:
         try:
             return [file.path for file in level_files(json.load(stream), path).values()]

@@ -8,14 +8,13 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
 from zarr.storage import LocalStore
 
-from resizecli.errors import FormatError
+from resizecli.errors import FormatError, ResizeError
 from resizecli.formats import selection
 from resizecli.formats.common.axes import guess_axes
 from resizecli.formats.common.documents import FieldError, typed, wrong
@@ -27,7 +26,7 @@ from resizecli.formats.zarr import display, members, ngff
 from resizecli.image.header import Block, Calibration, Header, Metadata
 from resizecli.image.lazy import Region, Shape
 from resizecli.image.samples import held_value, sample_type
-from resizecli.locations import Location
+from resizecli.locations import Location, is_url, locate
 
 _SERIES = "bioformats2raw.layout"
 _DIMENSIONS = {"time": "T", "band": "C", "channel": "C", "lat": "Y", "latitude": "Y", "lon": "X", "longitude": "X"}
@@ -108,7 +107,7 @@ def _with_declarations(header: Header, array: Any, notes: list[str]) -> Header:
 
 
 def open_reader(source: Location, options: ReadOptions) -> Reader:
-    store = _WatchedStore(os.path.abspath(source.path), read_only=True)
+    store = _store_at(source.path)
     try:
         root = zarr.open(store=store, mode="r")
         attributes = cache(partial(_member_attributes, root))
@@ -127,6 +126,14 @@ def open_reader(source: Location, options: ReadOptions) -> Reader:
         ) from error
     store.since = time.time_ns()
     return reader
+
+
+def _store_at(path: str) -> Any:
+    if is_url(path):
+        from resizecli.formats.zarr.remote import RemoteStore  # Only a URL needs it.
+
+        return RemoteStore(path)
+    return _WatchedStore(os.path.abspath(path), read_only=True)
 
 
 def _open(root: Any, path: str, options: ReadOptions) -> Reader:
@@ -156,16 +163,18 @@ def _open(root: Any, path: str, options: ReadOptions) -> Reader:
 
 def _parent_image(path: str) -> tuple[Any, ngff.Multiscale] | None:
     """The group that lists this array as a level, and its image with only that level."""
-    level = Path(os.path.abspath(path))
-    for folder in level.parents[:2]:
+    level = path if is_url(path) else os.path.abspath(path)
+    for folder in (parent := os.path.dirname(level), os.path.dirname(parent)):
         try:
-            group = zarr.open_group(LocalStore(folder, read_only=True), mode="r")
-        except (OSError, ValueError):
+            if is_url(path) and not is_url(folder):
+                break
+            group = zarr.open_group(_store_at(folder), mode="r")
+        except (OSError, ValueError, ResizeError):
             continue
         if "multiscales" in _attributes(group):
             image = ngff.multiscale_of(_attributes(group))
             for dataset in image.datasets:
-                if folder / dataset.path.strip("/") == level:
+                if os.path.join(folder, dataset.path.strip("/")) == level:
                     return group, image._replace(datasets=(dataset,))
     return None
 
@@ -218,7 +227,7 @@ def _extras(path: str, groups: list[Any], images: list[ngff.Multiscale], is_seri
     for folder, image in zip(folders, images, strict=True):
         known[folder] = {dataset.path.strip("/").partition("/")[0] for dataset in image.datasets}
     for folder, names in known.items():
-        for name in sorted({*os.listdir(os.path.join(path, folder))} - names - {"zarr.json"}):
+        for name in sorted({*locate(os.path.join(path, folder)).listing()} - names - {"zarr.json"}):
             if not name.startswith("."):
                 found.append(members.LABELS if name == "labels" else f"the member {name!r}")
     return list(dict.fromkeys(found))
