@@ -97,6 +97,16 @@ def test_a_source_that_needs_no_change_is_left_alone(orientation, request_):
     assert (Path("a.jpg").read_bytes(), os.stat("a.jpg").st_ino) == (before, inode)
 
 
+def test_a_dry_run_records_nothing_so_later_work_is_still_done():
+    photo("a.jpg")
+
+    assert [record["status"] for record in records("resize a.jpg -s 1024 --no-enlarge --in-place -n")] == ["skipped"]
+    assert os.listdir() == ["a.jpg"]
+
+    run("resize a.jpg -s 20 --in-place --metadata safe")
+    assert size_of("a.jpg") == (20, 15) and GPS not in Image.open("a.jpg").getexif()
+
+
 @pytest.mark.parametrize("flags", ["--quality 50", "--filter gaussian", "--color gray", "--roi 40,0:0,30"])
 def test_the_same_size_is_not_always_the_same_picture(flags):
     photo("a.jpg", private=False)
