@@ -93,7 +93,7 @@ def select(reader: Reader, options: ReadOptions) -> Reader:
         if not 0 <= options.series < len(views):
             raise _out_of_range("series", options.series, len(views))
         if len(views) > 1:
-            left_out.append("the series that --series leaves out")
+            left_out.append("other series")
         views = [views[options.series]]
     if options.axes:
         views = [relabelled(view, options.axes) for view in views]
@@ -103,7 +103,7 @@ def select(reader: Reader, options: ReadOptions) -> Reader:
         ]
     if options.page is not None:
         if sum(math.prod(view.header.shape[:-3]) for view in views) > 1:
-            left_out.append(f"the {'frames' if views[0].header.animation else 'pages'} that --page leaves out")
+            left_out.append(f"other {'frames' if views[0].header.animation else 'pages'}")
         views = [_page(views, options.page)]
     return Selection(reader, views, left_out)
 

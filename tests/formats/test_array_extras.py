@@ -130,8 +130,8 @@ def test_results_have_no_extras(suffix, tmp_path):
 def test_what_a_choice_leaves_out_is_an_extra():
     two = tiff((STACK, {}), (COLOR, {}))
 
-    assert extras(two, series=1) == ["the series that --series leaves out"]
-    assert extras(tiff((STACK, {})), page=2) == ["the pages that --page leaves out"]
+    assert extras(two, series=1) == ["other series"]
+    assert extras(tiff((STACK, {})), page=2) == ["other pages"]
     assert extras(tiff((GRAY, {})), page=0, series=0) == []
     assert extras(WITH_EXTRAS["map coordinates"](), axes="XY") == ["map coordinates"]
 

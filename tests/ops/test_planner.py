@@ -75,6 +75,7 @@ def test_depth_changes_only_with_a_third_value_or_a_spacing():
 
     planes = planner.outline(sized("50%"), layout)
     assert (planes.shape, planes.notes) == ((2, 10, 3, 20, 30, 1), (planner.DEPTH_NOTE,))
+    assert planner.outline(sized("100%"), layout).notes == ()
     volume = planner.outline(sized("8x9x100%"), layout)
     assert (volume.shape, volume.notes) == ((2, 10, 3, 9, 8, 1), ())
     isotropic = planner.outline(Resize(spacing=(1,)), layout)

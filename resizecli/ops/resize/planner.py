@@ -248,7 +248,7 @@ def _resolve(request: Request, layout: Layout) -> _Resolved:
         shape[position] = axis.total
     scale, offset = zip(*map(_movement, axes, spans, methods), strict=True)
     needs_extrema = values.maps_by_extrema(resize, layout) or (resize.clip and filters)
-    if resize.size and len(axes) == 3 and not axes[2].resampled and axes[2].total > 1:
+    if resize.size and len(axes) == 3 and not axes[2].resampled and axes[2].total > 1 and scale[:2] != (1, 1):
         notes.append(DEPTH_NOTE)
     if nodata and str(nodata[0]) != str(nodata[1]):
         notes.append(f"the no-data value {nodata[0]:.10g} is {nodata[1]:.10g} in the result")
