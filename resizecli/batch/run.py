@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 
 from resizecli.batch.commands.base import Command
 from resizecli.batch.events import Event, Outcome
@@ -33,14 +34,16 @@ class Run:
         """`numbered` puts {index} in the names that a folder OUT gives."""
         self.settings, self.began = settings, time.monotonic()
         fields: frozenset[str] = frozenset()
+        self.root: str | None = None  # The folder of the outputs, unless OUT is one file.
         if settings.in_place:
             _check_in_place(command, requests, settings)
             builder: ScheduleBuilder = InPlaceBuilder(command, requests, settings, selection.root)
         else:
             formats = settings.formats or [None]
             destinations = [_destination(command, requests, selection, settings, numbered, each) for each in formats]
-            builder = _builder_for(settings.output or "")(command, requests, settings, destinations)
+            builder = _builder_for(command, settings.output or "")(command, requests, settings, destinations)
             fields = destinations[0].template.fields
+            self.root = destinations[0].template.root if fields else None
             if settings.output == "-":
                 command = replace(command, write=replace(command.write, suffix=destinations[0].kind("")[0]))
 
@@ -50,8 +53,8 @@ class Run:
         finally:
             gc.freeze()
             gc.enable()
-        # --prune needs the claims. A rerun keeps them too, since freeing 100,000 would take it 10 ms.
-        self._claims = builder.claims if settings.prune or not self.schedule.jobs else None
+        # Two options need the claims. A rerun keeps them too, since freeing 100,000 would take it 10 ms.
+        self.claims = builder.claims if settings.prune or settings.annotations or not self.schedule.jobs else None
         self.total = sum(len(output.paths) for job in self.schedule.jobs for output in job.outputs)
         self._command, self._fields = command, fields
 
@@ -76,8 +79,8 @@ class Run:
                     failed = failed or (settings.prune and any(outcome.error for outcome in event))
                 yield event
         pruned = False
-        if settings.prune and self._claims and not failed:
-            for outcome in prune(schedule.journals[0], self._claims.is_needed, settings.dry_run):
+        if settings.prune and self.claims and not failed:
+            for outcome in prune(schedule.journals[0], self.claims.is_needed, settings.dry_run):
                 pruned = True
                 yield [outcome]
         if not settings.dry_run:
@@ -99,12 +102,16 @@ class Run:
         return runner(jobs)
 
 
-def _builder_for(out: str) -> type[OutputsBuilder]:
+def _builder_for(command: Command, out: str) -> type[OutputsBuilder]:
+    builder = OutputsBuilder
     if is_url(out):
         from resizecli.batch.schedule.bucket import BucketBuilder  # Only a URL needs it.
 
-        return BucketBuilder
-    return OutputsBuilder
+        builder = BucketBuilder
+    if command.builder_name:  # It decides what is asked of a source, and the other where the results go.
+        module, name = command.builder_name.split(".")
+        return type(name, (getattr(import_module(f"{__package__}.schedule.{module}"), name), builder), {})
+    return builder
 
 
 def _if_replaceable(outcome: Outcome) -> Outcome:
@@ -148,10 +155,11 @@ def _destination(
             raise RequestError("standard output takes only one file, made on this machine", "give -o a name")
 
     sample: Sequence = next(iter(requests.values()), ()) if isinstance(requests, Mapping) else requests
-    mirror = "{dir}/{stem}-{index}.{ext}" if numbered else "{dir}/{stem}.{ext}"
+    offered = sample[0].fields if sample else ()
+    apart = "-{index}" if numbered else "".join(f"-{{{axis}}}" for axis in "xyz" if axis in offered)
+    mirror = "{dir}/{stem}" + apart + ".{ext}"
     if len({request.fields.get("size") for request in sample}) > 1:
         mirror = "{size}/" + mirror
-    offered = sample[0].fields if sample else ()
     destination = Destination(settings.output, format, command, offered, mirror, selection.sources)
     if len(settings.formats) > 1 and not destination.template.text.endswith("{ext}"):
         raise RequestError("each --format needs a name of its own", "make OUT a folder, or end its template in .{ext}")

@@ -6,6 +6,7 @@ A writing command is decorated with `sources`, `reading` and `writing` as it nee
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, get_args
 
 import click
@@ -275,5 +276,10 @@ def execute(
     settings = gather(Settings, {**flags, "formats": formats, "metadata_given": flags["metadata"] is not None})
     if settings.output == "-" and flags["json"] and not settings.dry_run:
         raise click.UsageError("--json and -o - would share standard output; write the picture to a file")
-    run = Run(command, [NamedRequest()] if requests is None else requests, selection, settings, numbered)
+    start: Callable[..., Run] = Run
+    if settings.annotations:
+        from resizecli.cli.tables.annotations import AnnotatedRun
+
+        start = partial(AnnotatedRun, [flags[name] for name in ("boxes", "rois", "gravities") if flags.get(name)])
+    run = start(command, [NamedRequest()] if requests is None else requests, selection, settings, numbered)
     click.get_current_context().exit(report(run, flags["json"], flags["quiet"], flags["verbose"]))

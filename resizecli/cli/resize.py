@@ -71,6 +71,8 @@ _resampling = combine(
     option("--spacing", group=GEOMETRY, type=Parsed(requests.parse_spacing, "X[xYxZ]"),
            help="Instead of -s: an exact voxel size, as in 1mm or 0.5x0.5x2um. --fit fill keeps the extent instead.  "
                 "[default unit: the file's]"),
+    option("--annotations", group=GEOMETRY, nargs=2, type=click.Path(readable=False), metavar="IN.json OUT.json",
+           help="Write the COCO file that matches the results."),
     option("--normalized", group=GEOMETRY, is_flag=True, help="The table holds fractions of the picture's sides."),
     option("--fill", group=GEOMETRY, type=Parsed(requests.parse_fill, "VALUE"),
            help="For what lies outside the picture: a number, one for each channel, or a colour.  "
@@ -165,6 +167,10 @@ def resize(**flags: Any) -> None:
         help="Both are included. A reversed pair flips.")  # fmt: skip
 @option("--boxes", group=EVERYDAY, type=_TABLE, metavar="TABLE",
         help="COCO JSON, or CSV with file and either x,y,width,height or x0,y0,x1,y1.")  # fmt: skip
+@option("--tile", group=EVERYDAY, type=Parsed(Box.parse, "WxH[xD]"),
+        help="Cover the source with tiles of this size. Templates gain {x} and {y}.")  # fmt: skip
+@option("--overlap", group=GEOMETRY, type=click.IntRange(min=0), metavar="N",
+        help="The pixels that neighbouring tiles share.  [default: 0]")  # fmt: skip
 @option("--overhang", group=EVERYDAY, type=Choice(requests.OVERHANGS), metavar="error|fill|clip",
         help="For a box that leaves the picture.  [default: error; fill with --fill]")  # fmt: skip
 @_sizing
@@ -180,8 +186,12 @@ def crop(**flags: Any) -> None:
 
     SOURCE is a file, a folder or - for standard input. Coordinates are x first, in the picture as displayed.
     """
-    if (given := sum(flags[name] is not None for name in ("box", "corners", "boxes"))) != 1:
-        raise RequestError(f"a crop needs one kind of box, but has {given}", "give --box, --corners or --boxes")
+    if (given := sum(flags[name] is not None for name in ("box", "corners", "boxes", "tile"))) != 1:
+        raise RequestError(f"a crop needs one kind of box, but has {given}", "give --box, --corners, --boxes or --tile")
+    if flags["overlap"] is not None and not flags["tile"]:
+        raise RequestError("--overlap is between tiles, but --tile is not given", "pass --tile, or leave it out")
+    if flags["tile"]:  # It stands for the first tile. A source that is smaller than that is padded.
+        flags |= {"box": flags["tile"], "overhang": flags["overhang"] or "fill"}
     _execute(flags, flags["boxes"], partial(_crop, flags), crops=True)
 
 
@@ -216,6 +226,10 @@ def _execute(flags: Mapping[str, Any], table: str | None, build: Builder, crops:
         command = RegridCommand(read=command.read, write=command.write, reference=flags["reference"])
     if table is None:
         whole = {file: [it._replace(request=build(it.request, None)) for it in each] for file, each in sized.items()}
+        if flags.get("tile"):
+            from resizecli.batch.commands.tiling import tiled
+
+            command, whole = tiled(command, flags, whole)
         options.execute(command, flags, whole if len(whole) > 1 else whole[EVERY_OTHER])
     else:
         by_file = _from_table(table, flags, sized, build)
@@ -232,6 +246,11 @@ def _sized(flags: Mapping[str, Any], crops: bool) -> list[NamedRequest]:
         name = str(size) if size else "x".join(f"{step:g}" for step in steps or ()) + (unit or "").replace("µ", "u")
         sized.append(NamedRequest(gather(Resize, {**shared, "size": size}), {"size": name} if name else {}))
     return sized
+
+
+def _like(resize: Resize, size: tuple[int, ...] | None) -> Resize:
+    """A row from a run's report gives the size, unless the flags do."""
+    return replace(resize, size=Size(size), fit="fill") if size and not (resize.size or resize.spacing) else resize
 
 
 def _from_table(
@@ -254,7 +273,9 @@ def _from_table(
         for index, row in enumerate(rows):
             fields = {"index": str(index), "name": safe_name(row.name or f"{stem}-{index}")}
             by_file.setdefault(file, []).extend(
-                NamedRequest(build(each.request, row.region), {**each.fields, **fields}, row.page, size)
+                NamedRequest(
+                    build(_like(each.request, row.size), row.region), {**each.fields, **fields}, row.page, size
+                )
                 for each in sized.get(file, sized[EVERY_OTHER])
             )
     return by_file

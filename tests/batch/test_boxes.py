@@ -57,7 +57,10 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(read, form):
 def test_edges_depth_and_pages(read):
     rows = read("page,file,x0,y0,x1,y1,z0,z1\n2,a.tif,9,2,3,4,5,6\n\n,a.tif,1,2,3,4,,\n").rows["a.tif"]
 
-    assert rows == [(Region((9, 2, 5), (3, 4, 6)), None, 2, 2), (Region((1, 2), (3, 4)), None, None, 4)]
+    assert [row[:4] for row in rows] == [
+        (Region((9, 2, 5), (3, 4, 6)), None, 2, 2),
+        (Region((1, 2), (3, 4)), None, None, 4),
+    ]
 
 
 def test_a_pictures_own_size_is_not_taken_for_the_boxs(read):
@@ -99,7 +102,10 @@ HEADER = "file,x,y,width,height\n"
             '{"images": [], "annotations": [{"image_id": 4, "bbox": [1, 2, 3, 4]}]}',
             "annotation 1: no image has the id 4",
         ),
-        ('{"images": [], "annotations": [{"bbox": [1, 2, 3]}]}', r"annotation 1: its bbox is \[1, 2, 3\]"),
+        (
+            '{"images": [{"id": 1, "file_name": "a"}], "annotations": [{"image_id": 1, "bbox": [1, 2, 3]}]}',
+            r"annotation 1: its bbox is \[1, 2, 3\]",
+        ),
     ],
 )
 def test_a_doubtful_table_is_refused_by_row_and_cause(read, content, message):

@@ -115,7 +115,7 @@ def test_every_flag_reaches_a_field():
     from resizecli.batch.settings import Selection, Settings
 
     records = [Selection, Settings, ReadOptions, WriteOptions]
-    read_by_name = {"quiet", "verbose", "sizes", "rois", "boxes", "normalized", "a"}
+    read_by_name = {"tile", "overlap", "quiet", "verbose", "sizes", "rois", "boxes", "normalized", "a"}
     read_by_name |= {"trim", "trim_tolerance", "sharpen", "gravities", "format", "reference", "mean", "std"}
     own = {"resize": [Resize], "crop": [Resize, Crop], "pyramid": [PyramidRequest], "blend": [PyramidRequest]}
     commands = {kind.__name__.removesuffix("Command").lower(): [kind] for kind in Command.__subclasses__()}

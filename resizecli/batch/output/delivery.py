@@ -19,7 +19,7 @@ from resizecli.locations.local import LocalFile, LocalFolder
 
 _SECTOR = 512  # A power cut loses whole sectors.
 _READ_AT_ONCE = 1 << 20  # Bytes. A smaller output is hashed through the open file, which saves 5 system calls.
-_ALWAYS_HASHED = 64 << 20  # Bytes. A larger source is not read to its end for the sake of a small crop.
+ALWAYS_HASHED = 64 << 20  # Bytes. A larger source is not read to its end for the sake of a small crop.
 
 
 class PendingFile(NamedTuple):
@@ -195,7 +195,7 @@ def source_fingerprint(job: Job, geometry: Geometry) -> str:
     if job.source.known_digest and not job.inputs:  # Of the very bytes that were decoded.
         return fingerprint(inputs, by_content=True)
     size = sum(each.size for each in inputs)
-    by_content = size <= _ALWAYS_HASHED or (size <= LARGEST_HASHED and _share_shown(geometry) > 1 / 4)
+    by_content = size <= ALWAYS_HASHED or (size <= LARGEST_HASHED and _share_shown(geometry) > 1 / 4)
     with suppress(OSError):
         found = fingerprint(inputs, by_content)
         if not by_content or all(each.stamped().stamp == each.stamp for each in inputs):

@@ -35,6 +35,9 @@ class _Keys(Claims):
             self.clashes.append((first, claim))
         return first is claim
 
+    def request_at(self, path: str) -> NamedRequest:
+        return self.taken[path][2]
+
     def existing(self, path: str) -> None:
         return None
 
