@@ -211,3 +211,16 @@ def test_what_a_bucket_cannot_do_is_refused(rest):
     pictures("in", 1)
     run(f"resize in -s 20 -o s3://bucket/refused/ {rest}", status=2)
     assert os.listdir() == ["in"]
+
+
+def test_tiles_and_their_annotations_in_a_bucket(top):
+    pictures("in/a", 1, ".tif")
+    box = {"id": 1, "image_id": 1, "bbox": [15, 5, 10, 10]}
+    Path("in.json").write_text(json.dumps({"images": [{"id": 1, "file_name": "a/000.tif"}], "annotations": [box]}))
+    upload(f"{top}/in", tree("in"))
+    run("crop in --tile 20x30 --annotations in.json local.json -o local")
+
+    for summary in ("2 written", "2 up to date"):
+        assert summary in run(f"crop {top}/in --tile 20x30 --annotations in.json out.json -o {top}/out").stderr
+        assert Path("out.json").read_text() == Path("local.json").read_text()
+    assert download(f"{top}/out") == tree("local")

@@ -55,6 +55,13 @@ def test_a_small_source_is_padded_unless_told_otherwise():
     assert size_of("clipped/a-0-0.png") == (10, 30)
 
 
+def test_a_gpu_gives_the_same_tiles(emulator):
+    pixels = picture("a.png", 50, 30)
+
+    assert {line["device"] for line in records("crop a.png --tile 32x16 --device cuda -o out")} == {"cuda:0"}
+    check_tiles("out", pixels, 32, 16)
+
+
 def test_templates_sizes_and_dry_runs():
     picture("a.png", 40, 20)
     command = "crop a.png --tile 20 -s 8 -s 4 -o out/{width}/{index}_{x:03}_{y}"
@@ -91,6 +98,8 @@ def test_a_volume_gives_blocks_that_stay_in_place():
     block = nibabel.load("out/v-4-0-3.nii.gz")
     np.testing.assert_array_equal(block.dataobj, voxels[4:, :, 3:7])
     assert block.affine[:3, 3].tolist() == [4, 0, 9]
+    run("crop v.nii.gz --tile 8x10 -o planes/{z}/{x}.npy")
+    np.testing.assert_array_equal(np.load("planes/2/4.npy").squeeze(), voxels[4:, :, 2].T)
 
 
 @pytest.mark.parametrize("kind", ["strips", "tiles", "turned", "zarr"])

@@ -19,7 +19,7 @@ from resizecli.batch.settings import Selection, Settings
 from resizecli.cli.tables.boxes import file_key, read_coco, stated_size, table_text
 from resizecli.cli.tables.shapes import Annotation, Movement, Shape
 from resizecli.errors import RequestError, ResizeError
-from resizecli.locations import refuse_url
+from resizecli.locations import is_url, refuse_url
 from resizecli.ops.layout import Layout
 from resizecli.ops.resize.geometry import lay_out
 from resizecli.ops.resize.placement import FLIPS
@@ -58,7 +58,9 @@ class AnnotatedRun(Run):
             if (real + "/").startswith(os.path.realpath(path) + "/") and not command.read.stack:
                 raise RequestError(f"{self._target} is part of the input {path}", "choose another name for OUT.json")
         names = TableNames(self._images, command.read.labels)
-        folders = [selection.root] if selection.root else list(filter(os.path.isdir, selection.sources))
+        folders = (
+            [selection.root] if selection.root else [it for it in selection.sources if is_url(it) or os.path.isdir(it)]
+        )
         sources = [each.path for each in self.claims.inputs]
         self._listed = {path: found[0] for path in sources if (found := names.of(path, _names_of(path, folders)))}
         if sources and not self._listed:
