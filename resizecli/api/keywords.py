@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,33 +15,40 @@ from resizecli.ops.resize.requests import DTYPES, Resize, StageKeywords, stages_
 from resizecli.ops.resize.stretch import Edges
 
 
-class SamplingKeywords(StageKeywords, total=False):
-    """What `resize`, `crop` and `load` all take. Each mirrors the flag of that name."""
-
+class _ValueKeywords(TypedDict, total=False):
     filter: str | Sequence[str] | None
     down_filter: str | None
     up_filter: str | None
     cubic_a: float | None
     antialias: bool | None
+    fill: float | Sequence[float] | str | None
+    labels: bool
+    dtype: Any  # NumPy's name for a type, or PyTorch's or JAX's.
+    range: Sequence[float] | str | None
+    clip: bool
+    nodata: float | None
+    device: str | None
+    threads: int | None
+
+
+class RegridKeywords(_ValueKeywords, total=False):
+    alpha: bool
+
+
+class SamplingKeywords(_ValueKeywords, StageKeywords, total=False):
+    """What `resize`, `crop` and `load` all take. Each mirrors the flag of that name."""
+
     coords: str | None
     rounding: str | None
     border: str | None
-    fill: float | Sequence[float] | str | None
     fit: str
     gravity: str | None
     margin: int | str | None
     no_enlarge: bool
     like: str | None
-    labels: bool
     linear_light: bool
     color: str | None
-    dtype: Any  # NumPy's name for a type, or PyTorch's or JAX's.
-    range: Sequence[float] | str | None
-    clip: bool
-    nodata: float | None
     out_layout: str | None
-    device: str | None
-    threads: int | None
 
 
 class ArrayKeywords(SamplingKeywords, total=False):

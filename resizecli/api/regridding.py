@@ -1,77 +1,50 @@
 """`regrid`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from resizecli.api import keywords
-from resizecli.api.arrays import Array, as_array, backend_for, deliver, device_of, python_notation, with_channels
+from resizecli.api.arrays import as_array, python_notation, with_channels
+from resizecli.api.exchange import callers_stream, of_same_kind
+from resizecli.api.keywords import RegridKeywords
+from resizecli.api.resizing import resample
 from resizecli.errors import RequestError
 from resizecli.image.grid import is_invertible
-from resizecli.image.samples import checked_nodata
-from resizecli.ops.layout import Layout
-from resizecli.ops.resize import routine
 from resizecli.ops.resize.onto import align
-from resizecli.ops.routine import run_together
 
 
 def regrid(
-    pixels: Array,
-    affine: ArrayLike,
-    shape: Sequence[int],
-    new_affine: ArrayLike,
-    *,
-    filter: str | Sequence[str] | None = None,
-    antialias: bool | None = None,
-    cubic_a: float | None = None,
-    fill: float | Sequence[float] | str | None = None,
-    labels: bool = False,
-    nodata: float | None = None,
-    alpha: bool = False,
-    dtype: DTypeLike | None = None,
-    range: Sequence[float] | str | None = None,
-    clip: bool = False,
-    device: str | None = None,
-    threads: int | None = None,
+    pixels: Any, affine: ArrayLike, shape: Sequence[int], new_affine: ArrayLike, **options: Unpack[RegridKeywords]
 ) -> Any:
-    """Resample an array that lies at `affine` onto the grid of this shape that lies at `new_affine`.
+    """Resample a picture or a volume onto another grid, in world space.
 
-    Each affine takes an index, in its array's own order of axes, to the sample's centre in world space, as nibabel's
-    do. It is 4 x 4, or 3 x 3 for a plane. One further axis of `pixels` is channels. The default filter is linear, and
-    what lies outside the source gets `fill`.
+    Args:
+        pixels: An array of NumPy, CuPy, PyTorch or JAX. One axis beyond those of `shape` is channels.
+        affine: From an index of `pixels`, in its own order of axes, to that sample's centre in world space, as in
+            nibabel. It is 4 x 4, or 3 x 3 for a plane.
+        shape, new_affine: The same of the result.
+        **options: As in `resize`. The default filter is "linear", and what lies outside the source gets `fill`.
+
+    Returns:
+        A new array of the source's kind and on its device.
+
+    Raises:
+        RequestError: The request is impossible.
+        DeviceError: The device cannot be used.
     """
-    with python_notation():
+    keywords.refuse_unknown("regrid", options, RegridKeywords.__optional_keys__)
+    with python_notation(), callers_stream([pixels], None):
         array, lengths = as_array(pixels), keywords.lengths("shape", shape)
         rank = len(lengths)
-        source = with_channels(array.view(np.uint8) if array.dtype.kind == "b" else array, rank)
-        affines = _x_first("affine", affine, rank), _x_first("new_affine", new_affine, rank)
-        order, onto = align(*affines, lengths[::-1])
-        request = keywords.resize_from(
-            onto=onto,
-            filter=filter or (None if labels else "linear"),
-            antialias=antialias,
-            cubic_a=cubic_a,
-            fill=keywords.fill(fill),
-            labels=labels,
-            premultiply=alpha,
-            dtype=keywords.dtype(dtype, [array]),
-            range=keywords.value_range(range),
-            clip=clip,
-        )
-        source = source.transpose(*(rank - 1 - axis for axis in order[:rank][::-1]), rank)
-        if (nodata := keywords.nodata(nodata)) is not None:
-            nodata = checked_nodata(nodata, source.dtype)
-        depth_axis, alpha = -4 if rank == 3 else None, alpha and source.shape[-1] > 1
-        layout = Layout(source.shape, source.dtype.newbyteorder("="), depth_axis, alpha, nodata=nodata)
-        backend = backend_for([array], device, threads)
-        made = run_together(backend, [routine.resize(request, layout, *backend.upload([source]))])
-        (result,) = deliver(backend, made, [source])
-    if array.dtype.kind == "b" and not (request.dtype or request.range):
-        with device_of(result):
-            result = result.astype(bool)
-    return result if array.ndim > rank else result.reshape(lengths)
+        with_channels(array, rank)
+        order, onto = align(_x_first("affine", affine, rank), _x_first("new_affine", new_affine, rank), lengths[::-1])
+        turned = array.transpose(*(rank - 1 - axis for axis in order[:rank][::-1]), *range(rank, array.ndim))
+        filter = options.get("filter") or (None if options.get("labels") else "linear")
+        result = resample(turned, rank, {**options, "filter": filter, "onto": onto})
+        return result if pixels is array else of_same_kind(result, pixels)
 
 
 def _x_first(name: str, given: ArrayLike, rank: int) -> np.ndarray:

@@ -56,8 +56,8 @@ class _Target(NamedTuple):
     box: Box | None = None
 
     def request(self) -> Request:
-        roi = self.edges and Region(*self.edges)
-        return self.options.crop or replace(self.options.resize, size=Size(self.lengths), roi=roi, crop=self.box)
+        size, roi = Size(self.lengths) if self.lengths else None, self.edges and Region(*self.edges)
+        return self.options.crop or replace(self.options.resize, size=size, roi=roi, crop=self.box)
 
 
 @dataclass(slots=True)
@@ -223,6 +223,12 @@ def crop(pixels: Any, start: Points, end: Points, *, out: Any = None, stack: boo
         )
         _paste(results[0], written, corner, (call.out_layout or call.layout or tensors.SPATIAL[rank]).upper())
     return out
+
+
+def resample(array: Array, rank: int, options: dict[str, Any]) -> Array:
+    """For one array, whose options hold all of its geometry."""
+    call = _call([array], False, False, None, options)
+    return _run(call, [_Target(_resizing(**options), rank)])[0]
 
 
 def _call(members: Sequence[Any], is_list: bool, stack: bool, out: Array | None, options: dict[str, Any]) -> _Call:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from resizecli.api import pyramids, resizing
+from resizecli.api import pyramids, regridding, resizing
 from resizecli.backends.cpu import machine_code, png_filters
 from resizecli.errors import RequestError
 from resizecli.ops.pyramid.request import FUSIONS
@@ -31,6 +31,11 @@ def warm(*dtypes: Any) -> None:
                 if name in ("uint8", "uint16"):
                     png_filters.unfilter(np.zeros((1, 1 + picture[0].nbytes), np.uint8), picture[0, 0].nbytes)
             resizing.resize(np.zeros((4, 4, 4), name), (3, 3, 3), device="cpu")
+            for filter, step in product(
+                ("nearest", "linear", "cubic"), (0.5, 2)
+            ):  # At an angle; a shrink reads floats.
+                slant = np.array([[step, 0.1, 0, 0], [0, step, 0, 0], [0, 0, step, 0], [0, 0, 0, 1]])
+                regridding.regrid(np.zeros((4, 4, 4), name), np.eye(4), (3, 3, 3), slant, filter=filter, device="cpu")
 
 
 def _name(dtype: Any) -> str:

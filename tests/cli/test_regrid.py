@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 
 import resizecli
 from tests.cli.test_levels import labelled
+from tests.formats.test_dicom import by_simpleitk, export
 from tests.shell import records, run, statuses
 from tests.volumes import load, noise
 
@@ -29,6 +30,7 @@ SUFFIXES = [".nii.gz", ".nrrd", ".mha"]
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("resizecli.formats.dicom.series.cache_folder", lambda: str(tmp_path / ".cache"))
 
 
 def scan(path, size=(19, 16, 11), spacing=(1.1, 0.9, 2.3), turn="same", centre=(3.3, -7.1, 20.4), pixels=None):
@@ -74,7 +76,18 @@ def test_every_pair_of_formats_shares_one_world(own, other, turn):
     assert_same(f"out{own}", resampled(source, reference), atol=0.2)
 
 
-@pytest.mark.parametrize("suffix", [".ome.tif", ".tif", ".ome.zarr"])
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_dicom_series_is_a_source_and_a_reference(suffix):
+    export("dicom/case", direction=TURNS["oblique"])
+    series = sitk.Cast(by_simpleitk("dicom/case"), sitk.sitkFloat32)
+    other = scan(f"other/case{suffix}", (9, 8, 7), (0.7, 0.6, 1.3), "sagittal", (-29, 15, 10))
+    run(f"resize dicom --reference other/{{stem}}{suffix} --no-antialias --dtype float32 -o there/")
+    assert_same("there/case.nii.gz", resampled(series, other), atol=0.2)
+    run("resize other --reference dicom/{stem} --no-antialias -o back/")
+    assert_same(f"back/case{suffix}", resampled(other, series), atol=0.2)
+
+
+@pytest.mark.parametrize("suffix", [".mrc", ".ome.tif", ".tif", ".ome.zarr"])
 def test_microscopy_formats_are_sources_and_references(suffix):
     """Their axes run along the world's, which is RAS."""
     source, reference = scan("a.nii", turn="flipped"), scan("ref.nii", (9, 14, 17), (0.7, 1.7, 1.3), "oblique")
@@ -184,11 +197,11 @@ def test_streaming_devices_and_python_agree(turn, device):
     assert whole.get_fdata().std() > 1000
 
 
-def test_python_turns_a_picture_with_alpha():
+def test_python_turns_a_picture_with_alpha(device):
     picture = np.zeros((20, 20, 4), np.uint8)
     picture[:, :10], picture[:, 10:] = (200, 0, 0, 255), (0, 255, 0, 0)
     turn = Rotation.from_euler("z", 30, degrees=True).as_matrix()
-    result = resizecli.regrid(picture, np.eye(3), (20, 20), turn, alpha=True)
+    result = resizecli.regrid(picture, np.eye(3), (20, 20), turn, alpha=True, device=device)
     assert len(np.unique(result[..., 3])) > 5
     np.testing.assert_allclose(result[result[..., 3] > 0][:, :3] - [200, 0, 0], 0, atol=1)
     with pytest.raises(resizecli.RequestError, match="invertible 3 x 3"):

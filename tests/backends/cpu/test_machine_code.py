@@ -122,7 +122,7 @@ def test_warm_asks_for_pictures_alpha_and_volumes_of_each_type(monkeypatch):
     monkeypatch.setattr(arrays, "_cpu", arrays._cpu.__wrapped__)
 
     assert CliRunner().invoke(cli, ["warm"]).exit_code == 0
-    assert asked == {("uint8", last) for last in [(1,), (2,), (3,), (4,), (4, 1)]}
+    assert asked >= {("uint8", last) for last in [(1,), (2,), (3,), (4,), (4, 1)]}
     with pytest.raises(resizecli.RequestError, match="complex64"):
         resizecli.warm(["uint8", np.complex64])
 
