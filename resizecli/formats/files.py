@@ -49,6 +49,8 @@ def sniff(head: bytes) -> Format:
         return row
     if not head:
         raise FormatError("the file is empty", DAMAGE_HINT)
+    if head[257:262] == b"ustar":
+        raise FormatError("this is a tar file", "resize and crop take a shard that is named x.tar, with -o")
     if re.match(CAMERA_RAW, head, re.DOTALL):
         raise camera_raw()
     known = ", ".join(row.title for row in PICTURE_FORMATS)

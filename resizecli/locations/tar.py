@@ -1,12 +1,12 @@
 """The members of a tar file.
 
-Headers are parsed here, because `tarfile` takes twenty times as long for each, and takes a damaged one for the end.
+Headers are parsed here, because `tarfile` takes several times as long for each, and takes a damaged one for the end.
 """
 
 import io
 import tarfile
-from collections.abc import Iterator
-from typing import BinaryIO
+from collections.abc import Callable, Iterator
+from typing import BinaryIO, cast
 from zlib import adler32
 
 from resizecli.errors import FormatError
@@ -18,6 +18,7 @@ END = bytes(2 * BLOCK)
 _EXTENSIONS = b"xXLK"  # Headers that only add to the next: pax attributes, and GNU's long names.
 _WITHOUT_DATA = b"123456"  # Links, devices, folders and pipes.
 _LONGEST_EXTENSION = 16 << 20
+_READ_AT_ONCE = 1 << 20
 _HINT = "copy or download the shard again"
 
 
@@ -33,6 +34,10 @@ class Member(Location):
         self.is_file = headers[156 - BLOCK] in b"07\0" and b"GNU.sparse" not in headers
 
     @property
+    def is_link(self) -> bool:
+        return self.headers[156 - BLOCK] in b"12"
+
+    @property
     def sample(self) -> str | None:
         """WebDataset's key: the name up to the first dot after its last slash. Hidden files and folders have none."""
         folder, slash, last = self.name.rpartition("/")
@@ -46,6 +51,8 @@ class Member(Location):
         return data
 
     def open(self, buffered: bool = True) -> BinaryIO:
+        if self.size <= _READ_AT_ONCE:
+            return io.BytesIO(self.read(0, self.size))
         return io.BufferedReader(RangeReader(self.read, self.size))
 
     def headers_for(self, name: str, size: int) -> bytes:
@@ -55,10 +62,21 @@ class Member(Location):
             block[124:136], block[148:156] = b"%011o\0" % size, b" " * 8
             block[148:156] = b"%06o\0 " % sum(block)
             return self.headers[:-BLOCK] + block
-        info = tarfile.TarFile(fileobj=io.BytesIO(self.headers), encoding="utf-8").next()
-        assert info
-        info.name, info.size = name, size
-        info.pax_headers = {key: value for key, value in info.pax_headers.items() if key not in ("path", "size")}
+        return self._rebuilt(name=name, size=size)
+
+    def headers_of_link(self, rename: Callable[[str], str]) -> bytes:
+        """Make the headers of this link for an archive whose files were renamed."""
+        target = self._parsed().linkname
+        return self._rebuilt(name=rename(self.name), linkname=rename(target))
+
+    def _parsed(self) -> tarfile.TarInfo:
+        return cast(tarfile.TarInfo, tarfile.TarFile(fileobj=io.BytesIO(self.headers), encoding="utf-8").next())
+
+    def _rebuilt(self, **changes: object) -> bytes:
+        info = self._parsed()
+        for name, value in changes.items():
+            setattr(info, name, value)
+        info.pax_headers = {key: it for key, it in info.pax_headers.items() if key not in ("path", "linkpath", "size")}
         return info.tobuf(tarfile.PAX_FORMAT, "utf-8")
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.batch.test_shards import pack, samples
 from tests.shell import ENVIRONMENT, picture, pictures, run, size_of, spawn, start, tree
 
 pytest.importorskip("distributed")
@@ -173,6 +174,17 @@ def test_records_journal_and_status_are_as_in_a_local_run(staffed):
     assert lines(spread) == lines(local)
     assert tree("out") == tree("local")
     assert "5 up to date, 1 failed" in run("resize in -s 20 -o out", status=1).stderr
+
+
+def test_a_shard_is_shared_out_in_parts(staffed):
+    pack("in/a.tar", samples(6) | {"002.jpg": b"damaged"})
+    local = run("resize in -s 20 -o out --json", status=1).stdout
+    os.rename("out", "local")
+    small_parts = "from resizecli.batch.carriers import parts; parts._LEAST_PART = 1"
+
+    spread, _ = spawn(f"resize in -s 20 -o out --json {staffed.flags()}", small_parts, status=1)
+
+    assert spread == local and tree("out") == tree("local")
 
 
 def test_workers_remember_no_journal_between_runs(staffed):

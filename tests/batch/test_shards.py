@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import tarfile
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -96,6 +97,25 @@ def test_a_format_renames_pictures_and_several_sizes_give_a_shard_each():
         assert list(found) == [f"{long}.left.webp", f"{long}.txt"]
         with Image.open(io.BytesIO(found[f"{long}.left.webp"])) as image:
             assert (image.format, image.width) == ("WEBP", size)
+
+
+def test_a_link_follows_its_renamed_picture():
+    Path("0.jpg").write_bytes(encoded())
+    os.link("0.jpg", "1.jpg")
+    subprocess.run(["tar", "cf", "a.tar", "0.jpg", "1.jpg"], check=True)
+    run("resize a.tar -s 20 -o b.tar --format png")
+    subprocess.run(["tar", "xf", "b.tar"], check=True)
+    assert os.path.samefile("0.png", "1.png")
+
+
+def test_a_large_member_is_never_held_whole():
+    pack("a.tar", {"0.mp4": bytes(24 << 20), "0.jpg": encoded()})
+    run("resize a.tar -s 20 -o b.tar")  # Imports and kernels are not counted.
+    tracemalloc.start()
+    run("resize a.tar -s 20 -o b.tar")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 << 20 < len(unpack("b.tar")["0.mp4"])
 
 
 def test_two_pictures_never_get_one_name():

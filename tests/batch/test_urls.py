@@ -139,6 +139,16 @@ def test_a_web_server_is_asked_again_only_where_that_may_help(web):
     assert "failed: 503" in run(f"resize {web.url}/files/a.jpg -s 20 -o a.jpg", status=1).stderr
 
 
+@pytest.mark.parametrize("url", ["s3://files/a.jpg", "gs://bucket/a.jpg"])
+def test_a_bucket_that_is_unavailable_for_a_moment_is_asked_again(url, web, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", web.url)  # It can serve one object as S3 does.
+    monkeypatch.setattr(services, "_clients", {})
+    web.put("a.jpg", encoded())
+    source = remote.at(url)
+    web.faults = [503]
+    assert (source.fetched().open().read(), web.faults) == (encoded(), [])
+
+
 def test_no_secret_is_shown_or_recorded(web):
     web.put("a b.jpg", encoded())
     web.put("bad.jpg", b"no")

@@ -65,16 +65,31 @@ class Shard(Carrier):
 
     def _job_of(self, member: Member, job: Job, tag: str) -> tuple[Job | None, str]:
         """Return the job of a member that is a picture, and its name in the result."""
-        suffix = split_suffix(member.name.rpartition("/")[2])[1]
-        row = format_for_suffix(suffix)
-        # In a shard, a .npy member is more often a label or an embedding than a picture.
-        if not (row and row.names_axes and member.is_file and member.sample) or row.is_folder or data_path(suffix):
+        if self.format and member.is_link:
+            member.headers = member.headers_of_link(self._renamed)
+        if not (member.is_file and member.sample and _picture_format(member.name)):
             return None, member.name
-        new = suffix if self.format in (None, row.name) else suffix_for(self.format or "") or suffix
-        format = (format_for_suffix(new) or row).name
-        # These paths only tell results apart. No part of a member's name is ever used as a path.
-        outputs = [Output(it.asked, tuple(f"{path}-{tag}{new}" for path in it.paths), format) for it in job.outputs]
-        return Job(member, tuple(outputs)), member.name.removesuffix(suffix) + new
+        name = self._renamed(member.name)
+        # These paths only tell results apart. No part of a member's name but its known suffix is used in one.
+        ending, row = f"-{tag}{_suffix(name)}", format_for_suffix(_suffix(name))
+        format = row.name if row else None
+        outputs = [Output(it.asked, tuple(path + ending for path in it.paths), format) for it in job.outputs]
+        return Job(member, tuple(outputs)), name
+
+    def _renamed(self, name: str) -> str:
+        if self.format is None or _picture_format(name) in (None, self.format):
+            return name
+        return name.removesuffix(_suffix(name)) + (suffix_for(self.format) or "")
+
+
+def _suffix(name: str) -> str:
+    return split_suffix(name.rpartition("/")[2])[1]
+
+
+def _picture_format(name: str) -> str | None:
+    """In a shard, a .npy member is more often a label or an embedding than a picture."""
+    row = format_for_suffix(suffix := _suffix(name))
+    return row.name if row and row.names_axes and not (row.is_folder or data_path(suffix)) else None
 
 
 def _groups(members: Iterable[Member]) -> Iterator[list[Member]]:

@@ -27,22 +27,22 @@ def name_beside(path: str) -> str:
     return name
 
 
-def create(name: str, private: bool = False) -> BinaryIO:
+def create(name: str, private: bool = False, buffering: int = 8192) -> BinaryIO:
     """Create a file, and any missing folders. Only its owner can open a `private` one."""
     opener = partial(os.open, mode=0o600) if private else None
     with _creating:
         try:
-            return open(name, "xb+", buffering=8192, opener=opener)
+            return open(name, "xb+", buffering=buffering, opener=opener)
         except FileNotFoundError:
             make_folders(os.path.dirname(name))
         except FileExistsError:  # From a killed process that had this one's id.
             os.remove(name)
-        return open(name, "xb+", buffering=8192, opener=opener)
+        return open(name, "xb+", buffering=buffering, opener=opener)
 
 
 def unnamed(beside: str | None = None) -> BinaryIO:
     """Create a file that is gone once it is closed: beside this path, or else in the system's temporary folder."""
-    file = create(name := name_beside(beside or system_folder()), private=True)
+    file = create(name := name_beside(beside or system_folder()), private=True, buffering=1 << 18)
     remove(name)  # The open file lives on, and keeps the name that some encoders ask for.
     return file
 
