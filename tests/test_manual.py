@@ -18,6 +18,8 @@ from click.testing import CliRunner
 from PIL import ExifTags, Image
 
 from resizecli.cli import cli
+from resizecli.formats.dicom import series
+from tests.formats.test_dicom import VOXELS, export
 from tests.shell import ENVIRONMENT, picture, size_of, tree
 
 ROOT = Path(__file__).parents[1]
@@ -210,7 +212,9 @@ def test_pyramids():
     assert detail("sharp.jpg") > max(map(detail, (SAMPLES / "focus").iterdir()))
 
 
-def test_medical_scans():
+def test_medical_scans(tmp_path, monkeypatch):
+    monkeypatch.setattr(series, "cache_folder", lambda: str(tmp_path / "cache"))
+    export("dicom/b")
     affine = nibabel.affines.from_matvec(np.diag([-0.75, -0.75, 3]), (20, 30, -9))
     mask = np.zeros((40, 40, 6), np.uint8)
     mask[24:36, 22:34, 2:4] = 3  # Toward the patient's left and back.
@@ -224,6 +228,7 @@ def test_medical_scans():
 
     follow("docs/guides/scans.md")
 
+    assert np.array_equal(nibabel.load("scans/b.nii.gz").get_fdata().T, VOXELS - 1024.0)
     scan, moved, fixed, native = (nibabel.load(f"{name}/a.nii.gz") for name in ("ct", "ct-masks", "fixed", "native"))
     assert np.array_equal(scan.affine[:3, :3], 1.5 * np.eye(3)) and np.array_equal(scan.affine, moved.affine)
     assert np.array_equal(scan.get_fdata() > -430, moved.get_fdata() == 3)
