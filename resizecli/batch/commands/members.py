@@ -4,7 +4,6 @@ The command's handler outlines each image as if it were a source of its own.
 """
 
 import copy
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -23,7 +22,7 @@ from resizecli.formats.pyramid.arrays import naming
 from resizecli.formats.reader import Members, Reader
 from resizecli.formats.records import MemberRecord
 from resizecli.image.header import Header
-from resizecli.locations import locate
+from resizecli.locations import local, locate
 from resizecli.ops.resize.requests import Request, Resize, scaling_of
 from resizecli.ops.resize.routine import Scene
 from resizecli.ops.routine import Call, Input, Routine
@@ -48,7 +47,7 @@ def outline(handler: Handler, reader: Reader, request: NamedRequest, format: str
         if members.is_plate:
             raise FormatError(
                 "it is a plate, which only one Zarr store can hold",
-                f"write x.ome.zarr, or give one of its images, such as {os.path.join(members.root, members.paths[0])}",
+                f"write x.ome.zarr, or give one of its images, such as {local.join(members.root, members.paths[0])}",
             )
         return handler.outline(_alone(reader), request, format, fields)
 
@@ -87,7 +86,7 @@ def _images(
     if members and members.is_plate:
         for path in members.paths:
             with naming(path):
-                field = handler.open(locate(os.path.join(members.root, path)), request)
+                field = handler.open(locate(local.join(members.root, path)), request)
                 yield from _images(handler, field, request, f"{path}/", groups)
         return
     result = handler.outline(_alone(reader), request, reader.format, frozenset())
@@ -107,7 +106,7 @@ def _labels(handler: Handler, members: Members, path: str, image: _Image, reques
     handler = replace(command, read=read, write=command.write.for_labels()).handler()
     if request.request:
         request = NamedRequest(_for_labels(request.request), companion=request.companion)
-    stored = handler.open(locate(os.path.join(members.root, path)), request)
+    stored = handler.open(locate(local.join(members.root, path)), request)
     reader, own = _alone(stored), stored.headers[0]
     tables, shape = {}, list(own.shape)
     if any(own.length(letter) != wanted.length(letter) for letter in "XYZ"):

@@ -17,6 +17,9 @@ from resizecli.errors import ResizeError
 from resizecli.locations import local
 from resizecli.locations.local import LocalFile, LocalFolder
 
+if sys.platform == "win32":
+    from resizecli import windows
+
 _SECTOR = 512  # A power cut loses whole sectors.
 _READ_AT_ONCE = 1 << 20  # Bytes. A smaller output is hashed through the open file, which saves 5 system calls.
 ALWAYS_HASHED = 64 << 20  # Bytes. A larger source is not read to its end for the sake of a small crop.
@@ -60,7 +63,7 @@ def deliver(job: Job, output: Output, files: Sequence[PendingFile], settings: Se
             if job.root is None and (path == "-" or is_stream(path)):
                 sizes.append(_into_stream(file, warnings))
                 continue
-            target = os.path.realpath(path) if job.root is None and os.path.islink(path) else path
+            target = local.realpath(path) if job.root is None and os.path.islink(path) else path
             names.append(temporaries.name_beside(target))
             old = target if may_exist and os.access(target, os.F_OK) else None
             new, said = _stage(job, file, names[-1], old, settings)
@@ -156,7 +159,10 @@ def _remove_old_manifest(staged: list[_Staged]) -> None:
 
 
 def _rename(staged: _Staged) -> None:
-    (stores.replace if staged.file.is_folder else os.replace)(staged.new.path, staged.target)
+    replace = stores.replace if staged.file.is_folder else os.replace
+    if sys.platform == "win32" and not staged.file.is_folder:
+        replace = windows.replace
+    replace(staged.new.path, staged.target)
     temporaries.forget(staged.new.path)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,6 +11,11 @@ from itertools import count
 from threading import Lock
 from typing import BinaryIO
 from zlib import crc32
+
+from resizecli.locations.local import join
+
+if sys.platform == "win32":
+    from resizecli import windows
 
 PREFIX = ".resizecli-"
 _NAME = re.compile(rf"{re.escape(PREFIX)}([0-9a-f]{{8}})-(\d+)-\d+\.tmp")
@@ -30,6 +36,8 @@ def name_beside(path: str) -> str:
 def create(name: str, private: bool = False, buffering: int = 8192) -> BinaryIO:
     """Create a file, and any missing folders. Only its owner can open a `private` one."""
     opener = partial(os.open, mode=0o600) if private else None
+    if sys.platform == "win32":
+        opener = windows.create_deletable
     with _creating:
         try:
             return open(name, "xb+", buffering=buffering, opener=opener)
@@ -50,7 +58,7 @@ def unnamed(beside: str | None = None) -> BinaryIO:
 def system_folder() -> str:
     import tempfile  # It would add 3 ms to every start.
 
-    return os.path.join(tempfile.gettempdir(), "")
+    return join(tempfile.gettempdir(), "")
 
 
 def make_folders(path: str) -> None:
@@ -122,8 +130,8 @@ def _machine() -> str:
 
 
 def _is_running(pid: int) -> bool:
-    if os.name != "posix":
-        return True  # There, os.kill cannot ask without killing.
+    if sys.platform == "win32":
+        return windows.is_running(pid)
     try:
         os.kill(pid, 0)
     except ProcessLookupError:

@@ -53,7 +53,7 @@ def bytes_read(handler: Handler, state: JobState, budget: int = sys.maxsize) -> 
 def _spool(output: str, shape: Shape, dtype: np.dtype) -> tuple[LazyArray, Callable[[Region, np.ndarray], None]]:
     """A nameless file beside the output, since the system's temporary folder is often small, or is itself memory."""
     folder = None if output == "-" else next(filter(Path.is_dir, Path(output).absolute().parents))
-    file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+    file = tempfile.TemporaryFile(buffering=4096, dir=folder)  # noqa: SIM115  Python 3.14 would take 128K for each.
     raw = RawArray(file, 0, shape, dtype)
     weakref.finalize(raw, file.close)
     return Stored(raw.read, shape, dtype, raw.grain()), raw.write

@@ -19,7 +19,7 @@ from resizecli.batch.settings import Selection, Settings
 from resizecli.cli.tables.boxes import file_key, read_coco, stated_size, table_text
 from resizecli.cli.tables.shapes import Annotation, Movement, Shape
 from resizecli.errors import RequestError, ResizeError
-from resizecli.locations import is_url, refuse_url
+from resizecli.locations import is_url, local, refuse_url
 from resizecli.ops.layout import Layout
 from resizecli.ops.resize.geometry import lay_out
 from resizecli.ops.resize.placement import FLIPS
@@ -53,9 +53,9 @@ class AnnotatedRun(Run):
         super().__init__(command, requests, selection, settings, numbered)
 
         assert self.claims
-        real = os.path.realpath(self._target)
+        real = local.realpath(self._target)
         for path in (each.path for each in self.claims.inputs if each.is_folder or each.path.lower().endswith(".json")):
-            if (real + "/").startswith(os.path.realpath(path) + "/") and not command.read.stack:
+            if (real + "/").startswith(local.realpath(path) + "/") and not command.read.stack:
                 raise RequestError(f"{self._target} is part of the input {path}", "choose another name for OUT.json")
         names = TableNames(self._images, command.read.labels)
         folders = (
@@ -117,7 +117,7 @@ class AnnotatedRun(Run):
             corners = move(reaches)
             near = np.flatnonzero(((corners.max(1) >= move.lo - 1) & (corners.min(1) <= move.hi + 1)).all(1))
             folder = os.path.dirname(result.output) if self.root is None else self.root
-            name, (width, height) = os.path.relpath(result.output, folder or "."), move.size
+            name, (width, height) = local.relpath(result.output, folder or "."), move.size
             moved = filter(None, (shapes[each].moved(move) for each in near))
             yield kept | {"file_name": name, "width": width, "height": height}, list(moved)
 
@@ -158,9 +158,9 @@ def _indexed(document: Mapping[str, Any]) -> tuple[dict[str, Annotation], dict[s
 
 def _names_of(path: str, folders: Sequence[str]) -> list[str]:
     """What a table may call a source: its path from a source folder, or as it was typed, or else its own name."""
-    relative = (os.path.relpath(path, folder) for folder in folders)
+    relative = (local.relpath(path, folder) for folder in folders)
     within = [name for name in relative if name.split("/")[0] not in (".", "..")]
-    return [os.path.normpath(path), *(within or [os.path.basename(path)])]
+    return [local.normpath(path), *(within or [os.path.basename(path)])]
 
 
 def _movement(result: Outcome, request: Request, orientation: int) -> Movement:
@@ -203,7 +203,7 @@ def _numbered(described: list[tuple[Annotation, list[Annotation]]]) -> dict[str,
 
 def _write(path: str, document: Mapping[str, Any]) -> None:
     """Whole or not at all. A file that already has this content keeps its time."""
-    content, target = json.dumps(document, separators=(",", ":")).encode() + b"\n", os.path.realpath(path)
+    content, target = json.dumps(document, separators=(",", ":")).encode() + b"\n", local.realpath(path)
     with suppress(FileNotFoundError), open(target, "rb") as old:
         if old.read(len(content) + 1) == content:
             return
