@@ -132,7 +132,7 @@ def test_damaged_rows_fail_and_leave_python_sound(rows, large, monkeypatch):
         with pytest.raises(FormatError, match="damaged"):
             decode(data)
     gc.collect()
-    assert sys.getrefcount(None) > before - 150
+    assert sys.version_info >= (3, 12) or sys.getrefcount(None) > before - 150  # From 3.12 on, None is immortal.
 
 
 def test_colour_chunks_are_kept():
