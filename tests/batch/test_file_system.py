@@ -87,6 +87,27 @@ def test_a_script_of_in_place_steps_changes_nothing_when_rerun():
     assert size_of("in/000.jpg") == (75, 60)
 
 
+@pytest.mark.parametrize("work", ["resize -s 50%", "crop --box 20x10+5+5 --fill 0", "resize -s 100% --range 20:200"])
+@pytest.mark.parametrize("added", ["--sharpen 1", "--trim", "--quality 60"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_in_place_does_work_once_whatever_is_added_or_taken_away(work, added, order):
+    first, second = [work, f"{work} {added}"][::order]
+    run(f"{first} in --in-place")
+    done = tree("in")
+
+    assert "already resized" in run(f"{second} in --in-place").stderr
+    assert tree("in") == done
+
+
+def test_in_place_finishes_a_halved_picture_at_its_own_size():
+    run("resize in -s 50% --in-place")
+    done = tree("in")
+
+    run("resize in -s 100% --sharpen 1 --in-place")
+
+    assert tree("in") != done and size_of("in/000.jpg") == (20, 15)
+
+
 @pytest.mark.parametrize("flags", ["50.0%", "50%x50%", "50% --fit inside", "50% --metadata all", "50% --quality 60"])
 def test_in_place_halves_once_however_it_is_asked(flags):
     run("resize in -s 50% --in-place")

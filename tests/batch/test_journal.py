@@ -241,6 +241,7 @@ def test_stored_steps_are_never_done_again_however_they_are_spelled(stored):
     os.mkdir("old")
     shutil.copyfile(STORED / stored, "old/.resizecli-in-place"), shutil.copyfile(STORED / "two-steps.pgm", "old/a.pgm")
     done = ["50%", "75%", "50.0%", "75%x75% --fit inside", "50% --metadata all --discard-extras"]
+    done += ["50% --sharpen 1 --trim", "75% --margin 1 --gravity top"]
 
     for new_step in ("200%", "300%"):
         assert [by_source(f"resize old --in-place -s {flags}") for flags in done] == [["skipped"]] * len(done)

@@ -74,7 +74,7 @@ class InPlaceBuilder(ScheduleBuilder):
         self._histories: dict[str, list[_History]] = {}
         self._journals: dict[str, Journal] = {}
         self._to_write: set[str] = set()
-        self._steps: dict[str, str] = {}  # By key, as are the next.
+        self._steps: dict[str, set[str]] = {}  # By key, as are the next.
         self._version_1: dict[str, set[str]] = {}
 
     def key(self, request: NamedRequest) -> str:
@@ -104,20 +104,21 @@ class InPlaceBuilder(ScheduleBuilder):
             with suppress(OSError):  # Its job will say why.
                 done |= history.keys_of(name, file)
         if key not in self._steps:
-            self._steps[key] = self.keys.step(request)
+            self._steps[key] = self.keys.steps(request)
         if done and key not in self._version_1:
             self._version_1[key] = self.keys.of_version_1(request)
-        step = self._steps[key]
-        if done and done & {key, step, *self._version_1[key]}:
+        steps = self._steps[key]
+        if done and done & {key, *steps, *self._version_1[key]}:
             self.schedule.up_to_date.append((file.path, path, ""))
-            if key not in done and step in done:
+            if key not in done and steps & done:
                 self.schedule.notes.append((file.path, _DONE_OTHERWISE))
             return
         root = self._listed_root if source.place.base is None else source.place.base
         if root is None or not folder.startswith(self.claims.folder(root).real):
             root = prefix
         self._to_write.add(self.claims.folder(root).real)
-        output = Output(request, (path,), None, keys=",".join(sorted({*done, key})), quick=UNKNOWN, step=step)
+        keys, step = ",".join(sorted({*done, key})), ",".join(sorted(steps))
+        output = Output(request, (path,), None, keys=keys, quick=UNKNOWN, step=step)
         self.add_job(file, [output], root, UNKNOWN)
 
     def finish(self, selection: Selection) -> None:

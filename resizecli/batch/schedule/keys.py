@@ -158,9 +158,13 @@ class Keys:
         """Stands for only the options that would lose more if they were applied to their own result. Empty if none."""
         if named.request is None:
             return hash_of(_text({**self._command, "read": None, "write": None}, _plain))
-        step = _only_geometry(spell(named.request))
-        shrinks = "%" in step.get("size", "").replace("100%", "")
-        return hash_of(_text(step, _plain)) if shrinks or step.keys() & _COMPOUNDING else ""
+        return _step_key(_only_geometry(spell(named.request)))
+
+    def steps(self, named: NamedRequest) -> set[str]:
+        """The step, and the parts of it that are done only once, whatever is added to them or taken away."""
+        whole = _only_geometry(spell(named.request)) if named.request else {}
+        span = {name: value for name, value in whole.get("resize", whole).items() if name == "range"}
+        return {self.step(named), _step_key(_unfinished(whole)), _step_key(span)} - {""}
 
     def of_version_1(self, named: NamedRequest) -> set[str]:
         """The keys under which a version 1 journal may have this work. They told spellings apart."""
@@ -178,6 +182,8 @@ class Keys:
             for typed in [size, *([side, side.replace("%", ".0%")] if size == f"{side}x{side}" else [])]:
                 with suppress(ValueError):
                     requests.append({**canonical, "size": spell(Size.parse(typed), canonical=False)})
+        if named.request and _step_key(_unfinished(spell(named.request))):
+            requests += [_unfinished(each) for each in requests if each]
         texts = (f"{_text(one, repr)}{_text(other, repr)}{named.page}" for one in commands for other in requests)
         return {blake2b(text.encode("utf-8", "surrogateescape")).hexdigest()[:20] for text in texts}
 
@@ -196,6 +202,17 @@ def _former_spacings(request: Spelled) -> list[Spelled]:
         for added in ((), ("fit",), ("filter",), ("fit", "filter"))
         for each in spellings
     ]
+
+
+def _step_key(step: Spelled) -> str:
+    shrinks = "%" in step.get("size", "").replace("100%", "")
+    return hash_of(_text(step, _plain)) if shrinks or step.keys() & _COMPOUNDING else ""
+
+
+def _unfinished(request: Spelled) -> Spelled:
+    """The request without the options that only finish or place its result."""
+    kept = {name: value for name, value in request.items() if name not in ("gravity", "margin", "stages", "range")}
+    return kept | {"resize": _unfinished(kept["resize"])} if "resize" in kept else kept
 
 
 def _only_geometry(request: Spelled) -> Spelled:
