@@ -1,8 +1,10 @@
 """How to recognise each format, and what it can do. A format is a row here and a module. NumPy is not imported."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from resizecli.errors import FormatError
+from resizecli.formats.options import WriteOptions
 
 EFFORTS = ("fast", "best")
 _EIGHT, _SIXTEEN = ("uint8",), ("uint8", "uint16")
@@ -41,6 +43,7 @@ class Format(NamedTuple):
     lossless: bool = True  # If asked.
     chromas: tuple[str, ...] = ()  # For `--chroma`.
     quantises: bool = False  # It takes `--palette`.
+    progressive: bool = False  # It takes `--progressive`.
     own_color: bool = False  # It always states its colour space, so EXIF's is not heeded.
     compressions: tuple[str, ...] = ()  # For `--compression`, where the module does not check it.
     raw_suffixes: tuple[str, ...] = ()  # Of a format that writes regions: those that mean no compression.
@@ -57,6 +60,15 @@ class Format(NamedTuple):
     def is_folder(self) -> bool:
         return bool(self.markers)
 
+    def heeded(self, options: WriteOptions) -> WriteOptions:
+        """The options less those that this format ignores, which are no reason to compress a picture again."""
+        return replace(
+            options,
+            palette=options.palette if self.quantises else None,
+            chroma=options.chroma if options.chroma in self.chromas else None,
+            progressive=options.progressive and self.progressive,
+        )
+
 
 # In the order in which signatures are tried.
 # fmt: off
@@ -64,11 +76,12 @@ FORMATS = {row.name: row for row in (
     Format("jpeg", "JPEG", (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"), "jpeg.codec", rb"\xff\xd8\xff",
            dtypes=_EIGHT, own_depths=(12, 16), colors=("gray", "rgb", "cmyk"), alpha=False,
            carries=("icc", "exif", "xmp", "iptc", "dpi", "aspect", "text"), lossy=True, lossless=False,
-           chromas=_CHROMAS, max_side=65500),
+           chromas=_CHROMAS, progressive=True, max_side=65500),
     Format("png", "PNG", (".png", ".apng"), "png.container", rb"\x89PNG\r\n\x1a\n",
            dtypes=_SIXTEEN, bit_depths=(8, 16), colors=("gray", "rgb", "palette"), frames=True,
            carries=("icc", "cicp", "gamma", "exif", "xmp", "iptc", "dpi", "aspect", "text", "keywords"),
-           max_side=1_000_000, compressions=("none", "deflate", *EFFORTS, *"0123456789"), quantises=True, bands=True),
+           max_side=1_000_000, compressions=("none", "deflate", *EFFORTS, *"0123456789"), quantises=True, bands=True,
+           progressive=True),
     Format("webp", "WebP", (".webp",), "webp", rb"RIFF....WEBP",
            dtypes=_EIGHT, colors=("rgb",), frames=True, carries=("icc", "exif", "xmp"), lossy=True,
            chromas=("420",), compressions=EFFORTS, max_side=16383),

@@ -141,6 +141,32 @@ def test_an_unchanged_picture_keeps_its_coded_pixels_and_loses_its_location(name
     assert exif[ARTIST] == "An author" and CAPTION not in exif and not exif.get_ifd(GPS)
 
 
+@pytest.mark.parametrize("name", ["a.jpg", "a.webp"])
+@pytest.mark.parametrize("flags", ["--trim", "--gravity auto", "--palette 16"])
+def test_an_option_that_changes_nothing_does_not_code_a_picture_again(name, flags):
+    photo(name)
+
+    run(f"resize {name} -s 1024 --no-enlarge {flags} -o out/")
+
+    np.testing.assert_array_equal(pixels(f"out/{name}"), pixels(name))
+
+
+def test_a_picture_that_is_only_trimmed_is_not_copied():
+    Image.fromarray(np.pad(picture("a.png"), ((4, 4), (4, 4), (0, 0)), constant_values=255)).save("a.png")
+
+    run("resize a.png -s 1024 --no-enlarge --trim -o out/")
+
+    assert size_of("out/a.png") == (40, 30)
+
+
+@pytest.mark.parametrize(("name", "flags"), [("a.jpg", "--palette 16"), ("a.webp", "--progressive --chroma 444")])
+def test_an_option_that_the_format_ignores_leaves_an_original_alone(name, flags):
+    before = photo(name)
+
+    assert [record["status"] for record in records(f"resize {name} -s 100% {flags} --in-place")] == ["skipped"]
+    assert Path(name).read_bytes() == before
+
+
 def test_a_damaged_picture_is_not_copied():
     Path("cut.jpg").write_bytes(photo("a.jpg")[:-600])
 

@@ -67,8 +67,12 @@ class Resizer(Handler[ResizeCommand, Reader]):
         if len(reader.reductions) > 1 and layout.nodata is None and layout.default_filter() == "lanczos":
             result.may_cascade = cascade.is_plain(asked) and _SLICED.isdisjoint(fields)
         if scaling.stages and scaling.stages[0].chooses:
+            is_same = result.unchanged and format == reader.format
+            may_copy = is_same and reader.can_copy(self.command.write.for_format(format))
             result.revise, result.unchanged = describe, False
             result.memory *= 2  # A trimmed picture may fill more of its box than the whole one.
+            if may_copy:  # Choose now, so that a picture that stays as it is will not be compressed again.
+                self.settle(reader, result)
         return result
 
     def _describe(

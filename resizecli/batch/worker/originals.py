@@ -13,6 +13,7 @@ from resizecli.batch.schedule.job import Output
 from resizecli.batch.worker.config import RunConfig
 from resizecli.batch.worker.state import JobState
 from resizecli.errors import ResizeError
+from resizecli.formats.catalog import FORMATS
 from resizecli.formats.options import Policy, ReadOptions, WriteOptions
 from resizecli.formats.reader import Reader
 from resizecli.ops.routine import Routine
@@ -36,7 +37,7 @@ def _no_pixels(arrays: Sequence[Array], reduction: int) -> Routine[list[list[Any
 
 def untouched(state: JobState, result: Result, output: Output, config: RunConfig) -> Outcome | None:
     """The outcome of a source that --in-place has no reason to rewrite."""
-    read, write = config.command.read, config.command.write
+    read, write = config.command.read, FORMATS[state.reader.format].heeded(config.command.write)
     reads_as_it_is = replace(read, labels=False) == ReadOptions(max_pixels=read.max_pixels)
     plain = WriteOptions(metadata=write.metadata, background=write.background, labels=write.labels)
     asks_nothing = replace(write, max_bytes=None) == plain and state.job.source.size <= (write.max_bytes or math.inf)

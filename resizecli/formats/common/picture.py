@@ -61,10 +61,11 @@ class CopyingReader(PictureReader):
         """A file of the coded pixels and this metadata, and nothing else."""
 
     def can_copy(self, options: WriteOptions) -> bool:
+        row, source = FORMATS[self.format], self.headers[0]
+        options = row.heeded(options)
         encoder = options.lossless, options.progressive, options.compression, options.chroma, options.palette
         if options.quality is not None or any(encoder):
             return False
-        row, source = FORMATS[self.format], self.headers[0]
         if options.depth not in (None, source.bits or 8 * source.dtype.itemsize):
             return False
         try:
