@@ -54,6 +54,7 @@ _library = ctypes.CDLL(_path)
 for _function in (_library.JxlDecoderCreate, _library.JxlEncoderCreate, _library.JxlEncoderFrameSettingsCreate):
     _function.restype = c_void_p
 _library.JxlEncoderDistanceFromQuality.restype = c_float
+_library.JxlDecoderReleaseInput.restype = c_size_t
 
 
 def _call(name: str, *arguments: Any) -> None:
@@ -81,13 +82,16 @@ def _srgb(gray: bool) -> Any:
 
 
 def _decode(data: bytes, frames: Sequence[np.ndarray] = ()) -> tuple[Any, bytes, tuple[int, int] | None, list[int]]:
-    """Fill any frames. Returns the basic facts, the pixels' profile and any CICP codes, and each frame's ticks."""
+    """Fill any frames. Returns the basic facts, the pixels' profile and any CICP codes, and each frame's ticks.
+
+    Among the facts is "end", the offset at which the pixels end.
+    """
     info, words, size = np.zeros(1, _INFO), (c_uint32 * 64)(), c_size_t()
     profile, codes, ticks = b"", None, []
     with _codec("Decoder") as decoder:
         _call("DecoderSetKeepOrientation", decoder, 1)
         _call("DecoderSetUnpremultiplyAlpha", decoder, 1)
-        _call("DecoderSubscribeEvents", decoder, _BASIC_INFO | _COLOR | _FRAME | (_IMAGE if frames else 0))
+        _call("DecoderSubscribeEvents", decoder, _BASIC_INFO | _COLOR | _FRAME | _IMAGE)
         _call("DecoderSetInput", decoder, data, c_size_t(len(data)))
         while event := _library.JxlDecoderProcessInput(decoder):
             if event == _BASIC_INFO:
@@ -106,12 +110,16 @@ def _decode(data: bytes, frames: Sequence[np.ndarray] = ()) -> tuple[Any, bytes,
             elif event == _FRAME:
                 _call("DecoderGetFrameHeader", decoder, words)
                 ticks.append(words[0])
+            elif event == _NEEDS_IMAGE and not frames:
+                _call("DecoderSkipCurrentFrame", decoder)
             elif event == _NEEDS_IMAGE:
                 frame = frames[len(ticks) - 1]
                 _call("DecoderSetImageOutBuffer", decoder, _layout(frame), frame.ctypes, c_size_t(frame.nbytes))
             elif event != _IMAGE:
                 raise EOFError("it ends too soon, or its data is broken")
-    return {name: int(info[name][0]) for name in _INFO.names or () if name != "rest"}, profile, codes, ticks
+        end = len(data) - _library.JxlDecoderReleaseInput(decoder)
+    facts = {name: int(info[name][0]) for name in _INFO.names or () if name != "rest"}
+    return facts | {"end": end}, profile, codes, ticks
 
 
 class JxlReader(PictureReader):
@@ -130,6 +138,8 @@ class JxlReader(PictureReader):
         if len(ticks) > 1:
             frames = Animation(tuple(1000 * count * info["seconds"] / info["ticks"] for count in ticks), info["plays"])
         found, blocks = self._boxes() if info["container"] else ({}, ())
+        if not info["container"]:
+            self.found_extras += extras.describe(content.whole()[info["end"] :])
         block = found.get(b"Exif")
         block = block and block[4 + int.from_bytes(block[:4]) :]
         cicp = (*codes, 0, 1) if codes else None
@@ -159,7 +169,10 @@ class JxlReader(PictureReader):
 
     def _boxes(self) -> tuple[dict[bytes, bytes], tuple[Block, ...]]:
         found, blocks = dict[bytes, bytes](), []
-        for box in boxes.parse(Content(self.content.whole()[12:])).children:
+        rest = Content(self.content.whole()[12:])
+        children = boxes.parse(rest).children
+        self.found_extras += extras.describe(extras.outside(rest, 0, rest.size, (box.span for box in children)))
+        for box in children:
             kind, data = box.kind, box.data
             if kind == b"brob":
                 kind, data = data[:4], bytes(imagecodecs.brotli_decode(data[4:], out=_MAX_INFLATED))

@@ -4,6 +4,7 @@ import io
 import struct
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -129,6 +130,16 @@ def test_extras_are_named_and_no_result_holds_them(kind):
         results = [encode(reader.format, decode(source), metadata="all")]
         results += [copied(source, metadata="all")] if reader.can_copy(WriteOptions()) else []
     assert not any(map(extras_of, results))
+
+
+@pytest.mark.parametrize("container", [False, True])
+@pytest.mark.parametrize("frames", [1, 2])
+def test_whatever_follows_a_jpeg_xl_is_an_extra(container, frames):
+    data = bytes(imagecodecs.jpegxl_encode(np.squeeze([smooth()] * frames), usecontainer=container))
+
+    assert extras_of(data) == extras_of(data + bytes(5)) == []
+    assert extras_of(data + VIDEO) == ["a video"]
+    assert extras_of(data + b"\xf0" * 300) == ["300 bytes of unknown data after the picture"]
 
 
 @pytest.mark.parametrize("format", ["avif", "heic"])
