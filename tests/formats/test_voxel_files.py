@@ -219,6 +219,17 @@ def test_a_data_file_is_an_input_and_an_output():
     assert "--in-place cannot" in run("resize in -s 50% --in-place", status=1).stderr
 
 
+@pytest.mark.parametrize(("header", "data"), [("b.mhd", "b.raw"), ("b.nhdr", "b.raw.gz")])
+def test_naming_a_header_does_not_replace_an_unrelated_data_file(header, data):
+    scan("a.mha")
+    Path(data).write_bytes(b"somebody's own")
+
+    assert f"{data} exists" in run(f"resize a.mha -s 50% -o {header}", status=1).stderr
+    assert Path(data).read_bytes() == b"somebody's own"
+    run(f"resize a.mha -s 50% -o {header} --overwrite")
+    run(f"resize a.mha -s 75% -o {header}")
+
+
 def test_a_failure_leaves_the_old_pair_and_never_a_mixed_one(monkeypatch):
     scan("a.mha")
     run("resize a.mha -s 50% -o out/b.mhd")

@@ -181,7 +181,9 @@ class OutputsBuilder(ScheduleBuilder):
             return output
         self._stores += [(file.path, source.location.path) for file in files if file.is_folder]
         if self.journal is None or self.settings.overwrite:
-            return output
+            # Naming a header replaces its own data file. One that has no such header is somebody else's.
+            is_foreign = not self.settings.overwrite and files[0].path == data_path(output.paths[0])
+            return self._fail(source, output, not_ours(files[0].path), files[0].path) if is_foreign else output
 
         records = [self.journal.record_of(name_of(self.journal.root, file.path), file) for file in files]
         known = [(file, record) for file, record in zip(files, records, strict=True) if record]
