@@ -65,10 +65,12 @@ def test_stored_keys_never_change(parse):
         assert (found.work(request), found.step(request)) == (work, step), line
 
 
-def test_naming_a_former_default_does_not_repeat_old_work_in_place(parse):
-    command, request = parse("resize a.jpg -s 50%")
+@pytest.mark.parametrize("line", ["resize a.jpg -s 50% --quality 95", "crop a.jpg --box 9x9+1+1 --progressive"])
+@pytest.mark.parametrize("added", ["--filter lanczos", "--chroma 420", "--fill 0", "--full-decode --metadata safe"])
+def test_naming_a_former_default_does_not_repeat_old_work_in_place(parse, line, added):
+    command, request = parse(line)
     old = keys.Keys(command).of_version_1(request)
-    command, request = parse("resize a.jpg -s 50% --filter lanczos")
+    command, request = parse(f"{line} {added}")
     assert old <= keys.Keys(command).of_version_1(request)
 
 

@@ -110,7 +110,7 @@ class InPlaceBuilder(ScheduleBuilder):
         steps = self._steps[key]
         if done and done & {key, *steps, *self._version_1[key]}:
             self.schedule.up_to_date.append((file.path, path, ""))
-            if key not in done and steps & done:
+            if key not in done and (steps & done or len(steps) > 1):  # Several steps mean finishing options.
                 self.schedule.notes.append((file.path, _DONE_OTHERWISE))
             return
         root = self._listed_root if source.place.base is None else source.place.base

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import lru_cache
+from itertools import product
 from typing import Any
 
 from xxhash import xxh3_64_hexdigest
@@ -21,6 +22,8 @@ from resizecli.ops.resize.requests import ALIASES, Crop, Resize
 from resizecli.sampling.presets import preset_for
 
 _COMPOUNDING = {"crop", "roi", "range", "resize", "margin", "stages"}  # These change their own result again.
+_EXTENTS = ("size", "spacing", "crop", "roi", "box", "corners", "region", "canvas")
+_FINISHING = ("gravity", "range", "margin", "stages")
 
 Spelled = dict[str, Any]  # By stable name. Options that have their defaults are left out.
 
@@ -173,8 +176,7 @@ class Keys:
         commands, requests = [self._as_typed], [named.request and spell(named.request, canonical=False)]
         requests += (spaced := _former_spacings(requests[0] or {}))
         if spaced or self.step(named):
-            plain_write = {name: value for name, value in self._as_typed["write"].items() if name != "metadata"}
-            commands += [{**self._as_typed, "write": write} for write in (plain_write, {})]
+            commands = [{**self._as_typed, "write": write} for write in _with_fewer(self._as_typed["write"])]
         if isinstance(named.request, Resize) and (size := (canonical := spell(named.request)).get("size")):
             side = size.partition("x")[0]
             if canonical.get("fill") == (0,):  # It was the default then.
@@ -183,9 +185,20 @@ class Keys:
                 with suppress(ValueError):
                     requests.append({**canonical, "size": spell(Size.parse(typed), canonical=False)})
         if named.request and _step_key(_unfinished(spell(named.request))):
-            requests += [_unfinished(each) for each in requests if each]
-        texts = (f"{_text(one, repr)}{_text(other, repr)}{named.page}" for one in commands for other in requests)
+            requests = [fewer for each in requests for fewer in _with_fewer(each or {})]
+        spellings = ({_text(each, repr) for each in group} for group in (commands, requests))
+        texts = (f"{one}{other}{named.page}" for one, other in product(*spellings))
         return {blake2b(text.encode("utf-8", "surrogateescape")).hexdigest()[:20] for text in texts}
+
+
+def _with_fewer(options: Spelled) -> list[Spelled]:
+    """These options with any of them left out, except the size and the box. An upgrade may have added them."""
+    found: list[Spelled] = [{}]
+    for name, value in options.items():
+        values = _with_fewer(value) if name == "resize" else [value]
+        without = [] if name in _EXTENTS or name == "resize" else found
+        found = without + [each | {name: one} for each in found for one in values]
+    return found
 
 
 def _former_spacings(request: Spelled) -> list[Spelled]:
@@ -211,11 +224,10 @@ def _step_key(step: Spelled) -> str:
 
 def _unfinished(request: Spelled) -> Spelled:
     """The request without the options that only finish or place its result."""
-    kept = {name: value for name, value in request.items() if name not in ("gravity", "margin", "stages", "range")}
+    kept = {name: value for name, value in request.items() if name not in _FINISHING}
     return kept | {"resize": _unfinished(kept["resize"])} if "resize" in kept else kept
 
 
 def _only_geometry(request: Spelled) -> Spelled:
-    names = ("size", "spacing", "fit", "gravity", "crop", "roi", "range", "box", "corners", "region", "canvas")
-    kept = {name: request[name] for name in (*names, "margin", "stages") if name in request}
+    kept = {name: request[name] for name in (*_EXTENTS, "fit", *_FINISHING) if name in request}
     return kept | {"resize": _only_geometry(request["resize"])} if "resize" in request else kept
