@@ -1,15 +1,19 @@
 """Arrays of other libraries, such as PyTorch and JAX. They cross by DLPack, so none of those is imported here."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import is_dataclass, replace
+from functools import wraps
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
 from resizecli.backends import open_backend
 from resizecli.errors import RequestError, ResizeError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _CUDA_KINDS = (2, 13)  # DLPack's codes for device memory and managed memory.
 _NOTHING = nullcontext()
@@ -55,6 +59,31 @@ def of_same_kind(result: Any, source: Any) -> Any:
         if convert := getattr(sys.modules.get(kind.__module__.partition(".")[0]), "from_dlpack", None):
             return convert(result)
     return result
+
+
+def gives_same_kind(function: Function) -> Function:
+    """Run it on its first array's stream, and make the arrays that it gives of that one's kind."""
+
+    @wraps(function)
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        first = next(iter((*arguments, *keywords.values())), None)
+        while isinstance(first, list | tuple) and first:
+            first = first[0]
+        first = getattr(first, "low", first)  # Of a pyramid.
+        if not is_foreign(first):
+            return function(*arguments, **keywords)
+        with callers_stream([first]):
+            return _each_of_same_kind(function(*arguments, **keywords), first)
+
+    return cast(Function, wrapper)
+
+
+def _each_of_same_kind(value: Any, source: Any) -> Any:
+    if isinstance(value, list):
+        return [_each_of_same_kind(each, source) for each in value]
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **{name: _each_of_same_kind(each, source) for name, each in vars(value).items()})
+    return of_same_kind(value, source) if isinstance(value, np.ndarray) or on_gpu(value) else value
 
 
 def writable(out: Any) -> Any:

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from resizecli.api import keywords
 from resizecli.api.arrays import Array, as_array, backend_for, deliver, python_notation, with_channels
+from resizecli.api.exchange import gives_same_kind
 from resizecli.errors import RequestError
 from resizecli.image.lazy import Stored
 from resizecli.image.samples import checked_nodata, white_of
@@ -39,6 +40,7 @@ class Pyramid:
     corrections: list[Array] = field(default_factory=list)
 
 
+@gives_same_kind
 def laplacian_pyramid(
     pixels: Any,
     levels: int | None = None,
@@ -67,6 +69,7 @@ def laplacian_pyramid(
     return pyramids if isinstance(pixels, list) else pyramids[0]
 
 
+@gives_same_kind
 def gaussian_pyramid(
     pixels: Any,
     levels: int | None = None,
@@ -100,6 +103,7 @@ def reconstruct(
 def reconstruct(
     pyramid: list[Pyramid], gains: Sequence[float] = (), *, device: str | None = None, threads: int | None = None
 ) -> list[Array]: ...
+@gives_same_kind
 def reconstruct(
     pyramid: Pyramid | list[Pyramid],
     gains: Sequence[float] = (),
@@ -122,6 +126,7 @@ def reconstruct(
     return pictures if isinstance(pyramid, list) else pictures[0]
 
 
+@gives_same_kind
 def blend(
     a: Any,
     b: Any,
@@ -152,6 +157,7 @@ def blend(
     return _shaped_like(mixed, a)
 
 
+@gives_same_kind
 def fuse(
     pictures: Iterable[Any],
     by: str = "exposure",

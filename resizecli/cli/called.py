@@ -67,7 +67,8 @@ def _run(sources: list[str], keywords: Mapping[str, Any]) -> dict[str, str | Non
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The caller may ignore or block it, but stops this process with it.
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
     signals.install()
     os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")  # Workers are forked.
     try:

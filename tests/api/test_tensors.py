@@ -198,6 +198,15 @@ def test_another_librarys_array_gives_its_own_kind_back(wrap):  # noqa: F811
     np.testing.assert_array_equal([np.from_dlpack(whole), np.from_dlpack(stacked)], [expected, expected])
 
 
+def test_pyramids_give_the_same_kind_too(wrap):  # noqa: F811
+    tensor = wrap(picture := noise(40, 50, 3))
+    pyramid = resizecli.laplacian_pyramid(tensor, 2)
+    results = [resizecli.reconstruct(pyramid), resizecli.gaussian_pyramid([tensor], 2)[0][0]]
+
+    assert {type(each) for each in (*pyramid.bands, pyramid.low, *results)} == {type(tensor)}
+    np.testing.assert_array_equal(list(map(np.from_dlpack, results)), [picture, picture])
+
+
 def test_another_librarys_array_is_written_in_place(wrap):  # noqa: F811
     picture, out = noise(20, 30), wrap(np.zeros((8, 8), "u1"))
     if "jax" in type(out).__module__:
