@@ -28,9 +28,7 @@ def loading(inputs: Inputs) -> Section:
     }
     for name, files in batches.items():
         paths = list(map(str, files))
-        load = partial(
-            resizecli.load, paths, (224, 224), filter="linear", stack=True, out_layout="NCHW", mean=MEAN, std=STD
-        )
+        load = partial(resizecli.load, paths, (224, 224), stack=True, out_layout="NCHW", mean=MEAN, std=STD)
         for threads in sorted({1, cpu_count()}):
             peers = {who: peer and partial(ask, paths, threads, who == POOLED) for who in (PLAIN, POOLED)}
             seconds = race({OURS: timed(partial(load, threads=threads)), **peers}, rounds=3)
