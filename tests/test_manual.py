@@ -7,7 +7,10 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tarfile
+from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import unquote
 
 import nibabel
@@ -17,8 +20,10 @@ import tifffile
 from click.testing import CliRunner
 from PIL import ExifTags, Image
 
+import resizecli
 from resizecli.cli import cli
 from resizecli.formats.dicom import series
+from tests.api import libraries
 from tests.formats.test_dicom import VOXELS, export
 from tests.shell import ENVIRONMENT, picture, size_of, tree
 
@@ -65,8 +70,9 @@ def blocks(page):
     return BLOCK.findall((ROOT / page).read_text())
 
 
-def follow(page, **names):
+def follow(page):
     """Run the page's shell, make and Python blocks in order. A block that names a file is saved as that file."""
+    names = {}
     for kind, file, text in blocks(page):
         if file:
             Path(file).write_text(text)
@@ -259,3 +265,56 @@ def test_microscopy():
     assert zarr.open_group("cells.ome.zarr")["1"].shape == (2, 4, 20, 20)
     with tifffile.TiffFile("slide.ome.tif") as slide:
         assert [level.shape[0] for level in slide.series[0].levels[:3]] == [512, 256, 128]
+
+
+class Tensor(libraries.Tensor):
+    __module__ = "torch"
+    shape = property(lambda self: self.array.shape)
+
+
+def DataLoader(samples, batch_size, collate_fn, **_):
+    return (collate_fn(samples[start : start + batch_size]) for start in range(0, len(samples), batch_size))
+
+
+@pytest.fixture
+def torch(monkeypatch):
+    """PyTorch takes gigabytes, so where it is not installed the guide gets the few names that it uses."""
+    if not find_spec("torch"):
+        names = {"Tensor": Tensor, "from_numpy": Tensor, "from_dlpack": Tensor, "tensor": np.array}
+        module = SimpleNamespace(empty=lambda *shape: Tensor(np.empty(shape, "f4")), **names)
+        monkeypatch.setitem(sys.modules, "torch", module)
+        monkeypatch.setitem(sys.modules, "torch.utils.data", SimpleNamespace(DataLoader=DataLoader))
+
+
+def test_training_data(torch):
+    shutil.copytree(SAMPLES, "sample_data"), os.mkdir("masks"), os.mkdir("shards")
+    photo("images/x.jpg", (700, 640))
+    mask = np.zeros((640, 700), np.uint8)
+    mask[200:300, 100:400] = 7
+    Image.fromarray(mask).save("masks/x.png")
+    coco = {
+        "images": [{"id": 1, "file_name": "x.jpg", "width": 700, "height": 640}],
+        "categories": [{"id": 7, "name": "cat"}],
+        "annotations": [{"id": 1, "image_id": 1, "category_id": 7, "bbox": [100, 200, 300, 100]}],
+    }
+    Path("train.json").write_text(json.dumps(coco))
+    with tarfile.open("shards/000.tar", "w") as shard:
+        shard.add("images/x.jpg", "x.jpg"), shard.add("train.json", "x.json")
+
+    names = follow("docs/guides/training.md")
+
+    last = [names["paths"][label] for label in names["labels"]]
+    expected = resizecli.load(last, (224, 224), fit="cover", stack=True, out_layout="NCHW") / 255
+    mean, std = (np.reshape(names[name], (3, 1, 1)) for name in ("MEAN", "STD"))
+    np.testing.assert_allclose(np.from_dlpack(names["images"]) * std + mean, expected, atol=1.5 / 255)
+
+    tiles = json.loads(Path("tiles/train.json").read_text())
+    assert [image["file_name"] for image in tiles["images"]] == ["x-0-0.jpg", "x-60-0.jpg"]
+    assert tiles["annotations"][1]["bbox"] == [40, 200, 300, 100]
+    assert Image.open("tiles/masks/x-60-0.png").getbbox() == (40, 200, 340, 300)
+    move = json.loads(Path("small.jsonl").read_text())
+    moved = np.array([[100, 200], [400, 300]]) * move["scale"] + move["offset"]
+    assert Image.open("small/masks/x.png").getbbox() == pytest.approx(tuple(moved.ravel()), abs=0.5)
+    assert size_of("objects/cat/x-0.png") == (64, 64)
+    with tarfile.open("small-shards/000.tar") as shard:
+        assert shard.getnames() == ["x.jpg", "x.json"] and Image.open(shard.extractfile("x.jpg")).size == (280, 256)
