@@ -32,6 +32,7 @@ class Reader(ABC):
     format: str  # A key of `formats.catalog.FORMATS`.
     headers: list[Header]
     notes: list[str]  # Warnings for the user, such as faulty metadata.
+    decoding_notes: Sequence[str] = ()  # Those of them that are not true of a copy of the coded pixels.
     dialect: str | None = None  # A variety of the format that users know by name, such as ImageJ's TIFF.
     doubt: Exception | None = None  # Why its axes are too uncertain for a command to take it as a source.
     reductions: tuple[int, ...] = (1,)  # Divisors of X and Y, rounded up, at which decoding is cheaper.

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.pictures import DISPLAY_P3
 from tests.shell import picture, records, run, size_of
 
 FAULTS = Path(__file__).parents[1] / "faults"
@@ -165,6 +166,23 @@ def test_an_option_that_the_format_ignores_leaves_an_original_alone(name, flags)
 
     assert [record["status"] for record in records(f"resize {name} -s 100% {flags} --in-place")] == ["skipped"]
     assert Path(name).read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.avif"])
+@pytest.mark.parametrize(("profile", "status"), [(None, "skipped"), (DISPLAY_P3, "written")], ids=["sRGB", "P3"])
+def test_srgb_replaces_only_the_originals_that_it_converts(name, profile, status):
+    Image.fromarray(picture("a.png")).save(name, icc_profile=profile)
+
+    assert [record["status"] for record in records(f"resize {name} -s 100% --srgb --in-place")] == [status]
+
+
+@pytest.mark.parametrize("flags", ["", "-n"])
+def test_a_copied_palette_is_not_said_to_be_expanded(flags):
+    Image.fromarray(picture("a.png")).quantize(16).save("a.png")
+
+    found = records(f"resize a.png -s 20 -s 1024 --no-enlarge -o out/ {flags}")
+
+    assert {record["output"]: len(record["notes"]) for record in found} == {"out/20/a.png": 1, "out/1024/a.png": 0}
 
 
 def test_a_damaged_picture_is_not_copied():

@@ -299,7 +299,8 @@ def test_options_that_change_pixels_or_their_coding_forbid_a_copy(format):
         {"lossless": True},
         {"color": "gray"},
     ):
-        assert not plain.can_copy(WriteOptions(**options))
+        is_ignored = format == "webp" and "progressive" in options
+        assert plain.can_copy(WriteOptions(**options)) == is_ignored
     for options in {"srgb": True}, {"metadata": "none"}:
         assert (plain.can_copy(WriteOptions(**options)), wide.can_copy(WriteOptions(**options))) == (True, False)
     assert decode(copied(encode(format, smooth()), dpi=300)).header.metadata.dpi == (300, 300)

@@ -56,10 +56,15 @@ class OutputFile:
     path: str = ""
     pixels: list[Array] = field(default_factory=list)  # For each header: an array, or a lazy one.
     encoded: bytes | None = None  # The finished file, where a GPU has encoded it.
+    is_copy: bool = False  # Of the source's coded pixels.
 
     @property
     def pictures(self) -> list[Picture]:
         return list(map(Picture, self.headers, self.pixels))
+
+    def notes_with(self, reader: Reader) -> tuple[str, ...]:
+        notes = (*reader.notes, *self.notes)
+        return tuple(note for note in notes if note not in reader.decoding_notes) if self.is_copy else notes
 
     def left_out(self, reader: Reader) -> Sequence[str]:
         return reader.extras() if self.extras is None else self.extras

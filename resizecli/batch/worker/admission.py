@@ -130,7 +130,7 @@ def dry_run(config: RunConfig, job: Job) -> list[Outcome]:
     with state.reader:
         measure(handler, config, state, state.reduction)
         for file in (part for each in _files(state) for part in parts_of(each)):
-            notes = (*state.reader.notes, *file.notes)  # Finding extras would read the whole file.
+            notes = file.notes_with(state.reader)  # Finding extras would read the whole file.
             geometry, orientation = state.geometry(file), state.reader.headers[0].orientation
             state.outcomes.append(Outcome(job.source.path, file.path, "planned", None, geometry, notes, orientation))
     return state.outcomes

@@ -14,8 +14,10 @@ from resizecli.batch.worker.config import RunConfig
 from resizecli.batch.worker.state import JobState
 from resizecli.errors import ResizeError
 from resizecli.formats.catalog import FORMATS
+from resizecli.formats.fit import color
 from resizecli.formats.options import Policy, ReadOptions, WriteOptions
 from resizecli.formats.reader import Reader
+from resizecli.image.header import Header
 from resizecli.ops.routine import Routine
 
 
@@ -27,7 +29,7 @@ def copy_if_possible(reader: Reader, result: Result, config: RunConfig) -> None:
     if as_stored and file.format == reader.format and reader.can_copy(file.options(config.command.write)):
         file.encode = lambda _, target, options: reader.copy_coded(target, options)  # type: ignore[arg-type]
         result.compute, result.memory, result.max_reduction = _no_pixels, 0, reader.reductions[-1]
-        result.may_cascade = False
+        result.may_cascade, file.is_copy = False, True
 
 
 def _no_pixels(arrays: Sequence[Array], reduction: int) -> Routine[list[list[Any]]]:
@@ -38,6 +40,8 @@ def _no_pixels(arrays: Sequence[Array], reduction: int) -> Routine[list[list[Any
 def untouched(state: JobState, result: Result, output: Output, config: RunConfig) -> Outcome | None:
     """The outcome of a source that --in-place has no reason to rewrite."""
     read, write = config.command.read, FORMATS[state.reader.format].heeded(config.command.write)
+    if write.srgb and all(_is_srgb(state.reader.format, header) for header in state.reader.headers):
+        write = replace(write, srgb=False)
     reads_as_it_is = replace(read, labels=False) == ReadOptions(max_pixels=read.max_pixels)
     plain = WriteOptions(metadata=write.metadata, background=write.background, labels=write.labels)
     asks_nothing = replace(write, max_bytes=None) == plain and state.job.source.size <= (write.max_bytes or math.inf)
@@ -53,6 +57,14 @@ def untouched(state: JobState, result: Result, output: Output, config: RunConfig
             source.path, pending.path, "skipped", None, pending.geometry, (), pending.orientation, source.size
         )
     return delivery.leave_untouched(state.job, output, pending, config.settings)
+
+
+def _is_srgb(format: str, header: Header) -> bool:
+    if header.color not in ("gray", "rgb"):
+        return False
+    steps: list[Any] = []
+    color.fit_space(FORMATS[format], header, WriteOptions(srgb=True), header.color, steps, [])
+    return not steps
 
 
 def refuse_losses(reader: Reader, result: Result, config: RunConfig) -> None:

@@ -34,7 +34,7 @@ class JobState:
 
     def pending(self, file: OutputFile, encode: Callable[[Any], Sequence[str]]) -> PendingFile:
         reader = self.reader
-        notes = *reader.notes, *file.notes, *(f"the result leaves out {extra}" for extra in file.left_out(reader))
+        notes = *file.notes_with(reader), *(f"the result leaves out {extra}" for extra in file.left_out(reader))
         row, orientation = FORMATS[file.format], reader.headers[0].orientation
         is_manifest = not (row.pictures or row.pyramids) or data_path(file.path) is not None
         return PendingFile(file.path, row.is_folder, encode, self.geometry(file), orientation, notes, is_manifest)

@@ -83,6 +83,7 @@ class PngReader(CopyingReader):
             color, alpha = "palette", False
         elif self.kind == PALETTE and not options.labels:
             self.notes.append(palette.EXPANDED)
+            self.decoding_notes = (palette.EXPANDED,)
         metadata = ancillary.read(described, color, self.notes, self.found_extras)
         self.narrow = metadata.cicp is not None and not metadata.cicp[3] and not options.labels
         orientation, dpi = exif.display(metadata.exif, self.notes)
@@ -199,8 +200,6 @@ class PngReader(CopyingReader):
         return not (self.has_fallback or self.narrow) and super().can_copy(options)
 
     def with_metadata(self, metadata: Metadata, warnings: list[str]) -> bytes:
-        if palette.EXPANDED in self.notes:
-            self.notes.remove(palette.EXPANDED)
         first, *rest = (self.content.part(start - 4, end + 4) for start, end in self.coded)
         return b"".join([scanlines.SIGNATURE, first, *ancillary.write(metadata), *rest, *chunk(b"IEND")])
 
