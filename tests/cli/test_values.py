@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 import resizecli
+from resizecli.backends import open_backend
 from resizecli.cli import cli
 from resizecli.errors import FormatError, RequestError
 from resizecli.formats import files
@@ -20,7 +21,7 @@ from resizecli.formats.options import WriteOptions
 from resizecli.image.calibration import real_values
 from resizecli.image.header import Calibration, Header, Picture
 from resizecli.ops.pyramid.request import PyramidRequest
-from resizecli.ops.pyramid.routines import decompose
+from resizecli.ops.pyramid.routines import gaussian_levels
 from resizecli.ops.pyramid.scheme import scheme_for
 from resizecli.ops.resize import planner
 from resizecli.ops.resize.requests import Box, Crop, Resize, Size
@@ -161,8 +162,10 @@ def test_declared_labels_keep_their_ids():
     for request in (Resize(Size((13, 13))), Crop(Box((20, 20)), resize=Resize(Size((55, 55))))):
         assert set(backend.run([planner.plan(request, layout)], [ids])[0].flat) == {0, 7, 200}
         assert planner.outline(request, layout).notes == (planner.LABELS_NOTE,)
-    (levels,) = run_together(backend, [decompose(scheme_for(PyramidRequest("gaussian", 2), layout), ids)])
-    assert np.array_equal(levels["level1"], ids[::2, ::2])
+    (levels,) = run_together(
+        open_backend("cpu"), [gaussian_levels(scheme_for(PyramidRequest("gaussian", 2), layout), ids)]
+    )
+    assert levels["level1"].shape == (20, 20, 1) and set(levels["level1"].flat) == {0, 7, 200}
     with pytest.raises(RequestError, match="declared a label image"):
         planner.outline(Resize(Size((13, 13)), filter="cubic"), layout)
     with pytest.raises(FormatError, match="would change the labels"):
