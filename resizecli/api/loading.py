@@ -19,7 +19,7 @@ from resizecli.backends.base import Backend
 from resizecli.backends.cpu import threads as cpu_threads
 from resizecli.batch.commands.resize import Resizer
 from resizecli.batch.commands.specs import ResizeCommand
-from resizecli.batch.schedule.job import NamedRequest
+from resizecli.batch.job import NamedRequest
 from resizecli.errors import RequestError, ResizeError
 from resizecli.formats.catalog import FOLDER_SUFFIXES
 from resizecli.formats.fitted import as_numbers

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, get_args
 
 import click
 
-from resizecli.batch.schedule.job import NamedRequest
+from resizecli.batch.job import NamedRequest
 from resizecli.batch.settings import Selection, Settings
 from resizecli.cli.usage import ENCODING, EVERYDAY, OUTPUTS, READING, RUNNING, SOURCES, Choice, Parsed, option
 from resizecli.errors import RequestError

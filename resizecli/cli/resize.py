@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from resizecli.batch.schedule.job import EVERY_OTHER, NamedRequest
+from resizecli.batch.job import EVERY_OTHER, NamedRequest
 from resizecli.cli import options
 from resizecli.cli.options import combine, gather
 from resizecli.cli.usage import EVERYDAY, Choice, Command, Parsed, option

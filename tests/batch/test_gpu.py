@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from resizecli.backends import open_backend
+from resizecli.batch.job import Job
 from resizecli.batch.runners import gpu
-from resizecli.batch.schedule.job import Job
 from resizecli.formats.jpeg import nvjpeg
 from tests.shell import ENVIRONMENT, picture, records, run, spawn, tree
 

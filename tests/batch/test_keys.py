@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from resizecli.batch.commands.base import Command
+from resizecli.batch.job import NamedRequest
 from resizecli.batch.schedule import keys
-from resizecli.batch.schedule.job import NamedRequest
 from resizecli.cli import cli, options
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.ops.pyramid.request import PyramidRequest

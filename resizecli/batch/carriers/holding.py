@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import BinaryIO, NamedTuple
 
 from resizecli.batch.events import Outcome, Progress
+from resizecli.batch.job import Job, Pipeline
 from resizecli.batch.output import temporaries
 from resizecli.batch.output.delivery import PendingFile
-from resizecli.batch.schedule.job import Job, Pipeline
 from resizecli.batch.worker.link import Link
 from resizecli.formats.catalog import format_for_suffix
 

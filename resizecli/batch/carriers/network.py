@@ -7,8 +7,8 @@ from itertools import islice
 
 from resizecli.batch.carriers.holding import Held, Holder
 from resizecli.batch.events import Outcome
+from resizecli.batch.job import Carrier, Job, Output, Pipeline
 from resizecli.batch.output import bucket
-from resizecli.batch.schedule.job import Carrier, Job, Output, Pipeline
 from resizecli.batch.settings import Settings
 from resizecli.batch.worker.link import Link
 from resizecli.errors import ResizeError

@@ -8,8 +8,8 @@ from typing import BinaryIO
 from resizecli import machine, signals
 from resizecli.batch.carriers.shard import Report, Shard, finish, scratch_beside
 from resizecli.batch.events import Event, Outcome, Progress
+from resizecli.batch.job import Job, Output
 from resizecli.batch.output import temporaries
-from resizecli.batch.schedule.job import Job, Output
 from resizecli.batch.settings import Settings
 from resizecli.errors import ResizeError
 from resizecli.locations import tar

@@ -8,9 +8,9 @@ from typing import Any, BinaryIO
 
 from resizecli.batch.carriers.holding import Held, Holder
 from resizecli.batch.events import Outcome, Progress, explain
+from resizecli.batch.job import Carrier, Job, Output, Pipeline
 from resizecli.batch.output import delivery, temporaries
 from resizecli.batch.output.records import UNKNOWN
-from resizecli.batch.schedule.job import Carrier, Job, Output, Pipeline
 from resizecli.batch.settings import Settings
 from resizecli.batch.worker.link import Link
 from resizecli.errors import DeviceError, ResizeError

@@ -9,7 +9,7 @@ from resizecli.backends.base import Array
 from resizecli.batch.commands.handler import Handler, OutputFile, Result
 from resizecli.batch.commands.matched import InputFile, MatchedPictures
 from resizecli.batch.commands.specs import BlendCommand
-from resizecli.batch.schedule.job import NamedRequest
+from resizecli.batch.job import NamedRequest
 from resizecli.errors import FormatError
 from resizecli.formats import files
 from resizecli.formats.options import ReadOptions

@@ -12,7 +12,7 @@ import numpy as np
 
 from resizecli.backends.base import Array
 from resizecli.batch.commands.base import Command
-from resizecli.batch.schedule.job import NamedRequest
+from resizecli.batch.job import NamedRequest
 from resizecli.errors import RequestError, ResizeError
 from resizecli.formats import files
 from resizecli.formats.catalog import FORMATS, split_suffix
@@ -108,7 +108,6 @@ class Result:
 class Handler(ABC, Generic[C, R]):
     """Does a command's work. A new command needs only `outline`."""
 
-    streams = True  # Whether its routines may run on lazy arrays.
     uses_gpu_codecs = False  # Whether its routines take and give plain pictures, as a GPU's JPEG codecs do.
 
     def __init__(self, command: C) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from resizecli.backends.base import Array
 from resizecli.backends.plan import Gather, Picks, Plan
 from resizecli.batch.commands.handler import Handler, OutputFile, Result, block_bytes_for, pixel_bytes
-from resizecli.batch.schedule.job import NamedRequest
+from resizecli.batch.job import NamedRequest
 from resizecli.errors import FormatError
 from resizecli.formats import files
 from resizecli.formats.options import WriteOptions

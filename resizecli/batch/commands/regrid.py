@@ -10,7 +10,7 @@ import numpy as np
 from resizecli.backends.base import Array
 from resizecli.batch.commands.handler import Result, displayed_size
 from resizecli.batch.commands.resize import Resizer
-from resizecli.batch.schedule.job import NamedRequest
+from resizecli.batch.job import NamedRequest
 from resizecli.errors import FormatError, ResizeError
 from resizecli.formats import files
 from resizecli.formats.options import ReadOptions

@@ -13,7 +13,7 @@ from resizecli.batch.commands import cascade
 from resizecli.batch.commands.handler import Handler, OutputFile, Result, displayed_size, pixel_bytes
 from resizecli.batch.commands.specs import ResizeCommand
 from resizecli.batch.events import Detail
-from resizecli.batch.schedule.job import NamedRequest
+from resizecli.batch.job import NamedRequest
 from resizecli.errors import RequestError
 from resizecli.formats import files
 from resizecli.formats.catalog import FORMATS

@@ -9,7 +9,7 @@ import numpy as np
 from resizecli.batch.commands.handler import Result, displayed_size, pixel_bytes
 from resizecli.batch.commands.resize import Resizer
 from resizecli.batch.commands.tiling import TileCommand
-from resizecli.batch.schedule.job import NamedRequest, Output
+from resizecli.batch.job import NamedRequest, Output
 from resizecli.formats.reader import Reader
 from resizecli.formats.selection import Selection, View
 from resizecli.image.lazy import LazyArray, Region, relative

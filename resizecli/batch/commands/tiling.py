@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from resizecli.batch.commands.specs import ResizeCommand
-from resizecli.batch.schedule.job import NamedRequest
+from resizecli.batch.job import NamedRequest
 from resizecli.errors import RequestError
 from resizecli.ops.resize.parsing import Box
 

@@ -11,9 +11,9 @@ from typing import Any, BinaryIO
 from urllib.parse import quote, unquote
 
 from resizecli.batch.events import Outcome
+from resizecli.batch.job import Job, Output
 from resizecli.batch.output.delivery import not_ours, source_fingerprint
 from resizecli.batch.output.records import UNKNOWN, Record, details_of
-from resizecli.batch.schedule.job import Job, Output
 from resizecli.errors import ResizeError
 from resizecli.locations.services import ask, scheme_of
 

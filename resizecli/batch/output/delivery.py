@@ -9,9 +9,9 @@ from math import prod
 from typing import BinaryIO, NamedTuple
 
 from resizecli.batch.events import ClosedPipe, Geometry, Outcome, explain
+from resizecli.batch.job import Job, Output
 from resizecli.batch.output import access, journal, stores, temporaries
 from resizecli.batch.output.records import LARGEST_HASHED, UNKNOWN, Record, details_of, fingerprint
-from resizecli.batch.schedule.job import Job, Output
 from resizecli.batch.settings import Settings
 from resizecli.errors import ResizeError
 from resizecli.locations import local

@@ -7,7 +7,7 @@ from contextlib import closing
 from resizecli import machine, signals
 from resizecli.batch.commands.base import Command
 from resizecli.batch.events import Event, Notice
-from resizecli.batch.schedule.job import Job
+from resizecli.batch.job import Job
 from resizecli.batch.settings import Settings
 from resizecli.batch.worker.config import RunConfig
 from resizecli.errors import ResizeError

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from resizecli.backends.cuda.devices import count_gpus, driver_is_installed
 from resizecli.batch.events import Event, Notice
+from resizecli.batch.job import Job
 from resizecli.batch.runners import children
 from resizecli.batch.runners.children import Channel, Child
 from resizecli.batch.runners.pool import PoolSpec
-from resizecli.batch.schedule.job import Job
 from resizecli.batch.worker import batching
 from resizecli.batch.worker.config import RunConfig
 from resizecli.errors import DeviceError, Unsuited

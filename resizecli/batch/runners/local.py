@@ -5,10 +5,10 @@ from functools import partial
 
 from resizecli import machine, signals
 from resizecli.batch.events import Event, Notice
+from resizecli.batch.job import Job
 from resizecli.batch.runners import children, gpu
 from resizecli.batch.runners.jobserver import Slots
 from resizecli.batch.runners.pool import Pool, PoolSpec
-from resizecli.batch.schedule.job import Job
 from resizecli.batch.worker.batching import batches
 from resizecli.batch.worker.config import RunConfig
 from resizecli.errors import DeviceError

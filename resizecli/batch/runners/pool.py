@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from resizecli import signals
 from resizecli.batch.events import HEARTBEAT, Event, Notice, Progress
+from resizecli.batch.job import Job
 from resizecli.batch.output import temporaries
 from resizecli.batch.runners import children
 from resizecli.batch.runners.children import Channel, Child, Start
 from resizecli.batch.runners.jobserver import Slots
 from resizecli.batch.runners.serving import SECONDS_TO_COMMIT, Failed, Finished, Reserve, Started, serve
-from resizecli.batch.schedule.job import Job
 from resizecli.batch.worker.batching import unfinished
 from resizecli.batch.worker.config import RunConfig
 from resizecli.errors import DeviceError, ResizeError

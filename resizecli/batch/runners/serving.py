@@ -8,9 +8,9 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from resizecli.batch.events import ClosedPipe, Notice, Progress, explain
+from resizecli.batch.job import Job
 from resizecli.batch.output import temporaries
 from resizecli.batch.runners.children import Channel
-from resizecli.batch.schedule.job import Job
 from resizecli.batch.worker.config import RunConfig
 from resizecli.batch.worker.link import Link
 from resizecli.errors import DeviceError

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from resizecli.batch.commands.base import Command
+from resizecli.batch.job import Job, NamedRequest, Output
 from resizecli.batch.output import bucket
 from resizecli.batch.output.delivery import not_ours
 from resizecli.batch.output.records import UNKNOWN, Record
 from resizecli.batch.schedule.builder import Keyed, Requests
 from resizecli.batch.schedule.claims import Claim, Claims
-from resizecli.batch.schedule.job import Job, NamedRequest, Output
 from resizecli.batch.schedule.keys import hash_of
 from resizecli.batch.schedule.naming import Destination
 from resizecli.batch.schedule.outputs import OutputsBuilder

@@ -10,10 +10,10 @@ from functools import cached_property
 
 from resizecli.batch.commands.base import Command
 from resizecli.batch.events import Outcome
+from resizecli.batch.job import EVERY_OTHER, Job, NamedRequest, Output
 from resizecli.batch.output.journal import Journal
 from resizecli.batch.schedule.claims import Claims
 from resizecli.batch.schedule.earlier import EarlierOutputs
-from resizecli.batch.schedule.job import EVERY_OTHER, Job, NamedRequest, Output
 from resizecli.batch.schedule.keys import Keys
 from resizecli.batch.schedule.naming import Template
 from resizecli.batch.schedule.sources import IMAGE_SUFFIXES, Finder, Found, Source, with_its_data

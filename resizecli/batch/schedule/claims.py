@@ -6,8 +6,8 @@ from collections.abc import Container
 from contextlib import suppress
 from functools import cached_property
 
+from resizecli.batch.job import NamedRequest
 from resizecli.batch.output import temporaries
-from resizecli.batch.schedule.job import NamedRequest
 from resizecli.errors import RequestError
 from resizecli.locations import Location, local
 from resizecli.locations.local import LocalFile, files_of

@@ -6,11 +6,11 @@ from functools import cached_property
 
 from resizecli.batch.commands.base import Command
 from resizecli.batch.events import Outcome
+from resizecli.batch.job import NamedRequest, Output
 from resizecli.batch.output.journal import IN_PLACE_NAME, Journal
 from resizecli.batch.output.records import UNKNOWN, Record, version_1_digest
 from resizecli.batch.schedule.builder import Keyed, Requests, ScheduleBuilder
 from resizecli.batch.schedule.claims import Claims
-from resizecli.batch.schedule.job import NamedRequest, Output
 from resizecli.batch.schedule.keys import hash_of
 from resizecli.batch.schedule.sources import Source
 from resizecli.batch.settings import Selection, Settings

@@ -14,7 +14,7 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from resizecli.batch.commands.base import Command
-from resizecli.batch.schedule.job import NamedRequest
+from resizecli.batch.job import NamedRequest
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.ops.pyramid.request import PyramidRequest
 from resizecli.ops.resize.parsing import Box, Corners, Region, Size

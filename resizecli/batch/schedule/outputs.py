@@ -13,13 +13,13 @@ from typing import NamedTuple
 import resizecli
 from resizecli.batch.commands.base import Command
 from resizecli.batch.events import Outcome
+from resizecli.batch.job import NamedRequest, Output
 from resizecli.batch.output import stores
 from resizecli.batch.output.delivery import not_ours
 from resizecli.batch.output.journal import Journal, name_of
 from resizecli.batch.output.records import UNKNOWN, Record
 from resizecli.batch.schedule.builder import Keyed, Requests, ScheduleBuilder
 from resizecli.batch.schedule.claims import Claims
-from resizecli.batch.schedule.job import NamedRequest, Output
 from resizecli.batch.schedule.keys import hash_of
 from resizecli.batch.schedule.naming import SHARD_SUFFIX, Destination
 from resizecli.batch.schedule.sources import Place, Source

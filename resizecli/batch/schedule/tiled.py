@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from resizecli.batch.commands.tiling import TileCommand
 from resizecli.batch.events import Outcome
+from resizecli.batch.job import Output
 from resizecli.batch.output.delivery import ALWAYS_HASHED
 from resizecli.batch.schedule.builder import Keyed
-from resizecli.batch.schedule.job import Output
 from resizecli.batch.schedule.keys import hash_of
 from resizecli.batch.schedule.outputs import OutputsBuilder
 from resizecli.batch.schedule.sources import Source

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from resizecli.batch.commands.handler import Handler, OutputFile, pixel_bytes
 from resizecli.batch.events import Outcome
-from resizecli.batch.schedule.job import Job, Output
+from resizecli.batch.job import Job, Output
 from resizecli.batch.worker import originals
 from resizecli.batch.worker.config import RunConfig
 from resizecli.batch.worker.state import JobState, parts_of
@@ -101,7 +101,7 @@ def _measure_large(handler: Handler, config: RunConfig, state: JobState, in_memo
     from resizecli.batch.worker.streaming import bytes_read, is_read_in_bands
 
     whole_files = [pixel_bytes(file.headers) for file in _files(state) if not FORMATS[file.format].writes_regions]
-    if not handler.streams or not (state.reader.streams or len(whole_files) < len([*_files(state)])):
+    if not (state.reader.streams or len(whole_files) < len([*_files(state)])):
         return Need(in_memory, False)
     in_blocks = all(result.block_bytes for result in state.due) and not (whole_files or state.reader.is_sequential)
     if in_memory <= config.memory and not (in_blocks or state.reader.is_shared):

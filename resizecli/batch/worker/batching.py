@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from resizecli.batch.schedule.job import Job
+from resizecli.batch.job import Job
 
 _OUTPUT_BYTES = 30 << 10  # However small it is, an output costs as much as this many bytes of source.
 

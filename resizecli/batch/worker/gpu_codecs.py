@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from resizecli.backends.cuda.backend import CudaBackend
 from resizecli.batch.commands.handler import Handler, OutputFile
-from resizecli.batch.schedule.job import Job
+from resizecli.batch.job import Job
 from resizecli.batch.worker.admission import open_job
 from resizecli.batch.worker.codecs import HostCodecs
 from resizecli.batch.worker.config import RunConfig

@@ -7,7 +7,7 @@ import numpy as np
 
 from resizecli import machine
 from resizecli.backends import open_backend
-from resizecli.batch.schedule.job import Job
+from resizecli.batch.job import Job
 from resizecli.batch.worker.admission import open_job
 from resizecli.batch.worker.codecs import HostCodecs
 from resizecli.batch.worker.config import RunConfig

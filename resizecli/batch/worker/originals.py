@@ -8,8 +8,8 @@ from typing import Any
 from resizecli.backends.base import Array
 from resizecli.batch.commands.handler import Result
 from resizecli.batch.events import Outcome
+from resizecli.batch.job import Output
 from resizecli.batch.output import delivery
-from resizecli.batch.schedule.job import Output
 from resizecli.batch.worker.config import RunConfig
 from resizecli.batch.worker.state import JobState
 from resizecli.errors import ResizeError

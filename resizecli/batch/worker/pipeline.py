@@ -13,8 +13,8 @@ from typing import Any
 from resizecli.backends.base import Array, Backend
 from resizecli.batch.commands.handler import OutputFile, Result
 from resizecli.batch.events import HEARTBEAT, Progress
+from resizecli.batch.job import Job
 from resizecli.batch.output import delivery
-from resizecli.batch.schedule.job import Job
 from resizecli.batch.worker.admission import RESULTS_AT_ONCE, Need, least_memory, measure, open_job
 from resizecli.batch.worker.batching import batches
 from resizecli.batch.worker.codecs import HostCodecs

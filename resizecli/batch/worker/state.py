@@ -7,8 +7,8 @@ from typing import Any
 from resizecli.backends.base import Array
 from resizecli.batch.commands.handler import OutputFile, Result, displayed_size
 from resizecli.batch.events import Geometry, Outcome
+from resizecli.batch.job import Job, Output
 from resizecli.batch.output.delivery import PendingFile
-from resizecli.batch.schedule.job import Job, Output
 from resizecli.formats.catalog import FORMATS, data_path
 from resizecli.formats.options import WriteOptions
 from resizecli.formats.reader import Reader

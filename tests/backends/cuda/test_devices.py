@@ -145,7 +145,7 @@ def test_gpus_are_numbered(emulator):
 
 def test_choosing_the_cpu_for_a_small_job_imports_no_array_library():
     script = (
-        "import sys; from resizecli.batch.runners import gpu; from resizecli.batch.schedule import job;"
+        "import sys; from resizecli.batch.runners import gpu; from resizecli.batch import job;"
         "from resizecli.locations import Piped; source = Piped(bytes(10**6), 'a.jpg');"
         "print(gpu.judge(None, [job.Job(source, ())], 2).trial, {'numpy', 'cupy'} & set(sys.modules))"
     )

@@ -20,11 +20,11 @@ import distributed
 import resizecli
 from resizecli import machine, signals
 from resizecli.batch.events import HEARTBEAT, Event, Notice, Progress, explain
+from resizecli.batch.job import Job
 from resizecli.batch.output import temporaries
 from resizecli.batch.runners import gpu
 from resizecli.batch.runners.dask.shares import Share, absolute, shares_of
 from resizecli.batch.runners.dask.worker import ClusterConfig
-from resizecli.batch.schedule.job import Job
 from resizecli.batch.worker.config import RunConfig
 from resizecli.errors import DeviceError, RequestError, ResizeError
 from resizecli.locations import local

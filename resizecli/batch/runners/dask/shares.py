@@ -13,6 +13,7 @@ from typing import Any
 from resizecli.backends import open_backend
 from resizecli.batch.commands.handler import pixel_bytes
 from resizecli.batch.events import Event, Progress
+from resizecli.batch.job import Job
 from resizecli.batch.output import delivery, temporaries
 from resizecli.batch.runners.dask.worker import (
     Answer,
@@ -23,7 +24,6 @@ from resizecli.batch.runners.dask.worker import (
     lazy_pictures,
     run_files,
 )
-from resizecli.batch.schedule.job import Job
 from resizecli.batch.worker.admission import open_job
 from resizecli.batch.worker.batching import batches
 from resizecli.batch.worker.codecs import HostCodecs
@@ -129,7 +129,7 @@ class _Store:
     def begin(cls, cluster: ClusterConfig, job: Job, stack: ExitStack) -> "_Store | None":
         """None where the job is better done, or its fault told, by one worker."""
         budget, handler = min(_BLOCK_BYTES, cluster.memory or _BLOCK_BYTES), cluster.run.command.handler()
-        state = open_job(handler, cluster.run, job) if handler.streams and not isinstance(job.source, Piped) else []
+        state = [] if isinstance(job.source, Piped) else open_job(handler, cluster.run, job)
         if isinstance(state, list):
             return None
         stack.enter_context(state.reader)

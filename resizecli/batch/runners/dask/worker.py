@@ -13,8 +13,8 @@ from distributed import get_worker
 from resizecli import machine
 from resizecli.backends.cuda.devices import count_gpus
 from resizecli.batch.events import Event, Outcome, Progress, explain
+from resizecli.batch.job import Job
 from resizecli.batch.runners.gpu import gpu_note, is_jpeg
-from resizecli.batch.schedule.job import Job
 from resizecli.batch.worker.admission import open_job
 from resizecli.batch.worker.batching import unfinished
 from resizecli.batch.worker.config import RunConfig
