@@ -6,9 +6,6 @@ from importlib import import_module
 from typing import Any, ClassVar
 
 from resizecli.formats.options import ReadOptions, WriteOptions
-from resizecli.locations import Location
-
-OutputFile = Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,12 +34,7 @@ class Command:
         """Other files that the results depend on. No output may replace one, and a change to one redoes the work."""
         return ()
 
-    def open(self, source: Location, request: Any) -> Any:
-        return self.handler().open(source, request)
-
-    def outline(self, reader: Any, request: Any, format: str, fields: frozenset[str]) -> Any:
-        return self.handler().outline_for_naming(reader, request, format, fields).files
-
     def handler(self) -> Any:
+        """Its Handler. This imports NumPy."""
         module, name = self.handler_name.split(".")
         return getattr(import_module(f"{__package__}.{module}"), name)(self)

@@ -5,9 +5,9 @@ import re
 import sys
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from resizecli.batch.commands.base import Command, OutputFile
+from resizecli.batch.commands.base import Command
 from resizecli.batch.commands.specs import ResizeCommand
 from resizecli.batch.output.delivery import is_stream
 from resizecli.batch.schedule.sources import IMAGE_SUFFIXES, Source
@@ -15,6 +15,9 @@ from resizecli.errors import RequestError
 from resizecli.formats.catalog import FOLDER_SUFFIXES, data_path, format_for_suffix, split_suffix, suffix_for
 from resizecli.locations import is_url, local, refuse_url
 from resizecli.locations.local import as_prefix
+
+if TYPE_CHECKING:
+    from resizecli.batch.commands.handler import OutputFile
 
 FIELDS = ("dir", "stem", "file", "ext", "size", "width", "height", "index", "name", "level", "x", "y", "z", "t", "c")
 _ALWAYS = frozenset({"dir", "stem", "file", "ext", "width", "height"})
@@ -166,7 +169,7 @@ class Destination:
         values = [fields.get(name) for name in sorted(self.template.fields)]
         return f"{self.template.text[len(self.root or '') :]}{suffix}{values}{folder}"
 
-    def name_file(self, source: Source, fields: Mapping[str, str], file: OutputFile) -> str:
+    def name_file(self, source: Source, fields: Mapping[str, str], file: "OutputFile") -> str:
         template = self.template
         if file.template is not None:
             if file.template not in self._others:

@@ -309,13 +309,16 @@ class OutputsBuilder(ScheduleBuilder):
         failures: list[Exception] = []
         location, fields = source.location, self.destination.template.fields
         try:
-            reader = self.command.open(location, namings[0].request)
+            handler = self.command.handler()
+            reader = handler.open(location, namings[0].request)
         except Exception as error:
             failures.append(error)
         else:
             for index, naming in enumerate(namings):
                 try:
-                    files = self.command.outline(reader, naming.request, naming.format or reader.format, fields)
+                    files = handler.outline_for_naming(
+                        reader, naming.request, naming.format or reader.format, fields
+                    ).files
                 except Exception as error:
                     failures.append(error)
                     continue
