@@ -55,6 +55,7 @@ ROWS = {
     "slide": large.slide,
     "multiscale": large.multiscale,
     "scans": large.scans,
+    "dicom": partial(large.scans, label="DICOM series"),
     "fusion": large.fusion,
     "strong-shrink": large.strong_shrink,
     "memory": large.memory,
