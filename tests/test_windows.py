@@ -135,7 +135,8 @@ def test_the_other_commands_take_backslashes():
     run("blend in\\000.png in\\001.png --mask in\\002.png -o out\\blend.png")
     run("fuse in\\*.png -o out\\fused.png")
     run("resize in\\ --stack -s 50% -o out\\stack.tif")
-    assert list(tree("out")) == ["blend.png", "fused.png", "stack.tif"]
+    run("crop in\\000.png --box 9x9+1+1 -o out\\crop.png")
+    assert list(tree("out")) == ["blend.png", "crop.png", "fused.png", "stack.tif"]
     assert "out/blend.png" in spawn("info out\\*.png")[0]
     assert "cpu" in spawn("devices")[0]
 

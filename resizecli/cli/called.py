@@ -17,6 +17,7 @@ from resizecli import signals
 from resizecli.batch.events import ClosedPipe, explain
 from resizecli.cli.resize import resize
 from resizecli.errors import RequestError
+from resizecli.locations.local import slashed
 
 
 class _UnknownKeyword(Exception):
@@ -50,7 +51,8 @@ def _run(sources: list[str], keywords: Mapping[str, Any]) -> dict[str, str | Non
     try:
         if keywords.get("output") == "-" or "-" in (*sources, keywords.get("files_from")):
             raise RequestError("- stands for a pipe, and this call has none", "name a file, or use resizecli.load")
-        resize.main([*_words(keywords), "--json", "--quiet", "--", *sources], "resizecli", standalone_mode=False)
+        words = [*_words(keywords), "--json", "--quiet", "--", *sources]
+        resize.main(list(map(slashed, words)), "resizecli", standalone_mode=False)
     except _UnknownKeyword as error:
         return {"raises": "TypeError", "message": str(error)}
     except click.ClickException as error:
