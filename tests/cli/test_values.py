@@ -257,3 +257,12 @@ def test_nearest_heeds_the_border_as_box_does(border, last):
     nearest = resizecli.resize(row, (1, 12), filter="nearest", **options)
     assert nearest[0, -1] == last
     assert np.array_equal(nearest, resizecli.resize(row, (1, 12), filter="box", **options))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "declares"), [("tif", 0), ("mrc", 0), ("npy", 0), ("nii", 1), ("nrrd", 1), ("mha", 1)]
+)
+def test_a_format_that_cannot_declare_labels_says_so(suffix, declares):
+    said = run(f"resize -s 50% -o ids.{suffix}", Path(__file__).parents[1] / "faults/intent-label.nii.gz").stderr
+
+    assert ("cannot say that the values are labels" in said) != declares

@@ -83,7 +83,7 @@ def fit_pixels(
             warnings.append(
                 f"the format holds no slope and intercept, so they were applied and the values are {header.dtype}"
             )
-    if header.records or header.nodata is not None:
+    if header.records or header.labels or header.nodata is not None:
         warnings += _meanings_lost(row, header, options)
     if header.color == "data" and header.record(TiffRecord).model:
         if options.color or options.srgb or (row.colors and "data" not in row.colors):
@@ -171,6 +171,8 @@ def _keeps_calibration(row: Format, header: Header, options: WriteOptions) -> bo
 def _meanings_lost(row: Format, header: Header, options: WriteOptions) -> Iterator[str]:
     if header.nodata is not None and "nodata" not in row.carries:
         yield f"{row.title} cannot declare the no-data value {header.nodata:.10g}; TIFF and Zarr can"
+    if header.labels and "labels" not in row.carries:
+        yield f"{row.title} cannot say that the values are labels; pass --labels to read them"
     if row.name != "tiff" and header.record(GeoRecord).from_grid:
         yield f"{row.title} holds no map coordinates; TIFF does"
     if row.name != "nrrd" and (nrrd := header.record(NrrdRecord)) != NrrdRecord():

@@ -16,7 +16,7 @@ from resizecli.ops.pyramid.scheme import Scheme, scheme_for
 
 NAME, VERSION = "resizecli-pyramid", 2
 # A manifest as a format, for the colour options and the metadata policy: it can hold whatever a source says.
-_AS_FORMAT = FORMATS["tiff"]._replace(carries=(*FORMATS["tiff"].carries, "cicp", "calibration"))
+_AS_FORMAT = FORMATS["tiff"]._replace(carries=(*FORMATS["tiff"].carries, "cicp", "calibration", "labels"))
 
 
 class _Manifest(NamedTuple):

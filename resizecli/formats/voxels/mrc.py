@@ -149,4 +149,4 @@ def write(target: BinaryIO, pictures: Sequence[Picture], options: WriteOptions) 
     target.seek(start)
     target.write(made.tobytes())
     target.seek(array.end)
-    return warnings + ["MRC cannot say that the values are labels; pass --labels to read them"] * header.labels
+    return warnings
