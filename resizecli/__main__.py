@@ -5,11 +5,13 @@ import gc
 import os
 import sys
 from contextlib import suppress
+from importlib import import_module
 
 from resizecli import machine, signals
 
 _READING_ONLY = ("info", "devices", "warm")
 _NO_WORK = {"-h", "--help", "--version", "-n", "--dry-run", "--scheduler"}
+_BOTH_NEED = ("batch.runners.serving", "batch.output.delivery", "ops.resize.requests")  # So they are imported once.
 
 
 def program() -> None:
@@ -21,13 +23,13 @@ def program() -> None:
     for stream in ("stdin", "stdout", "stderr"):
         if getattr(sys, stream) is None:  # Closed, as by 2>&-.
             setattr(sys, stream, open(os.devnull, "r+"))  # noqa: SIM115
-    import dataclasses  # noqa: F401  Both processes need it, so it is imported once.
-
     from resizecli.batch.runners import children
 
     # An idle CPU can load NumPy while the arguments are parsed. Under make -j there is none.
     writes = sys.argv[1:2] and sys.argv[1] not in _READING_ONLY and _NO_WORK.isdisjoint(sys.argv)
     if writes and "jobserver" not in os.environ.get("MAKEFLAGS", "") and machine.cpu_count() > 1:
+        for module in _BOTH_NEED:
+            import_module(f"resizecli.{module}")
         children.start_ahead("resizecli.batch.worker.opening")
     from resizecli.cli import main
 

@@ -17,8 +17,8 @@ from resizecli.api.exchange import Tensor, callers_stream, writable
 from resizecli.api.keywords import LoadKeywords
 from resizecli.backends.base import Backend
 from resizecli.backends.cpu import threads as cpu_threads
+from resizecli.batch.commands.base import ResizeCommand
 from resizecli.batch.commands.resize import Resizer
-from resizecli.batch.commands.specs import ResizeCommand
 from resizecli.batch.job import NamedRequest
 from resizecli.errors import RequestError, ResizeError
 from resizecli.formats.catalog import FOLDER_SUFFIXES

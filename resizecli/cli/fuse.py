@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from resizecli.batch.commands.specs import FuseCommand
+from resizecli.batch.commands.pyramid_specs import FuseCommand
 from resizecli.batch.events import Outcome
 from resizecli.batch.schedule.earlier import EarlierOutputs
 from resizecli.batch.schedule.sources import Finder

@@ -7,7 +7,13 @@ from typing import Any
 
 import click
 
-from resizecli.batch.commands.specs import SHEET_ONLY, BlendCommand, PyramidCommand, ReconstructCommand, check_output
+from resizecli.batch.commands.pyramid_specs import (
+    SHEET_ONLY,
+    BlendCommand,
+    PyramidCommand,
+    ReconstructCommand,
+    check_output,
+)
 from resizecli.batch.schedule.naming import Template
 from resizecli.cli import options
 from resizecli.cli.usage import EVERYDAY, Choice, Command, Parsed, option

@@ -183,9 +183,9 @@ def _complaint(name: str | None, message: str, hint: str | None) -> str:
     return f"{text}\n  hint: {printable(hint)}" if hint else text
 
 
-def _as_line(outcome: Outcome, verbose: bool) -> str:
+def _as_line(outcome: Outcome, verbose: bool, dry_run: bool = False) -> str:
     if outcome.status == "pruned":
-        return printable(f"{outcome.output} (pruned)")
+        return printable(f"{outcome.output} ({'to prune' if dry_run else 'pruned'})")
     details = ["x".join(map(str, outcome.geometry[1])) if outcome.geometry else "", outcome.device or ""]
     details += [note for note in outcome.notes if verbose and isinstance(note, Detail)]
     details.append("up to date" if outcome.status == "skipped" else "")

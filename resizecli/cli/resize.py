@@ -207,7 +207,7 @@ def _fill(flags: Mapping[str, Any], crops: bool) -> Any:
 
 def _execute(flags: Mapping[str, Any], table: str | None, build: Builder, crops: bool = False) -> None:
     """Results from a table are numbered in their names if they are `crops`, or if some file has several."""
-    from resizecli.batch.commands.specs import ResizeCommand
+    from resizecli.batch.commands.base import ResizeCommand
 
     if flags["normalized"] and table is None and not flags["gravities"]:
         hint = "pass --boxes, --rois or --gravities, or leave it out"

@@ -251,7 +251,7 @@ def test_prune_deletes_only_unedited_outputs_that_are_no_longer_made(command):
     Path("out", second).write_text("edited"), picture("out/mine.jpg")
     before = tree("out")
 
-    assert run(command + " --prune -n").stdout == f"out/{first} (pruned)\nout/{gone} (pruned)\n"
+    assert run(command + " --prune -n").stdout == f"out/{first} (to prune)\nout/{gone} (to prune)\n"
     Path("in/bad.jpg").touch(), run(command + " --prune", status=1), os.remove("in/bad.jpg")
     assert tree("out") == before
     found = statuses(command + " --prune")

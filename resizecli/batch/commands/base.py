@@ -38,3 +38,10 @@ class Command:
         """Its Handler. This imports NumPy."""
         module, name = self.handler_name.split(".")
         return getattr(import_module(f"{__package__}.{module}"), name)(self)
+
+
+class ResizeCommand(Command):
+    """`resize` and `crop`, which differ only in their requests."""
+
+    handler_name = "resize.Resizer"
+    part_fields = ("z", "t", "c")

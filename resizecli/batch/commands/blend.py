@@ -8,7 +8,7 @@ import numpy as np
 from resizecli.backends.base import Array
 from resizecli.batch.commands.handler import Handler, OutputFile, Result
 from resizecli.batch.commands.matched import InputFile, MatchedPictures
-from resizecli.batch.commands.specs import BlendCommand
+from resizecli.batch.commands.pyramid_specs import BlendCommand
 from resizecli.batch.job import NamedRequest
 from resizecli.errors import FormatError
 from resizecli.formats import files

@@ -6,7 +6,7 @@ from functools import partial
 from resizecli.backends.base import Array
 from resizecli.batch.commands.handler import Handler, OutputFile, Result
 from resizecli.batch.commands.matched import MatchedPictures
-from resizecli.batch.commands.specs import FuseCommand
+from resizecli.batch.commands.pyramid_specs import FuseCommand
 from resizecli.batch.job import NamedRequest
 from resizecli.errors import FormatError
 from resizecli.formats import files

@@ -8,7 +8,7 @@ from typing import Any
 
 from resizecli.backends.base import Array
 from resizecli.batch.commands.handler import Handler, OutputFile, Result, block_bytes_for, pixel_bytes
-from resizecli.batch.commands.specs import SHEET_ONLY, PyramidCommand, check_output
+from resizecli.batch.commands.pyramid_specs import SHEET_ONLY, PyramidCommand, check_output
 from resizecli.batch.job import NamedRequest
 from resizecli.errors import FormatError
 from resizecli.formats import files

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from resizecli.backends.base import Array
 from resizecli.batch.commands.handler import Handler, OutputFile, Result, pixel_bytes
-from resizecli.batch.commands.specs import ReconstructCommand
+from resizecli.batch.commands.pyramid_specs import ReconstructCommand
 from resizecli.batch.job import NamedRequest
 from resizecli.formats import files
 from resizecli.formats.pyramid.reader import StoredPyramid

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from resizecli.batch.commands.specs import ResizeCommand
+from resizecli.batch.commands.base import ResizeCommand
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,8 +10,8 @@ import numpy as np
 
 from resizecli.backends.base import Array
 from resizecli.batch.commands import cascade
+from resizecli.batch.commands.base import ResizeCommand
 from resizecli.batch.commands.handler import Handler, OutputFile, Result, displayed_size, pixel_bytes
-from resizecli.batch.commands.specs import ResizeCommand
 from resizecli.batch.events import Detail
 from resizecli.batch.job import NamedRequest
 from resizecli.errors import RequestError

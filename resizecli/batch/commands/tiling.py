@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from resizecli.batch.commands.specs import ResizeCommand
+from resizecli.batch.commands.base import ResizeCommand
 from resizecli.batch.job import NamedRequest
 from resizecli.errors import RequestError
 from resizecli.ops.resize.parsing import Box

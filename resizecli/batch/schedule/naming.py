@@ -7,8 +7,7 @@ import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
-from resizecli.batch.commands.base import Command
-from resizecli.batch.commands.specs import ResizeCommand
+from resizecli.batch.commands.base import Command, ResizeCommand
 from resizecli.batch.output.delivery import is_stream
 from resizecli.batch.schedule.sources import IMAGE_SUFFIXES, Source
 from resizecli.errors import RequestError

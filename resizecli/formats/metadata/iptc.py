@@ -3,8 +3,6 @@
 import struct
 from collections.abc import Iterator
 
-from resizecli.formats.metadata import location
-
 AUTHOR, COPYRIGHT, _CHARACTER_SET = (2, 80), (2, 116), (1, 90)
 # With the above: record versions, dates and times of creation, credit.
 _SAFE = {AUTHOR, COPYRIGHT, _CHARACTER_SET, (1, 0), (2, 0), (2, 55), (2, 60), (2, 62), (2, 63), (2, 110)}
@@ -36,6 +34,8 @@ def filtered(block: bytes, policy: str) -> tuple[bytes | None, str, str]:
 
 def _may_be_location(record: int, dataset: int, value: bytes) -> bool:
     """Records after the second are opaque."""
+    from resizecli.formats.metadata import location  # Its patterns take a millisecond to compile.
+
     return record > 2 or (record == 2 and dataset in location.IPTC_DATASETS) or location.is_in(value)
 
 

@@ -1,4 +1,4 @@
-"""The writing commands and their options. No array library is imported here."""
+"""The commands that work with pyramids, and their options. No array library is imported here."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,13 +11,6 @@ from resizecli.formats.options import WriteOptions
 from resizecli.ops.pyramid.request import PyramidRequest
 
 SHEET_ONLY = ""  # As `preview`: OUT itself is the contact sheet, and the pyramid is not kept.
-
-
-class ResizeCommand(Command):
-    """`resize` and `crop`, which differ only in their requests."""
-
-    handler_name = "resize.Resizer"
-    part_fields = ("z", "t", "c")
 
 
 @dataclass(frozen=True, kw_only=True)
