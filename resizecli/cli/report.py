@@ -114,7 +114,7 @@ class _Reporter:
             if self.as_json:
                 sys.stdout.write(_as_json(outcome) + "\n")
             if self.lists and outcome.status in ("planned", "pruned"):
-                sys.stdout.write(showable(_as_line(outcome, self.verbose)) + "\n")
+                sys.stdout.write(showable(_as_line(outcome, self.verbose, dry_run=True)) + "\n")
             elif self.verbose and not outcome.error:
                 self.say(_as_line(outcome, verbose=True))
         if self.as_json or self.lists:
