@@ -4,7 +4,7 @@ import re
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -184,6 +184,10 @@ class JpegReader(CopyingReader):
         return b"".join(data[start:end] for start, end in self.segments.decoding)
 
     def later_extras(self) -> list[str]:
+        return self._later_extras
+
+    @cached_property  # Each size of a picture asks.
+    def _later_extras(self) -> list[str]:
         data, found = self.content.whole(), self.segments
         if scans.is_last(data, found.scan_at):
             return []

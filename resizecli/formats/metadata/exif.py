@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Literal
 
 Entry = tuple[int, int, bytes]  # TIFF type, count, and the value in the block's byte order.
@@ -12,8 +13,6 @@ ARTIST, COPYRIGHT, MAKER_NOTE, PIXEL_WIDTH, PIXEL_HEIGHT = 0x013B, 0x8298, 0x927
 PHOTO, GPS, INTEROP = 0x8769, 0x8825, 0xA005
 _WHITE, _PRIMARIES, _SPACE, _GAMMA, _INDEX = 0x013E, 0x013F, 0xA001, 0xA500, 0x0001
 _ADOBE_RGB = (0.3127, 0.3290, 0.64, 0.33, 0.21, 0.71, 0.15, 0.06), 563 / 256
-# Adobe RGB's index and, in both byte orders, the start of the primaries' entry and of a colour space of 2.
-_COLOR_MARKS = (b"R03\0", b"?\1\5\0", b"\1?\0\5", b"\1\xa0\3\0\1\0\0\0\2", b"\xa0\1\0\3\0\0\0\1\0\2")
 _ASCII, _SHORT, _LONG, _RATIONAL = 2, 3, 4, 5
 _SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4, 129: 1}
 _POINTER = 13
@@ -156,10 +155,9 @@ def display(block: bytes | None, notes: list[str]) -> tuple[int, tuple[float, fl
     return int(orientation), (x * per_inch, (y or x) * per_inch) if x and unit in (2, 3) else None
 
 
+@lru_cache(maxsize=1)  # Each size of a picture asks.
 def color_space(block: bytes) -> tuple[tuple[float, ...], float | None]:
     """The x and y of white, red, green and blue, and any gamma, if a block states a colour space other than sRGB."""
-    if not any(mark in block for mark in _COLOR_MARKS):  # Few files do, and this is far quicker than parsing.
-        return (), None
     tags = parse(block, COLOR | {_INDEX})
     space = tags.number(_SPACE)
     if space == 1:

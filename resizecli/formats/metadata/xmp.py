@@ -1,6 +1,5 @@
 """XMP packets under the metadata policy."""
 
-import hashlib
 from functools import lru_cache
 from html import escape
 from typing import Any
@@ -114,6 +113,8 @@ def split(packet: bytes, limit: int) -> tuple[bytes, bytes, bytes]:
     for in_main, in_extension in sorted(pairs, key=lambda pair: -_size(pair[0])):
         remove(in_main if room < _size(main) else in_extension)
     rest = extension.toxml().encode()
+    import hashlib  # Loading OpenSSL takes 2 ms, and few packets are this long.
+
     digest = hashlib.md5(rest, usedforsecurity=False).hexdigest().upper()
     for description in _descriptions(main)[:1]:
         description.setAttribute("xmlns:xmpNote", _NOTE)
