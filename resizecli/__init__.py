@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from resizecli.api.resizing import crop, resize
     from resizecli.api.warming import warm
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DeviceError",
     "FormatError",
