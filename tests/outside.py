@@ -25,6 +25,18 @@ needs_libjxl = pytest.mark.skipif(not shutil.which("djxl"), reason="Debian's lib
 needs_jpegtran = pytest.mark.skipif(not shutil.which("jpegtran"), reason="libjpeg-turbo-progs is not installed")
 
 
+class Oracle:
+    """A library that is imported at its first use, so that a host without it still runs a module's other tests."""
+
+    def __init__(self, name):
+        self._name = name
+
+    def __getattr__(self, attribute):
+        if attribute.startswith(("_", "pytest")):  # Collection inspects every global.
+            raise AttributeError(attribute)
+        return getattr(pytest.importorskip(self._name), attribute)
+
+
 def exiftool(*arguments):
     """The tags of each file, with numbers as numbers."""
     found = subprocess.run(["exiftool", "-json", "-n", *map(str, arguments)], capture_output=True, check=True)

@@ -11,13 +11,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import webdataset
 from PIL import Image
 
 from resizecli.batch.carriers import parts
 from resizecli.errors import FormatError
 from resizecli.locations import tar
+from tests.outside import Oracle
 from tests.shell import records, run, spawn, statuses, tree
+
+webdataset = Oracle("webdataset")
 
 
 @pytest.fixture(autouse=True)

@@ -10,16 +10,18 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import openslide
 import pytest
-import pyvips
 import tifffile
-import zarr
-from lxml import etree
 
 import resizecli
 from resizecli.formats.tiff.planes import Planes
+from tests.outside import Oracle
 from tests.shell import records, run, tree
+
+openslide = Oracle("openslide")
+pyvips = Oracle("pyvips")
+zarr = Oracle("zarr")
+etree = Oracle("lxml.etree")
 
 TESTS = Path(__file__).parents[1]
 

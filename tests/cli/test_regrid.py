@@ -7,15 +7,16 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pytest
-import SimpleITK as sitk
 import tifffile
 from scipy.spatial.transform import Rotation
 
 import resizecli
 from tests.cli.test_levels import labelled
-from tests.formats.test_dicom import by_simpleitk, export
+from tests.outside import Oracle
 from tests.shell import records, run, statuses
 from tests.volumes import load, noise
+
+dicom, sitk = Oracle("tests.formats.test_dicom"), Oracle("SimpleITK")
 
 TURNS = {
     "same": np.eye(3),
@@ -78,8 +79,8 @@ def test_every_pair_of_formats_shares_one_world(own, other, turn):
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_a_dicom_series_is_a_source_and_a_reference(suffix):
-    export("dicom/case", direction=TURNS["oblique"])
-    series = sitk.Cast(by_simpleitk("dicom/case"), sitk.sitkFloat32)
+    dicom.export("dicom/case", direction=TURNS["oblique"])
+    series = sitk.Cast(dicom.by_simpleitk("dicom/case"), sitk.sitkFloat32)
     other = scan(f"other/case{suffix}", (9, 8, 7), (0.7, 0.6, 1.3), "sagittal", (-29, 15, 10))
     run(f"resize dicom --reference other/{{stem}}{suffix} --no-antialias --dtype float32 -o there/")
     assert_same("there/case.nii.gz", resampled(series, other), atol=0.2)

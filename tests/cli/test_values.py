@@ -7,7 +7,6 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pytest
-import rasterio
 import tifffile
 from click.testing import CliRunner
 from PIL import Image
@@ -26,8 +25,11 @@ from resizecli.ops.pyramid.scheme import scheme_for
 from resizecli.ops.resize import planner
 from resizecli.ops.resize.requests import Box, Crop, Resize, Size
 from resizecli.ops.routine import run_together
+from tests.outside import Oracle
 from tests.reference import ReferenceBackend
 from tests.shell import picture, records, run, statuses
+
+rasterio = Oracle("rasterio")
 
 
 @pytest.fixture(autouse=True)
