@@ -26,3 +26,7 @@ class DeviceError(ResizeError, RuntimeError):
 
 class Unsuited(DeviceError):
     """The device works, but would not make this job faster."""
+
+
+def changed_during_run() -> FormatError:
+    return FormatError("it changed during the run", "run again")

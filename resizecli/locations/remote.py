@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 from xxhash import xxh3_64_hexdigest
 
-from resizecli.errors import FormatError, RequestError, ResizeError
+from resizecli.errors import RequestError, ResizeError, changed_during_run
 from resizecli.locations.base import Location, shown
 from resizecli.locations.ranges import RangeReader
 from resizecli.locations.services import ask, scheme_of
@@ -84,7 +84,7 @@ class RemoteFile(Remote):
             if len(data) == end - start:
                 return data
             if len(data) != self.size:
-                raise FormatError("it changed during the run", "run again")
+                raise changed_during_run()
             self._content = data  # This server knows no ranges.
         return self._content[start:end]
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import BinaryIO, cast
 from zlib import adler32
 
-from resizecli.errors import FormatError
+from resizecli.errors import FormatError, changed_during_run
 from resizecli.locations.base import Location
 from resizecli.locations.ranges import RangeReader
 
@@ -47,7 +47,7 @@ class Member(Location):
     def read(self, start: int, end: int) -> bytes:
         self._stream.seek(self.offset + start)
         if len(data := self._stream.read(end - start)) < end - start:
-            raise FormatError("it changed during the run", "run again")
+            raise changed_during_run()
         return data
 
     def open(self, buffered: bool = True) -> BinaryIO:

@@ -13,7 +13,7 @@ from resizecli.batch.output import delivery, temporaries
 from resizecli.batch.output.records import UNKNOWN
 from resizecli.batch.settings import Settings
 from resizecli.batch.worker.link import Link
-from resizecli.errors import DeviceError, ResizeError
+from resizecli.errors import DeviceError, ResizeError, changed_during_run
 from resizecli.formats.catalog import data_path, format_for_suffix, split_suffix, suffix_for
 from resizecli.locations import is_url, tar
 from resizecli.locations.tar import Member
@@ -172,7 +172,7 @@ def finish(
             shutil.copyfileobj(part, target, _COPY_BYTES)
         target.write(tar.END if is_whole else b"")
         if job.source.stamped().stamp != job.source.stamp:
-            raise ResizeError("it changed during the run", "run again")
+            raise changed_during_run()
         return ()
 
     (path,) = output.paths

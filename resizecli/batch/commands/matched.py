@@ -11,7 +11,7 @@ import numpy as np
 
 from resizecli.backends.base import Array
 from resizecli.batch.commands.pyramid import only_header, upright
-from resizecli.errors import FormatError
+from resizecli.errors import changed_during_run
 from resizecli.formats import files
 from resizecli.formats.options import ReadOptions, WriteOptions
 from resizecli.formats.pyramid.arrays import naming
@@ -74,7 +74,7 @@ class InputFile:
             reader = self._open()
             weakref.finalize(read, reader.close)
             if (reader.headers[0].shape, reader.headers[0].dtype) != (self.stored.shape, self.stored.dtype):
-                raise FormatError("it changed during the run", "run again")
+                raise changed_during_run()
             pixels = convert(Picture(self.stored, reader.array())).pixels
         return Stored(read, pixels.shape, pixels.dtype, getattr(pixels, "grain", None))
 

@@ -11,7 +11,7 @@ from resizecli.batch.job import Job, Output
 from resizecli.batch.worker import originals
 from resizecli.batch.worker.config import RunConfig
 from resizecli.batch.worker.state import JobState, parts_of
-from resizecli.errors import RequestError
+from resizecli.errors import RequestError, changed_during_run
 from resizecli.formats.catalog import FORMATS
 from resizecli.machine import format_bytes
 
@@ -58,7 +58,7 @@ def _outline(handler: Handler, config: RunConfig, state: JobState, output: Outpu
     if not output.paths:
         return
     if len(result.files) != len(output.paths):
-        raise RequestError("it changed during the run", "run again")
+        raise changed_during_run()
     for file, path in zip(result.files, output.paths, strict=True):
         file.path = path
     if config.settings.in_place:

@@ -21,7 +21,7 @@ from resizecli.batch.worker.codecs import HostCodecs
 from resizecli.batch.worker.config import RunConfig
 from resizecli.batch.worker.link import Link
 from resizecli.batch.worker.state import JobState, parts_of
-from resizecli.errors import DeviceError, ResizeError
+from resizecli.errors import DeviceError, ResizeError, changed_during_run
 from resizecli.image.lazy import LazyArray
 from resizecli.ops.routine import run_together
 
@@ -233,4 +233,4 @@ def source_changed(state: JobState) -> ResizeError | None:
             return None
     except OSError:
         pass
-    return ResizeError("it changed during the run", "run again")
+    return changed_during_run()

@@ -14,7 +14,7 @@ import numpy as np
 import zarr
 from zarr.storage import LocalStore
 
-from resizecli.errors import FormatError, ResizeError
+from resizecli.errors import FormatError, ResizeError, changed_during_run
 from resizecli.formats import selection
 from resizecli.formats.common.axes import guess_axes
 from resizecli.formats.common.documents import FieldError, typed, wrong
@@ -56,7 +56,7 @@ class _WatchedStore(LocalStore):
         if found is None and self.since:
             folder = next(parent for parent in (self.root / key).parents if parent.exists())
             if not folder.is_relative_to(self.root) or self.since <= folder.stat().st_mtime_ns <= time.time_ns():
-                raise FormatError("it changed during the run", "run again")
+                raise changed_during_run()
         return found
 
 

@@ -30,7 +30,7 @@ from resizecli.batch.worker.codecs import HostCodecs
 from resizecli.batch.worker.pipeline import Worker, source_changed
 from resizecli.batch.worker.state import JobState
 from resizecli.batch.worker.streaming import bytes_read
-from resizecli.errors import ResizeError
+from resizecli.errors import ResizeError, changed_during_run
 from resizecli.formats import files, pieces
 from resizecli.formats.catalog import FORMATS
 from resizecli.image.lazy import Region, extent
@@ -218,7 +218,7 @@ class _Block(Share):
     def answered(self, worker: str, answer: Answer) -> Sequence[Share | Event]:
         if answer.unseen:
             _refuse_blind(worker, [self.store.state.job], answer.unseen)
-            return self.store.failed(ResizeError("it changed during the run", "run again"))
+            return self.store.failed(changed_during_run())
         if answer.outcomes:
             return self.store.failed(ResizeError(answer.outcomes[0].error or "", answer.outcomes[0].hint))
         return self.store.filled(self.region, answer.device)
