@@ -96,6 +96,14 @@ def deliver(job: Job, output: Output, files: Sequence[PendingFile], settings: Se
 
 def leave_untouched(job: Job, output: Output, file: PendingFile, settings: Settings) -> Outcome:
     """Record a source that --in-place would not change, so that a rerun need not open it. `encode` is never called."""
+    if not settings.dry_run:
+        _record_untouched(job, output, file)
+    return Outcome(
+        job.source.path, file.path, "skipped", None, file.geometry, file.notes, file.orientation, job.source.size
+    )
+
+
+def _record_untouched(job: Job, output: Output, file: PendingFile) -> None:
     assert job.root is not None
     source, details = job.source, details_of(file.geometry, file.orientation)
     with suppress(OSError):
@@ -104,9 +112,6 @@ def leave_untouched(job: Job, output: Output, file: PendingFile, settings: Setti
         if source.stamped().stamp == source.stamp:
             with journal.Locked(job.root + journal.IN_PLACE_NAME, exclusive=True) as descriptor:
                 journal.append(descriptor, [record])
-    return Outcome(
-        job.source.path, file.path, "skipped", None, file.geometry, file.notes, file.orientation, source.size
-    )
 
 
 def not_ours(path: str) -> ResizeError:

@@ -51,11 +51,6 @@ def untouched(state: JobState, result: Result, output: Output, config: RunConfig
     if strips and (_dropped(state.reader, write.metadata) or state.reader.extras()):  # A video has a location too.
         return None
     pending = state.pending(result.files[0], lambda _: ())._replace(notes=())
-    if config.settings.dry_run:  # It must not write to the journal.
-        source = state.job.source
-        return Outcome(
-            source.path, pending.path, "skipped", None, pending.geometry, (), pending.orientation, source.size
-        )
     return delivery.leave_untouched(state.job, output, pending, config.settings)
 
 
