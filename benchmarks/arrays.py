@@ -25,7 +25,7 @@ from benchmarks.timing import (
     row,
     timed,
 )
-from resizecli.api import resizing
+from resizecli.api import targets
 from resizecli.ops.resize import planner
 from resizecli.sampling import axis
 
@@ -57,7 +57,7 @@ def _with_new_tables(contender: Contender) -> Contender:
     """The peers work out their weights in each call, so ours are forgotten before each."""
 
     def afresh() -> float:
-        for cached in (resizing._prepared, planner.plan, planner._resolve, axis.sample):
+        for cached in (targets.plan_for, planner.plan, planner._resolve, axis.sample):
             cached.cache_clear()
         return contender()
 
