@@ -36,13 +36,6 @@ class CudaBackend:
         self._program = functools.lru_cache(PROGRAMS_KEPT)(self._make_program)
         self._columns = functools.lru_cache(PROGRAMS_KEPT)(lambda _place, maps: self.upload([*np.array(maps, float).T]))
 
-    def bind_thread(self) -> None:
-        """Make this GPU the calling thread's own. Call it first in each new thread.
-
-        Every other method ends by going back to the thread's GPU, which opens it. For a new thread that is GPU 0.
-        """
-        self.cupy.cuda.Device(self.index).use()
-
     def upload(self, arrays: Sequence[Any]) -> list[Array]:
         with self._current():
             on_device = [isinstance(a, self.cupy.ndarray) or hasattr(a, "__cuda_array_interface__") for a in arrays]

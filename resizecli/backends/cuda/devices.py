@@ -62,7 +62,8 @@ def count_gpus() -> int:
 def open_device(name: str, *, bind: bool = True) -> "CudaBackend":
     """The tested back end for `cuda:N`, or for `cuda`, which is CuPy's current device.
 
-    With `bind`, that GPU becomes the calling thread's own and no other is opened; see `CudaBackend.bind_thread`.
+    With `bind`, that GPU becomes the calling thread's own and no other is opened. Each new thread must do this
+    first, since the back end's methods end by going back to the thread's GPU, which opens it, and that starts as GPU 0.
     Without it, the thread's current device stays as it was, which a library's caller expects.
     """
     match = re.fullmatch(r"cuda(?::([0-9]+))?", name)

@@ -97,7 +97,7 @@ def test_an_exclusive_card_refuses_a_spawned_worker(emulator):
 
 def test_a_bound_thread_opens_only_its_own_card(emulator):
     def lane():
-        backend.bind_thread()
+        open_device(backend.name)
         nvjpeg.library()
         return backend.extrema(backend.upload([np.arange(5, dtype=np.uint8)])[0])
 
